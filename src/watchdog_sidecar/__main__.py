@@ -1,0 +1,3 @@
+from watchdog_sidecar.cli import main
+
+main(prog_name="watchdog")

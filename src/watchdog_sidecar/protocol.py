@@ -1,0 +1,22 @@
+"""What writers and readers of counter files agree on (docs/counter-file.md)."""
+
+import os
+import sys
+
+# /dev/shm is memory, is shared by the containers of a pod, and is not hidden by systemd's PrivateTmp.
+DEFAULT_COUNTER_DIR = "/dev/shm/watchdog-sidecar" if sys.platform == "linux" else "/tmp/watchdog-sidecar"
+MAX_FILE_BYTES = 4096
+MAX_NAME_CHARS = 80
+
+
+def counter_dir() -> str:
+    return os.environ.get("WATCHDOG_COUNTER_DIR") or DEFAULT_COUNTER_DIR
+
+
+def make_counter_dir(path: str) -> None:
+    """Create the folder so that workers of every user can write to it, like /tmp."""
+    try:
+        os.makedirs(path)
+    except FileExistsError:
+        return
+    os.chmod(path, 0o1777)
