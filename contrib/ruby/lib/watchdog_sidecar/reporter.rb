@@ -1,0 +1,97 @@
+# frozen_string_literal: true
+
+require_relative "counter_file"
+
+module WatchdogSidecar
+  # The jobs of one process. Safe to call from threads, fibers and signal traps, and after a fork.
+  #
+  # A trap may not wait for a Mutex, so nothing here waits: each change of state is one operation under
+  # the interpreter's lock, and whoever is writing the file also writes the changes made meanwhile.
+  class Reporter
+    MAX_NAME_CHARS = 80
+    MAX_CACHED_NAMES = 512
+
+    def initialize
+      @name_fields = {}
+      @pid = @file = nil
+      reset
+    end
+
+    # Reports that a job has started, and returns the token for `finish`.
+    def begin(name = nil)
+      reset if @pid != Process.pid
+      now = now_ms
+      token = " since=#{now}#{@name_fields[name] || name_field(name)}"
+      @running[token] = true
+      publish(now)
+      token
+    end
+
+    # Reports that a job is over. A token counts once, and only in the process that it came from.
+    def finish(token)
+      return unless @pid == Process.pid && @running.delete(token)
+
+      @done += 1
+      publish(now_ms)
+    end
+
+    # Adds fields, such as `ready: 1`, to this report and all later ones.
+    def announce(**fields)
+      reset if @pid != Process.pid
+      @fields.update(fields)
+      @tail = nil
+      @file.check_soon
+      publish(now_ms)
+    end
+
+    # The number of jobs in progress.
+    def busy
+      @pid == Process.pid ? @running.size : 0
+    end
+
+    private
+
+    def reset
+      pid, inherited = Process.pid, @file
+      fresh = [pid, CounterFile.new, Mutex.new, {}.compare_by_identity, {}, nil, 0]
+      return if @pid == pid # another thread was first
+
+      @pid, @file, @writing, @running, @fields, @tail, @done = fresh
+      inherited&.close
+    end
+
+    def now_ms
+      Process.clock_gettime(Process::CLOCK_MONOTONIC, :millisecond)
+    end
+
+    def name_field(name)
+      text = name.to_s[0, MAX_NAME_CHARS].b.gsub(%r{[^\w.~/:<>{}-]}n) { |byte| format("%%%02X", byte.ord) }
+      @name_fields.clear if @name_fields.size >= MAX_CACHED_NAMES
+      @name_fields[name] = text.empty? ? "" : " job=#{text}"
+    end
+
+    def publish(now)
+      @changed = true
+      write(now) while @changed && !@writing.locked?
+    end
+
+    def write(now)
+      return unless (mine = @writing.try_lock)
+
+      if @changed
+        @changed = false
+        running = @running.keys
+        @file.write("#{@done} busy=#{running.size}#{running[0]}#{@tail || tail}", now)
+      end
+    ensure
+      # `mine` is still nil when Timeout's exception lands just as the lock is taken.
+      @writing.unlock if mine || (mine.nil? && @writing.owned?)
+    end
+
+    def tail
+      fields = @fields.dup
+      @tail = fields.map { |key, value| " #{key}=#{value}" }.join
+      fields == @fields ? @tail : tail
+    end
+  end
+end
