@@ -1,0 +1,64 @@
+"""The test app, as WSGI and as ASGI. app.ru and app.php do the same.
+
+Files in the working directory steer it: it boots only without `broken`, and once `stall` is gone.
+
+    /            2 ms of work; the reply is the worker's pid
+    /stream      the same, with the work between two parts of the reply
+    /sleep/N     N seconds of work
+    /hold        creates `holding.PID`, and works until `release` exists
+"""
+
+import os
+import time
+
+if os.path.exists("broken"):
+    open(f"failed.{os.getpid()}", "w").close()
+    raise ImportError("broken on purpose")
+time.sleep(float(os.environ.get("BOOT_SECONDS", 0)))
+while os.path.exists("stall"):
+    open(f"stalled.{os.getpid()}", "w").close()
+    time.sleep(0.02)
+
+
+def pauses(path):
+    if path == "/hold":
+        open(f"holding.{os.getpid()}", "w").close()
+        while not os.path.exists("release"):
+            yield 0.02
+    else:
+        yield float(path[7:]) if path.startswith("/sleep/") else 0.002
+
+
+def wsgi(environ, start_response):
+    environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
+    pid = b"%d" % os.getpid()
+    start_response("200 OK", [("Content-Length", str(len(pid) + 1))])
+    if environ["PATH_INFO"] == "/stream":
+        yield pid
+        pid = b""
+    for pause in pauses(environ["PATH_INFO"]):
+        time.sleep(pause)
+    yield pid + b"\n"
+
+
+async def asgi(scope, receive, send):
+    import asyncio
+
+    if scope["type"] == "lifespan":
+        await receive()
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+        open(f"shut-down.{os.getpid()}", "w").close()
+        return await send({"type": "lifespan.shutdown.complete"})
+    while (await receive()).get("more_body"):
+        pass
+    pid = b"%d" % os.getpid()
+    start = {"type": "http.response.start", "status": 200, "headers": [(b"content-type", b"text/plain")]}
+    if streamed := scope["path"] == "/stream":
+        await send(start)
+        await send({"type": "http.response.body", "body": pid, "more_body": True})
+    for pause in pauses(scope["path"]):
+        await asyncio.sleep(pause)
+    if not streamed:
+        await send(start)
+    return await send({"type": "http.response.body", "body": b"\n" if streamed else pid + b"\n"})
