@@ -1,0 +1,1 @@
+"""What a recycle loses, per runtime (docs/loss.md)."""

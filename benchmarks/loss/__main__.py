@@ -1,0 +1,84 @@
+"""Recycles real workers under load, and prints a table of what was lost. Exits 1 if the watchdog lost any."""
+
+import re
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import click
+import pytest
+
+from benchmarks.loss import queues, web
+from benchmarks.loss.rows import Mode, Result
+from tests.support.sandbox import Sandbox
+
+ROWS = {row.name: row for row in [*web.ROWS, *queues.ROWS]}
+NOT_INSTALLED = "not run"
+
+
+def measure(name: str, mode: Mode, recycles: int) -> Result | str:
+    start = time.monotonic()
+    try:
+        with tempfile.TemporaryDirectory() as folder, Sandbox(folder) as sandbox:
+            result = ROWS[name].run(sandbox, mode, recycles)
+    except pytest.skip.Exception as missing:
+        result = f"{NOT_INSTALLED}: {missing}"
+    except AssertionError as error:
+        click.echo(error, err=True)
+        result = "did not finish"
+    click.echo(f"{name}, {mode.value}: {describe(result)} ({time.monotonic() - start:.0f}s)", err=True)
+    return result
+
+
+def describe(result: Result | str) -> str:
+    if isinstance(result, str):
+        return result
+    losses = ", ".join(f"{count:,} {kind}" for kind, count in result.losses.items() if count)
+    return f"{losses or 0} of {result.total:,} in {result.recycles} recycles"
+
+
+def is_clean(result: Result | str) -> bool:
+    return result.startswith(NOT_INSTALLED) if isinstance(result, str) else not any(result.losses.values())
+
+
+def print_table(names: list[str], modes: list[Mode], results: dict[tuple[str, Mode], Result | str]) -> None:
+    titles = {Mode.OURS: "watchdog", Mode.TERM: "Plain TERM", Mode.BUILT_IN: "Built-in limit"}
+    click.echo(f"| Runtime | {' | '.join(titles[mode] for mode in modes)} |\n|---|{'---|' * len(modes)}")
+    for name in names:
+        cells = {mode: describe(results.get((name, mode), "has none")) for mode in modes}
+        if (name, Mode.BUILT_IN) in results:
+            cells[Mode.BUILT_IN] += f" (`{ROWS[name].built_in}`)"
+        click.echo(f"| {name} | {' | '.join(cells.values())} |")
+
+
+@click.command(help=__doc__)
+@click.option("--rows", "pattern", default="", help="A regex that selects rows by name.")
+@click.option("--mode", "chosen", multiple=True, type=click.Choice([mode.value for mode in Mode]))
+@click.option("--recycles", default=200, show_default=True, help="By the watchdog, per row.")
+@click.option("--compare-recycles", default=30, show_default=True, help="In the other two columns.")
+@click.option("--parallel", default=4, show_default=True, type=click.IntRange(1), help="Runs at a time.")
+def main(pattern: str, chosen: tuple[str, ...], recycles: int, compare_recycles: int, parallel: int) -> None:
+    try:
+        names = [name for name in ROWS if re.search(pattern, name, re.IGNORECASE)]
+    except re.error as error:
+        raise click.BadParameter(str(error), param_hint="--rows") from None
+    if not names:
+        raise click.BadParameter("selects none of:\n  " + "\n  ".join(ROWS), param_hint="--rows")
+    modes = [mode for mode in Mode if mode.value in chosen or not chosen]
+    with ProcessPoolExecutor(parallel) as pool:
+        runs = {
+            (name, mode): pool.submit(
+                measure, name, mode, recycles if mode is Mode.OURS else compare_recycles
+            )
+            for mode in modes
+            for name in names
+            if mode is not Mode.BUILT_IN or ROWS[name].built_in
+        }
+    results = {cell: run.result() for cell, run in runs.items()}
+    print_table(names, modes, results)
+    sys.exit(0 if all(is_clean(result) for (_, mode), result in results.items() if mode is Mode.OURS) else 1)
+
+
+if __name__ == "__main__":
+    main()
