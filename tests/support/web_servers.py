@@ -156,7 +156,8 @@ class Uwsgi(WebServer):
     def __init__(self, sandbox, *arguments, workers=3, socket="--http-socket", env=None):
         super().__init__(sandbox)
         program = need_program("uwsgi_python3", "apt install uwsgi-core uwsgi-plugin-python3")
-        command = [program, socket, f"127.0.0.1:{self.port}", "--master", "--processes", workers]
+        command = [program, "--plugins", "corerouter,http", socket, f"127.0.0.1:{self.port}"]
+        command += ["--master", "--processes", workers]
         command += ["--pidfile", self.pidfile, "--module", "app:wsgi", "--disable-logging"]
         self._start([*command, *arguments], env)
 

@@ -82,4 +82,5 @@ class Watched(Worker):  # type: ignore[misc]
         now = time.monotonic()
         if reporter.busy and not self.dismissed:
             self._waiting_since = now
+            return False
         return now - self._waiting_since >= seconds
