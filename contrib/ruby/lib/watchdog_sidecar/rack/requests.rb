@@ -1,0 +1,46 @@
+# frozen_string_literal: true
+
+require_relative "../../watchdog_sidecar"
+
+module WatchdogSidecar
+  # Reports Rack requests as jobs, under names that are few and hold no user data.
+  module Requests
+    TOKEN = "watchdog_sidecar.token"
+    # A segment that is not a plain word or a version: it has a digit or a symbol, crowded capitals, or is long.
+    ID_LIKE = %r{/(?!v\d+(?:/|\z))(?:[^/]*?(?:[^A-Za-z_./-]|[A-Z][^/]?[A-Z])|[^/]{33})[^/]*}n.freeze
+    MAX_PATH_BYTES = 256
+    MAX_CACHED_PATHS = 256
+
+    @names = {}
+
+    class << self
+      def begin(env)
+        method = env["REQUEST_METHOD"]
+        env[TOKEN] = method == "GET" && endless?(env) ? nil : WatchdogSidecar.reporter.begin(name(method, env))
+      end
+
+      def finish(env)
+        token = env[TOKEN]
+        WatchdogSidecar.reporter.finish(token) if token
+      end
+
+      private
+
+      # A websocket or an EventSource: it never finishes, and its client reconnects.
+      def endless?(env)
+        env["HTTP_UPGRADE"] == "websocket" || env["HTTP_ACCEPT"] == "text/event-stream"
+      end
+
+      def name(method, env)
+        path = env["REQUEST_PATH"] || env["PATH_INFO"] || "/"
+        known_method, name = @names[path]
+        return name if known_method == method
+
+        name = "#{method} #{path.b[0, MAX_PATH_BYTES].gsub(ID_LIKE, "/:id")}"
+        @names.clear if @names.size >= MAX_CACHED_PATHS
+        @names[path] = [method, name]
+        name
+      end
+    end
+  end
+end

@@ -1,0 +1,106 @@
+"""The gem in real unicorn and puma. Signals come from the test, not from a watchdog."""
+
+import signal
+import subprocess
+import time
+
+import pytest
+
+from tests.support.draining import assert_waiting_clients_are_served, held_request, stop_and_see_it_drain
+from tests.support.programs import need_program
+from tests.support.sandbox import alive
+from tests.support.web_servers import RUBY_LIB, Puma, Unicorn
+
+REQUIRE = 'require "watchdog_sidecar/rack"'
+OPTION = 'require "watchdog_sidecar/unicorn"\nWatchdogSidecar::Unicorn.'
+
+
+@pytest.mark.parametrize(("kind", "stop"), [(Unicorn, signal.SIGQUIT), (Puma, signal.SIGTERM)])
+def test_a_worker_reports_its_life(sandbox, kind, stop):
+    stall = sandbox.write("stall", "")
+    server = kind(sandbox, workers=1, adapter=True)
+    [pid] = server.wait(lambda: server.marked("stalled"), "the app to load")
+    assert server.report(pid).items() >= {"adapter": "rack", "ready": "0"}.items()
+    stall.unlink()
+    [worker] = server.wait_ready(1)
+    server.post("/")
+    server.post("/stream")
+    with held_request(server):
+        server.wait(lambda: server.report(pid).get("jobs") == "2", "two requests to be counted")
+        assert server.report(pid).items() >= {"busy": "1", "job": "POST%20/hold"}.items()
+        worker.send_signal(stop)
+        server.wait(lambda: server.report(pid).get("draining") == "1", "the worker to drain")
+    server.wait(lambda: not alive(worker), "the worker to exit")
+    assert server.report(pid).items() >= {"jobs": "3", "busy": "0"}.items()
+    assert not server.report(server.master.pid)
+
+
+@pytest.mark.parametrize(("kind", "preload"), [(Unicorn, "preload_app true"), (Puma, "preload_app!")])
+def test_it_works_from_the_servers_config_and_counts_once_with_the_middleware_too(sandbox, kind, preload):
+    sandbox.write("both.ru", 'use WatchdogSidecar::Rack\nrun ->(_) { [200, {}, ["ok"]] }')
+    server = kind(sandbox, f"{REQUIRE}\n{preload}", workers=1, adapter=False, app="both.ru")
+    [worker] = server.wait_ready(1)
+    assert server.post() == b"ok"
+    server.wait(lambda: server.report(worker.pid).get("busy") == "0", "the request to end")
+    assert server.report(worker.pid)["jobs"] == "1"
+    assert not server.report(server.master.pid)
+
+
+def test_the_middleware_counts_in_other_servers_until_the_body_is_closed(sandbox):
+    script = f"""{REQUIRE}
+        app = WatchdogSidecar::Rack.new(->(env) {{ env.fetch("PATH_INFO"); [200, {{}}, []] }})
+        body = app.call("PATH_INFO" => "/").last
+        print WatchdogSidecar.reporter.busy
+        body.close
+        app.call({{}}) rescue print "!"
+        print File.read("#{{ENV["WATCHDOG_COUNTER_DIR"]}}/#{{$$}}")
+    """
+    command = [need_program("ruby", "apt install ruby ruby-rack"), "-I", RUBY_LIB, "-e", script]
+    assert subprocess.check_output(command, env=sandbox.env, text=True).startswith("1!2 busy=0 ")
+
+
+def test_a_draining_puma_worker_serves_the_clients_it_has(sandbox):
+    assert_waiting_clients_are_served(Puma(sandbox, workers=1))
+
+
+def test_puma_finishes_a_request_that_outlasts_its_shutdown_timeout(sandbox):
+    server = Puma(sandbox, "worker_shutdown_timeout 1\nworker_check_interval 1", workers=1)
+    [worker] = server.wait_ready(1)
+    with held_request(server):
+        stop_and_see_it_drain(server, worker)
+        time.sleep(3.5)
+
+
+@pytest.mark.parametrize("workers", [0, 1], ids=["single", "cluster"])
+def test_puma_still_stops_on_term(sandbox, workers):
+    server = Puma(sandbox, workers=workers)
+    with held_request(server) as pid:
+        server.master.terminate()
+        server.wait(lambda: server.report(pid).get("draining") == "1", "the drain")
+    server.process.wait(60)
+
+
+def test_unicorn_collects_garbage_between_requests_only(sandbox):
+    work = "before = GC.count; 2_000_000.times { Object.new }; sleep 0.1"
+    sandbox.write("gc.ru", f"run ->(_) {{ {work}; [200, {{}}, [(GC.count - before).to_s]] }}")
+    server = Unicorn(sandbox, f"{OPTION}gc_between_requests(after_seconds: 0.1)", workers=1, app="gc.ru")
+    [worker] = server.wait_ready(1)
+    assert server.post() == server.post() == b"0"
+    server.wait(lambda: server.report(worker.pid).get("gc_runs") == "2", "two collections")
+    assert int(server.report(worker.pid)["gc_ms"]) > 0
+
+
+def test_term_to_all_of_unicorn_finishes_requests_when_asked_to(sandbox):
+    server = Unicorn(sandbox, f"{OPTION}term_as_quit", workers=1)
+    [worker] = server.wait_ready(1)
+    server.wait(lambda: "master process ready" in server.log, "the master")
+    with held_request(server):
+        server.master.terminate()
+        stop_and_see_it_drain(server, worker)
+    assert server.process.wait(60) == 0
+
+
+@pytest.mark.parametrize("kind", [Unicorn, Puma])
+def test_trouble_with_the_counter_folder_fails_no_request(sandbox, kind):
+    server = kind(sandbox, workers=1, adapter=True, env={"WATCHDOG_COUNTER_DIR": "/dev/null/missing"})
+    assert server.post() == server.post("/stream")
