@@ -8,6 +8,7 @@ module WatchdogSidecar
   class CounterFile
     DEFAULT_DIR = RUBY_PLATFORM.include?("linux") ? "/dev/shm/watchdog-sidecar" : "/tmp/watchdog-sidecar"
     CHECK_EVERY_MS = 1000
+    HEX = Array.new(256) { |byte| format("%02x", byte) }.freeze # `format` for each write is three times as slow
 
     def initialize
       @file = nil
@@ -23,8 +24,8 @@ module WatchdogSidecar
       end
       return unless @file
 
-      line << @start
-      @file.pwrite(line << format(" sum=%08x\n", Zlib.crc32(line)), 0)
+      crc = Zlib.crc32(line << @start)
+      @file.pwrite("#{line} sum=#{HEX[crc >> 24]}#{HEX[crc >> 16 & 255]}#{HEX[crc >> 8 & 255]}#{HEX[crc & 255]}\n", 0)
     rescue SystemCallError, IOError
       nil
     end

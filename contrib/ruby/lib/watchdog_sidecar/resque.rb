@@ -1,0 +1,46 @@
+# frozen_string_literal: true
+
+require "resque"
+require_relative "../watchdog_sidecar"
+
+module WatchdogSidecar
+  # Prepended to Resque::Worker. It runs in the worker, so a forked job is reported in the worker's file.
+  # Resque's own hooks would not do: `before_fork` and `after_fork` are silent with FORK_PER_JOB=false.
+  module ResqueWorker
+    # The class that a payload runs, seen through ActiveJob's wrapper.
+    def self.job_name(payload)
+      return unless payload.is_a?(Hash)
+
+      name, args = payload["class"], payload["args"]
+      wrapped = name.to_s.end_with?("::JobWrapper") && args.is_a?(Array) && args[0].is_a?(Hash)
+      (wrapped && args[0]["job_class"]) || name
+    end
+
+    def startup
+      @watchdog_pid = Process.pid
+      WatchdogSidecar.reporter.announce(adapter: "resque", ready: 0)
+      super.tap { WatchdogSidecar.reporter.announce(ready: 1) }
+    end
+
+    def working_on(job)
+      WatchdogSidecar.reporter.finish(@watchdog_token) if @watchdog_token # the last one ended by raising
+      @watchdog_token = WatchdogSidecar.reporter.begin(ResqueWorker.job_name(job.payload))
+      super
+    end
+
+    def done_working
+      super
+    ensure
+      token, @watchdog_token = @watchdog_token, nil
+      WatchdogSidecar.reporter.finish(token) if token
+    end
+
+    def shutdown
+      # A job's process inherits the worker's traps.
+      WatchdogSidecar.reporter.announce(draining: 1) if @watchdog_pid == Process.pid
+      super
+    end
+  end
+end
+
+Resque::Worker.prepend(WatchdogSidecar::ResqueWorker)

@@ -1,0 +1,124 @@
+"""Makes Celery report its tasks, and retire on USR2 without losing one.
+
+    celery worker -I watchdog_sidecar.adapters.celery
+
+In the prefork pool each child reports and retires on its own. In the other pools the main process does.
+TERM cannot be the signal: Celery itself sends it to a child to abort a task.
+"""
+
+import select
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+from billiard import current_process
+from billiard.pool import EX_RECYCLE
+from billiard.pool import Worker as PoolChild
+from celery import signals
+from celery.concurrency.prefork import TaskPool as PreforkPool
+from celery.platforms import EX_OK
+from celery.worker import state
+
+from watchdog_sidecar.adapters.reporter import reporter
+
+# How long an idle child may take to notice that it is retired.
+_WAIT_MS = 250
+
+
+def _serve(retire: Callable[[], None]) -> None:
+    def on_signal(*_: object) -> None:
+        retire()
+        reporter.announce(draining=1)
+
+    signal.signal(signal.SIGUSR2, on_signal)
+    signal.siginterrupt(signal.SIGUSR2, False)  # a task's C library need not expect EINTR
+    reporter.announce(adapter="celery", ready=1)
+
+
+class _Child:
+    """Stands in for a pool child's wait for its next task, which is also the end of its last one.
+
+    It leaves between tasks as --max-tasks-per-child does, so the parent hands a task that was already
+    sent to this child to another.
+    """
+
+    def __init__(self, worker: PoolChild) -> None:
+        self._receive, worker.wait_for_job = worker.wait_for_job, self._wait_for_task
+        self._workloop, worker.workloop = worker.workloop, self._work
+        # With some brokers all children read one pipe, under a lock. It must now cover the poll too.
+        self._pipe_lock = worker.inq._rlock
+        worker.inq._rlock = nullcontext()
+        self._pipe = select.poll()
+        self._pipe.register(worker.inq._reader, select.POLLIN)
+        self._token: object = None
+        self._retired = False
+
+    def _work(self, *args: Any, **kwargs: Any) -> Any:
+        # Not sooner: billiard resets signal handlers after `worker_process_init`.
+        _serve(self._retire)
+        try:
+            return self._workloop(*args, **kwargs)
+        finally:
+            reporter.end(self._token)
+
+    def _retire(self) -> None:
+        self._retired = True
+
+    def _wait_for_task(self) -> Any:
+        reporter.end(self._token)
+        lock = self._pipe_lock
+        while not self._retired:
+            if lock and not lock.acquire(timeout=_WAIT_MS / 1000):
+                continue
+            try:
+                if self._pipe.poll(_WAIT_MS) and not self._retired and (message := self._receive()):
+                    _kind, (_id, _index, _trace, arguments, _keywords) = message
+                    self._token = reporter.begin(arguments[0] if arguments else "")
+                    return message
+            finally:
+                if lock:
+                    lock.release()
+        sys.exit(EX_RECYCLE)
+
+
+def _watch_child(**_: object) -> None:
+    # The solo pool sends this signal too, from the main process.
+    if isinstance(worker := getattr(current_process(), "_target", None), PoolChild):
+        _Child(worker)
+
+
+def _watch_main(sender: Any, **_: object) -> None:
+    pool = sender.pool
+    if isinstance(pool, PreforkPool):
+        return
+    apply = pool.on_apply
+
+    def on_apply(trace: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return apply(partial(_run, trace), *args, **kwargs)
+
+    pool.on_apply = on_apply
+    signals.worker_shutting_down.connect(_announce_draining)
+    _serve(_shut_down)
+
+
+def _run(trace: Callable[..., Any], name: str, *args: Any, **kwargs: Any) -> Any:
+    token = reporter.begin(name)
+    try:
+        return trace(name, *args, **kwargs)
+    finally:
+        reporter.end(token)
+
+
+def _shut_down() -> None:
+    state.should_stop = EX_OK
+
+
+def _announce_draining(**_: object) -> None:
+    reporter.announce(draining=1)
+
+
+signals.worker_process_init.connect(_watch_child)
+signals.worker_ready.connect(_watch_main)

@@ -1,0 +1,111 @@
+"""RQ workers that report their jobs and stop without losing one.
+
+rq worker -w watchdog_sidecar.adapters.rq.Worker
+"""
+
+# RQ annotates only some of its methods.
+# mypy: allow-untyped-calls
+
+import re
+import signal
+from types import FrameType
+from typing import Any
+
+import rq.worker
+from rq.exceptions import StopRequested
+from rq.job import Job
+from rq.queue import Queue
+from rq.worker import BaseWorker, WorkerStatus
+
+from watchdog_sidecar.adapters.reporter import reporter
+
+# A blocking dequeue cannot be interrupted safely, so this is how long an idle worker takes to stop.
+_DEQUEUE_SECONDS = 1
+_CALL = re.compile(r"(\w+(?:\.\w+)+)\(")
+
+
+def job_name(job: Job) -> str:
+    # The default description is the call. `func_name` unpickles the arguments, which would import the
+    # app's modules into the long-lived worker, so it is only for jobs that were described otherwise.
+    if call := _CALL.match(job.description or ""):
+        return call[1]
+    try:
+        return job.func_name or ""
+    except Exception:  # RQ itself fails the job, when it runs it
+        return ""
+
+
+class Watched(BaseWorker):
+    """Put it first among the bases of a worker class of your own: `class Mine(Watched, SpawnWorker)`."""
+
+    _empty_handed = False
+    _interrupted = False
+
+    def bootstrap(self, *args: Any, **kwargs: Any) -> None:
+        reporter.announce(adapter="rq", ready=0)
+        super().bootstrap(*args, **kwargs)
+
+    def _install_signal_handlers(self) -> None:
+        super()._install_signal_handlers()
+        reporter.announce(ready=1)
+
+    def execute_job(self, job: Job, queue: Queue) -> None:
+        token = reporter.begin(job_name(job))
+        try:
+            super().execute_job(job, queue)
+        finally:
+            reporter.end(token)
+
+    def request_stop(self, signum: int, frame: FrameType | None) -> None:
+        self._interrupted = signum == signal.SIGINT
+        super().request_stop(signum, frame)
+
+    def request_force_stop(self, signum: int, frame: FrameType | None) -> None:
+        # RQ kills the job on any second signal, but a deploy's TERM (or the pool's INT) may come second
+        # to the watchdog's. Only Ctrl+C twice still means that.
+        if signum == signal.SIGINT:
+            if self._interrupted:
+                super().request_force_stop(signum, frame)
+            self._interrupted = True
+
+    def _shutdown(self) -> None:
+        # Unless it is "busy", RQ raises from the signal handler, and drops a job that is just dequeued.
+        self._stop_requested = True
+        reporter.announce(draining=1)
+        if self.get_state() == WorkerStatus.BUSY:
+            super()._shutdown()
+
+    def dequeue_job_and_maintain_ttl(
+        self, timeout: int | None, *args: Any, **kwargs: Any
+    ) -> tuple[Job, Queue] | None:
+        self._empty_handed = True
+        try:
+            return super().dequeue_job_and_maintain_ttl(timeout and _DEQUEUE_SECONDS, *args, **kwargs)
+        finally:
+            self._empty_handed = False
+
+    def reorder_queues(self, reference_queue: Queue) -> None:
+        """RQ calls this as soon as it has dequeued a job."""
+        self._empty_handed = False
+        super().reorder_queues(reference_queue)
+
+    def heartbeat(self, *args: Any, **kwargs: Any) -> None:
+        """RQ calls this before each attempt to dequeue: the one safe place to leave that loop."""
+        if self._empty_handed and self._stop_requested:
+            raise StopRequested
+        super().heartbeat(*args, **kwargs)
+
+    def unsubscribe(self) -> None:
+        # RQ wakes its command thread and then tells it to stop. A thread that is quicker goes back to sleep,
+        # and the exit waits a minute for it.
+        if self.pubsub_thread:
+            self.pubsub_thread._running.clear()
+        super().unsubscribe()
+
+
+class Worker(Watched, rq.worker.Worker):
+    """Forks for each job, like RQ's default worker."""
+
+
+class SimpleWorker(Watched, rq.worker.SimpleWorker):
+    """Runs jobs in its own process."""

@@ -1,0 +1,92 @@
+import os
+import signal
+
+import psutil
+import pytest
+
+from tests.support.programs import need_module
+from tests.support.queues import Celery, report_of, wait_report
+from tests.support.waiting import wait_for
+
+
+def file_broker(sandbox):
+    """Celery has no event loop for this broker, so its pool children share one pipe."""
+    folder = str(sandbox.folder / "broker")
+    os.mkdir(folder)
+    options = {"data_folder_in": folder, "data_folder_out": folder, "control_folder": f"{folder}-control"}
+    return {"broker_url": "filesystem://", "broker_transport_options": {**options, "polling_interval": 0.05}}
+
+
+def ready_children(sandbox, main, count):
+    def ready():
+        children = psutil.Process(main.pid).children()
+        reports = {child: report_of(sandbox, child.pid) for child in children}
+        found = [
+            child for child, report in reports.items() if report.get("ready") and "draining" not in report
+        ]
+        return len(found) == count and found
+
+    return wait_for(ready, main.log.read_text)
+
+
+@pytest.mark.parametrize("broker", [lambda _: {}, file_broker], ids=["redis", "filesystem"])
+def test_pool_children_retire_busy_or_idle(sandbox, broker):
+    queue = Celery(sandbox, **broker(sandbox))
+    main = queue.start("-c", 3)
+    children = ready_children(sandbox, main, 3)
+    held = queue.enqueue(name="report")
+    busy = psutil.Process(queue.wait("started", held))
+    wait_report(sandbox, busy.pid, adapter="celery", done=0, busy=1, job="jobs.report")
+
+    for child in children:
+        child.send_signal(signal.SIGUSR2)
+    wait_report(sandbox, busy.pid, draining=1, busy=1)
+    wait_for(lambda: [child for child in children if child.is_running()] == [busy], "the idle ones to exit")
+    for _ in range(5):
+        queue.enqueue(0)
+    queue.release()
+    queue.assert_all_done_once()
+    ready_children(sandbox, main, 3)
+    assert not busy.is_running()
+    assert report_of(sandbox, busy.pid)["done"] == "1"
+    assert not report_of(sandbox, main.pid)
+    assert "ERROR" not in queue.log
+
+
+def test_a_task_already_sent_to_a_retiring_child_runs_in_its_replacement(sandbox):
+    queue = Celery(sandbox)
+    main = queue.start("-c", 1, "-l", "debug")
+    [child] = ready_children(sandbox, main, 1)
+    queue.wait("done", queue.enqueue(0))
+    wait_report(sandbox, child.pid, done=1)
+    child.suspend()
+    job = queue.enqueue(0)
+    wait_for(lambda: main.log.read_text().count("TaskPool: Apply") == 2, "the task to reach the pool")
+    child.send_signal(signal.SIGUSR2)
+    child.resume()
+    assert queue.wait("done", job) != child.pid
+    queue.assert_all_done_once()
+
+
+@pytest.mark.parametrize("pool", ["solo", "threads", "gevent"])
+def test_other_pools_report_and_retire_as_one_process(sandbox, pool):
+    if pool == "gevent":
+        need_module("gevent")
+    queue = Celery(sandbox)
+    main = queue.start("-P", pool, "-c", 2)
+    queue.wait("done", queue.enqueue(0))
+    queue.wait("started", queue.enqueue(name="report"))
+    wait_report(sandbox, main.pid, adapter="celery", ready=1, done=1, busy=1, job="jobs.report")
+    main.send_signal(signal.SIGUSR2)
+    wait_report(sandbox, main.pid, draining=1)
+    queue.release()
+    assert main.wait() == 0
+    queue.assert_all_done_once()
+
+
+def test_an_unusable_folder_fails_no_task(sandbox):
+    queue = Celery(sandbox)
+    queue.env["WATCHDOG_COUNTER_DIR"] = str(sandbox.write("file", "") / "counters")
+    queue.start("-c", 1)
+    queue.enqueue(0)
+    queue.assert_all_done_once()

@@ -1,0 +1,33 @@
+# frozen_string_literal: true
+
+# The jobs that Resque workers run. Each writes its start and its end to the file `ledger`.
+require "resque"
+require "watchdog_sidecar/resque" if ENV["ADAPTER"]
+
+Resque.redis = ENV.fetch("REDIS_URL")
+
+class Mail
+  # Without `seconds`, it runs until the file `release` exists.
+  def self.perform(number, seconds, mebibytes)
+    ballast = "x" * (mebibytes << 20)
+    File.write("ledger", "started #{number} #{Process.pid}\n", mode: "a")
+    seconds ? sleep(seconds) : (sleep 0.02 until File.exist?("release"))
+    File.write("ledger", "done #{number} #{Process.pid}\n", mode: "a")
+    ballast.size
+  end
+end
+
+class Report < Mail; end
+
+if ENV["ACTIVE_JOB"]
+  require "active_job"
+  # Resque 3 builds on a class that came with Rails 7.2.
+  ActiveJob::QueueAdapters::AbstractAdapter = Class.new if ActiveJob.version < Gem::Version.new("7.2")
+  require "active_job/queue_adapters/resque_adapter"
+
+  class InvoiceJob < ActiveJob::Base
+    def perform(*arguments)
+      Mail.perform(*arguments)
+    end
+  end
+end
