@@ -1,0 +1,86 @@
+"""A cursor that keeps its place in a list while others pop and push. step.lua is its other half."""
+
+import json
+import uuid
+from importlib.resources import files
+
+from watchdog_sidecar.queues.layout import Resque
+
+_STEP = files("watchdog_sidecar.queues").joinpath("step.lua").read_text()
+
+# These bound how long one step blocks Redis.
+WINDOW_JOBS = 4000
+WINDOW_BYTES = 1_000_000
+WRITE_SECONDS = 0.015
+REACH_JOBS = 20_000
+# Jobs behind the cursor that are checked again, so that mistaking one duplicate for another skips nothing.
+CONTEXT_JOBS = 1000
+PAUSE_SECONDS = 2
+
+
+class Walk:
+    """`window` holds the payloads from index `cursor` on, as they were at the last step."""
+
+    def __init__(self, resque: Resque, source: str, target: str = "") -> None:
+        self._resque = resque
+        self._source = source
+        self._target = target
+        self._mark = f"watchdog:{uuid.uuid4()}"
+        self._context: list[bytes] = []
+        self._window_jobs = WINDOW_JOBS
+        self._stepped_at = 0.0
+        self.window: list[bytes] = []
+        self.cursor = self.length = self.moved = 0
+        self.advance({})
+
+    @property
+    def at_tail(self) -> bool:
+        return self.cursor + len(self.window) >= self.length
+
+    def advance(self, moves: dict[int, bytes]) -> int | None:
+        """Move some of the window's jobs, given as {offset: new payload} in order, and read on.
+
+        Returns how many of the window's jobs are dealt with; the rest begin the next window.
+        None means that the window was gone: nothing moved, and the walk is back at the head.
+        """
+        context, window = self._context, self.window
+        keys = [self._resque.key(self._source)]
+        if moves:
+            keys += [self._resque.key(self._target), self._resque.names_key]
+        settings = {
+            "run": len(context) + len(window),
+            "after": self.cursor + len(window),
+            "length": self.length,
+            "places": [len(context) + offset + 1 for offset in moves],
+            "target": self._target,
+            "mark": self._mark,
+            "window": self._window_jobs,
+            "bytes": WINDOW_BYTES,
+            "seconds": WRITE_SECONDS,
+            "trusted_until": self._stepped_at + PAUSE_SECONDS,
+            # Jobs to read at once: few until they are known to be small.
+            "chunk": min(len(window) // 4 + 4, 200),
+            "reach": REACH_JOBS,
+            "reach_bytes": 8 * WINDOW_BYTES,
+        }
+        done, moved, self.cursor, self.length, self.window, now = self._resque.call(
+            "EVAL", _STEP, len(keys), *keys, json.dumps(settings), *context, *window, *moves.values()
+        )
+        self.moved += moved
+        self._stepped_at = float(now)
+        if not done:
+            self._context = []
+            return None
+        passed: int = done - len(context)
+        kept = context + [payload for offset, payload in enumerate(window[:passed]) if offset not in moves]
+        self._context = _last(kept, min(CONTEXT_JOBS, self.cursor))
+        # Where a step runs out of time, a full window would mostly be read again and again.
+        self._window_jobs = min(2 * passed, WINDOW_JOBS)
+        return passed
+
+
+def _last(payloads: list[bytes], count: int) -> list[bytes]:
+    payloads = payloads[max(len(payloads) - count, 0) :]
+    while len(payloads) > 1 and sum(map(len, payloads)) > WINDOW_BYTES:
+        payloads = payloads[len(payloads) // 2 :]
+    return payloads
