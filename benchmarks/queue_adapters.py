@@ -2,6 +2,7 @@
 
 A real job's trip through Redis varies by far more than that, so the adapter's own code is timed around a
 job that does nothing, writing to a real counter file, less the same calls without the adapter.
+Each figure is the best of many rounds, as other programs on the machine can only add to it.
 """
 
 import os
@@ -10,7 +11,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from multiprocessing import Pipe
-from statistics import median
 from types import SimpleNamespace
 
 from redis import Redis
@@ -20,7 +20,7 @@ from rq.worker import BaseWorker
 from tests.support.queues import GEM, ruby_can_require
 from watchdog_sidecar.adapters import celery, rq
 
-JOBS, ROUNDS = 20_000, 15
+JOBS, ROUNDS = 5_000, 60
 
 RUBY = f"""
 def cost
@@ -28,7 +28,7 @@ def cost
     start = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID, :float_microsecond)
     {JOBS}.times {{ yield }}
     (Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID, :float_microsecond) - start) / {JOBS}
-  end.sort[{ROUNDS // 2}]
+  end.min
 end
 """
 RUBY_BLOCK = """
@@ -54,7 +54,7 @@ def cost(run: Callable[[], object]) -> float:
             run()
         return (time.thread_time() - start) / JOBS * 1e6
 
-    return median(one_round() for _ in range(ROUNDS))
+    return min(one_round() for _ in range(ROUNDS))
 
 
 def ruby(script: str) -> float:

@@ -8,11 +8,9 @@ module WatchdogSidecar
   class CounterFile
     DEFAULT_DIR = RUBY_PLATFORM.include?("linux") ? "/dev/shm/watchdog-sidecar" : "/tmp/watchdog-sidecar"
     CHECK_EVERY_MS = 1000
-    HEX = Array.new(256) { |byte| format("%02x", byte) }.freeze # `format` for each write is three times as slow
 
     def initialize
       @file = nil
-      @start = ""
       @check_at = 0
     end
 
@@ -24,8 +22,8 @@ module WatchdogSidecar
       end
       return unless @file
 
-      crc = Zlib.crc32(line << @start)
-      @file.pwrite("#{line} sum=#{HEX[crc >> 24]}#{HEX[crc >> 16 & 255]}#{HEX[crc >> 8 & 255]}#{HEX[crc & 255]}\n", 0)
+      sum = Zlib.crc32(line).to_s(16) # twice as fast as `format`
+      @file.pwrite(line << " sum=" << (sum.size == 8 ? sum : sum.rjust(8, "0")) << "\n", 0)
     rescue SystemCallError, IOError
       nil
     end
@@ -57,19 +55,12 @@ module WatchdogSidecar
 
     def reopen
       close
-      @start = start_field
       dir = File.dirname(path)
       FileUtils.mkdir_p(dir) && File.chmod(0o1777, dir) unless File.directory?(dir)
       FileUtils.rm_f(path)
       # EXCL: in a folder that every user can write to, never follow what someone else put there.
       @file = File.new(path, File::WRONLY | File::CREAT | File::EXCL, 0o644)
       @file.chmod(0o644)
-    end
-
-    def start_field
-      " start=#{File.binread("/proc/self/stat").rpartition(")").last.split[19]}"
-    rescue SystemCallError
-      ""
     end
   end
 end

@@ -53,11 +53,17 @@ module WatchdogSidecar
 
     def reset
       pid, inherited = Process.pid, @file
-      fresh = [pid, CounterFile.new, Mutex.new, {}.compare_by_identity, {}, nil, 0]
+      fresh = [pid, CounterFile.new, Mutex.new, {}.compare_by_identity, start_field, nil, 0]
       return if @pid == pid # another thread was first
 
       @pid, @file, @writing, @running, @fields, @tail, @done = fresh
       inherited&.close
+    end
+
+    def start_field
+      { start: File.binread("/proc/self/stat").rpartition(")").last.split[19].to_i }
+    rescue SystemCallError
+      {}
     end
 
     def now_ms
@@ -67,25 +73,33 @@ module WatchdogSidecar
     def name_field(name)
       text = name.to_s[0, MAX_NAME_CHARS].b.gsub(%r{[^\w.~/:<>{}-]}n) { |byte| format("%%%02X", byte.ord) }
       @name_fields.clear if @name_fields.size >= MAX_CACHED_NAMES
-      @name_fields[name] = text.empty? ? "" : " job=#{text}"
+      @name_fields[name] = text.empty? ? "" : " job=#{text}".encode("UTF-8")
     end
 
     def publish(now)
       @changed = true
-      write(now) while @changed && !@writing.locked?
+      nil while write(now) && @changed
     end
 
+    # Returns nil if another is writing, who will then see `@changed`.
     def write(now)
       return unless (mine = @writing.try_lock)
 
-      if @changed
-        @changed = false
-        running = @running.keys
-        @file.write("#{@done} busy=#{running.size}#{running[0]}#{@tail || tail}", now)
-      end
+      @changed = false
+      @file.write(line, now)
+      true
     ensure
       # `mine` is still nil when Timeout's exception lands just as the lock is taken.
       @writing.unlock if mine || (mine.nil? && @writing.owned?)
+    end
+
+    def line
+      return "#{@done} busy=0#{@tail || tail}" if @running.empty?
+
+      running = @running.keys
+      return "#{@done} busy=1#{running[0]}#{@tail || tail}" if running.size == 1
+
+      "#{@done} busy=#{running.size}#{running[0]}#{@tail || tail}"
     end
 
     def tail
