@@ -80,9 +80,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder, Sandbox(folder) as sandbox:
         port = start_redis(sandbox, "--slowlog-log-slower-than", 1000, "--slowlog-max-len", 100_000)
         client = redis.Redis("127.0.0.1", port)
-        print(
-            "| Jobs | Move | Per job | One at a time | Speed-up | Longest block |\n|---|---|---|---|---|---|"
-        )
+        print("| Jobs | Move | Per job | One at a time | Speed-up | Longest block |\n|---|---|---|---|---|---|")
         for size in options.sizes:
             runs = [timed_move(client, size, make) for _ in range(options.runs)]
             seconds = statistics.median(seconds for seconds, _ in runs)

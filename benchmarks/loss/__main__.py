@@ -68,9 +68,7 @@ def main(pattern: str, chosen: tuple[str, ...], recycles: int, compare_recycles:
     modes = [mode for mode in Mode if mode.value in chosen or not chosen]
     with ProcessPoolExecutor(parallel) as pool:
         runs = {
-            (name, mode): pool.submit(
-                measure, name, mode, recycles if mode is Mode.OURS else compare_recycles
-            )
+            (name, mode): pool.submit(measure, name, mode, recycles if mode is Mode.OURS else compare_recycles)
             for mode in modes
             for name in names
             if mode is not Mode.BUILT_IN or ROWS[name].built_in

@@ -86,9 +86,7 @@ def run(
     return Result(done, load.served + load.failed, {"failed": load.failed})
 
 
-def rows(
-    name: str, start: Callable[[Sandbox, Mode], WebServer], built_in: str | None, keeps: bool
-) -> list[Row]:
+def rows(name: str, start: Callable[[Sandbox, Mode], WebServer], built_in: str | None, keeps: bool) -> list[Row]:
     """`keeps`: whether the server keeps connections at all."""
     names = {False: name, True: f"{name}, keep-alive"} if keeps else {False: name}
     return [Row(name, partial(run, start, keep_alive), built_in) for keep_alive, name in names.items()]

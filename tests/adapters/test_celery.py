@@ -21,9 +21,7 @@ def ready_children(sandbox, main, count):
     def ready():
         children = psutil.Process(main.pid).children()
         reports = {child: report_of(sandbox, child.pid) for child in children}
-        found = [
-            child for child, report in reports.items() if report.get("ready") and "draining" not in report
-        ]
+        found = [child for child, report in reports.items() if report.get("ready") and "draining" not in report]
         return len(found) == count and found
 
     return wait_for(ready, main.log.read_text)

@@ -16,9 +16,7 @@ IMPORT = "import watchdog_sidecar.adapters.gunicorn\n"
 
 
 @pytest.mark.parametrize("worker_class", GUNICORN_CLASSES)
-def test_a_worker_reports_its_life_and_finishes_a_request_that_outlasts_gunicorns_timeouts(
-    sandbox, worker_class
-):
+def test_a_worker_reports_its_life_and_finishes_a_request_that_outlasts_gunicorns_timeouts(sandbox, worker_class):
     stall = sandbox.write("stall", "")
     server = Gunicorn(sandbox, "--graceful-timeout", 0, worker_class=worker_class, workers=1)
     [pid] = server.wait(lambda: server.marked("stalled"), "the app to load")
@@ -40,9 +38,7 @@ def test_a_worker_reports_its_life_and_finishes_a_request_that_outlasts_gunicorn
 
 @pytest.mark.parametrize("worker_class", CONCURRENT)
 def test_a_draining_worker_serves_the_clients_it_has(sandbox, worker_class):
-    assert_waiting_clients_are_served(
-        Gunicorn(sandbox, "--keep-alive", 60, worker_class=worker_class, workers=1)
-    )
+    assert_waiting_clients_are_served(Gunicorn(sandbox, "--keep-alive", 60, worker_class=worker_class, workers=1))
 
 
 @pytest.mark.parametrize("worker_class", ["asgi", "uvicorn"])

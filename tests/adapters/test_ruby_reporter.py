@@ -17,9 +17,7 @@ DIR = ENV["WATCHDOG_COUNTER_DIR"]
 def run(sandbox, script):
     """Run the script, and return the report that it left and what it printed."""
     ruby = need_program("ruby", "apt install ruby")
-    process = sandbox.start(
-        [ruby, "-w", "-I", GEM, "-e", PRELUDE + script], stdout=subprocess.PIPE, text=True
-    )
+    process = sandbox.start([ruby, "-w", "-I", GEM, "-e", PRELUDE + script], stdout=subprocess.PIPE, text=True)
     output, _ = process.communicate()
     assert (process.returncode, process.log.read_text()) == (0, "")
     return report_of(sandbox, process.pid), output
@@ -110,7 +108,5 @@ def test_a_link_in_its_place_is_not_followed(sandbox):
     ids=["missing", "full", "read-only"],
 )
 def test_trouble_with_the_folder_fails_no_job(sandbox, trouble):
-    report, output = run(
-        sandbox, f"{trouble}; REPORTER.announce(ready: 1); print WatchdogSidecar.job {{ 7 }}"
-    )
+    report, output = run(sandbox, f"{trouble}; REPORTER.announce(ready: 1); print WatchdogSidecar.job {{ 7 }}")
     assert (report, output) == ({}, "7")

@@ -14,16 +14,14 @@ MOVE = ["move", "default", "slow", "--class", "Report"]
 
 @pytest.fixture(autouse=True)
 def _jobs(store):
-    store.push(
-        "default", [job("Report", 2**63 - 1, "\x1b[2J\x9b"), job("Mail"), b"{", active_job("Report", 7)]
-    )
+    store.push("default", [job("Report", 2**63 - 1, "\x1b[2J\x9b"), job("Mail"), b"{", active_job("Report", 7)])
 
 
 def test_find_lists_jobs_as_text(store):
     assert store.run(*FIND, "--limit", "1").stdout.splitlines() == [
         r'Report [9223372036854775807, "\u001b[2J\u009b"]',
         "Matched 2 of 4 jobs in default; showing the first 1.",
-        "Left 1 job with a malformed payload in place.",
+        "Malformed payloads, which stay where they are: 1.",
     ]
 
 
@@ -43,7 +41,7 @@ def test_no_match_names_the_classes_there_are(store):
 def test_move_after_a_dry_run(store):
     output = store.run(*MOVE, "--dry-run").stdout
     assert "Would move 2 jobs from default to slow." in output
-    assert "No registered worker reads slow" in output
+    assert "No registered worker reads 'slow'" in output
     store.client.sadd("resque:workers", "host:1:mail,s*")
     output = store.run(*MOVE).stdout
     assert "Moved 2 jobs from default to slow." in output

@@ -53,10 +53,7 @@ def test_find_confirm_and_move(store, web, page):
     assert "JSON array" in page.get_by_role("alert").inner_text()
 
     search(page, "default", "Report", f"[{BIG}]")
-    assert (
-        page.get_by_role("status").inner_text()
-        == "Matched 150 of 153 jobs in default; showing the first 100."
-    )
+    assert page.get_by_role("status").inner_text() == "Matched 150 of 153 jobs in default; showing the first 100."
     assert page.locator("td:last-child").all_inner_texts() == [f"[{BIG}, {n}]" for n in range(100)]
     assert not page.locator(".progress").is_visible()
 

@@ -31,7 +31,8 @@ def assert_waiting_clients_are_served(server):
     with closing(server.connection()) as silent, closing(server.connection()) as kept:
         silent.connect()
         kept.request("POST", "/stream", b"x=1")  # accepted second, so `silent` is accepted by now
-        assert not (reply := kept.getresponse()).will_close
+        reply = kept.getresponse()
+        assert not reply.will_close
         reply.read()
         stop_and_see_it_drain(server, worker)
         time.sleep(0.2)  # the time in which the bare server closes them

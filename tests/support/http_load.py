@@ -13,9 +13,7 @@ class HttpLoad:
     A request is served if it gets status 200 and a whole body. `paths` are requested in turn.
     """
 
-    def __init__(
-        self, port, clients=4, keep_alive=False, paths=("/",), pause=0.005, max_seconds=1800, connection=None
-    ):
+    def __init__(self, port, clients=4, keep_alive=False, paths=("/",), pause=0.005, max_seconds=1800, connection=None):
         self.keep_alive, self.paths, self.pause = keep_alive, paths, pause
         self._connection = connection or (lambda: http.client.HTTPConnection("127.0.0.1", port, timeout=120))
         self.served = 0

@@ -126,9 +126,7 @@ class Resque(Queue):
         return self.redis.llen(f"resque:queue:{QUEUE}")
 
     def failed(self):
-        firsts = (
-            json.loads(entry)["payload"]["args"][0] for entry in self.redis.lrange("resque:failed", 0, -1)
-        )
+        firsts = (json.loads(entry)["payload"]["args"][0] for entry in self.redis.lrange("resque:failed", 0, -1))
         return [first["arguments"][0] if isinstance(first, dict) else first for first in firsts]
 
 

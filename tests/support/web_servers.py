@@ -172,9 +172,7 @@ class PhpFpm(WebServer):
         settings = f"[global]\npid = {self.pidfile}\nerror_log = {self.folder}/fpm.log\n"
         settings += f"[www]\nlisten = 127.0.0.1:{self.port}\npm = static\npm.max_children = {workers}\n"
         path = sandbox.write("fpm.conf", f"{settings}{config}\n")
-        self._start(
-            [program, "--no-php-ini", "--nodaemonize", "--allow-to-run-as-root", "--fpm-config", path]
-        )
+        self._start([program, "--no-php-ini", "--nodaemonize", "--allow-to-run-as-root", "--fpm-config", path])
 
     def connection(self):
         return FastCgiConnection(self.port, self.folder / "app.php")

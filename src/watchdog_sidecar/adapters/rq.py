@@ -75,9 +75,7 @@ class Watched(BaseWorker):
         if self.get_state() == WorkerStatus.BUSY:
             super()._shutdown()
 
-    def dequeue_job_and_maintain_ttl(
-        self, timeout: int | None, *args: Any, **kwargs: Any
-    ) -> tuple[Job, Queue] | None:
+    def dequeue_job_and_maintain_ttl(self, timeout: int | None, *args: Any, **kwargs: Any) -> tuple[Job, Queue] | None:
         self._empty_handed = True
         try:
             return super().dequeue_job_and_maintain_ttl(timeout and _DEQUEUE_SECONDS, *args, **kwargs)

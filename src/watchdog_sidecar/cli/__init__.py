@@ -5,8 +5,9 @@ from importlib import import_module
 import click
 
 from watchdog_sidecar import __version__
+from watchdog_sidecar.cli.common import config_option, plain_errors
 
-SUBCOMMANDS = ("check", "ps", "status", "pubsub", "queue")
+SUBCOMMANDS = ("check", "ps", "pubsub", "queue")
 
 
 class _LazyGroup(click.Group):
@@ -18,6 +19,22 @@ class _LazyGroup(click.Group):
 
 
 @click.group(cls=_LazyGroup, invoke_without_command=True)
+@config_option
+@click.option("--dry-run", is_flag=True, help="Say once per worker what would be done, and signal nothing.")
 @click.version_option(__version__, prog_name="watchdog-sidecar")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context, config: str | None, dry_run: bool) -> None:
     """Watch worker processes, and recycle those that break a rule."""
+    if ctx.invoked_subcommand:
+        if dry_run:  # or `watchdog --dry-run queue move` would move for real
+            raise click.UsageError(f"--dry-run before `{ctx.invoked_subcommand}` would do nothing. Put it after.")
+        return
+    if config is None:
+        raise click.UsageError("Missing option '--config'.")
+    from watchdog_sidecar.daemon import Daemon
+    from watchdog_sidecar.host.source import default_source
+    from watchdog_sidecar.host.surroundings import prepare
+
+    with plain_errors():
+        prepare()
+        Daemon(config, default_source(), dry_run).run()

@@ -122,9 +122,7 @@ def find(source: str, job_class: str, args: str, limit: int, as_json: bool, url:
 @_job_options
 @click.option("--dry-run", is_flag=True, help="Count what would move, and change nothing.")
 @_redis_options
-def move(
-    source: str, target: str, job_class: str, args: str, dry_run: bool, url: str, namespace: str
-) -> None:
+def move(source: str, target: str, job_class: str, args: str, dry_run: bool, url: str, namespace: str) -> None:
     """Move the matching jobs from SOURCE to the end of TARGET.
 
     Workers and producers may keep running. If the move is interrupted, run it again.

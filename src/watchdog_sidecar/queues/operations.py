@@ -66,9 +66,7 @@ def move(
     return _scan(resque, source, pattern, "" if dry_run else target, 0, progress)
 
 
-def _scan(
-    resque: Resque, source: str, pattern: Pattern, target: str, limit: int, progress: Progress | None
-) -> Result:
+def _scan(resque: Resque, source: str, pattern: Pattern, target: str, limit: int, progress: Progress | None) -> Result:
     walk, result, restarts = Walk(resque, source, target), Result(), 0
     while walk.window:
         jobs, last = [parse_job(payload) for payload in walk.window], walk.at_tail

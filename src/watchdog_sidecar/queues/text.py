@@ -50,7 +50,7 @@ def moved(result: Result, source: str, target: str, dry_run: bool = False) -> st
 def remarks(result: Result) -> list[str]:
     lines = []
     if result.malformed:
-        lines.append(f"Left {jobs(result.malformed)} with a malformed payload in place.")
+        lines.append(f"Malformed payloads, which stay where they are: {result.malformed:,}.")
     if result.classes and not result.matched:
         classes = [f"{name[:200]} ({count:,})" for name, count in result.classes.most_common()]
         lines.append(f"The queue holds {some(classes)}.")
@@ -58,7 +58,7 @@ def remarks(result: Result) -> list[str]:
 
 
 def unattended(resque: Resque, target: str) -> list[str]:
-    return [] if resque.has_worker(target) else [f"No registered worker reads {target} yet."]
+    return [] if resque.has_worker(target) else [f"No registered worker reads {target!r} yet."]
 
 
 def failure(error: Exception) -> str:

@@ -9,12 +9,9 @@ from collections.abc import Callable, MutableMapping
 from typing import Any
 
 from watchdog_sidecar.adapters import routes
-from watchdog_sidecar.adapters.gunicorn.worker import Watched
+from watchdog_sidecar.adapters.gunicorn.worker import LINGER_SECONDS, POLL_SECONDS, Watched
 from watchdog_sidecar.adapters.reporter import reporter
 
-# How long a silent connection is kept for a request that its client may be about to send.
-_LINGER_SECONDS = 2
-_POLL_SECONDS = 0.02
 _EVENT_SOURCE = (b"accept", b"text/event-stream")
 
 
@@ -29,8 +26,6 @@ def _closing(send: Any) -> Any:
 
 
 class WatchedLoop(Watched):
-    _closing_connections = False
-
     def counted(self, app: Any) -> Any:
         routes.note_django_routes()
 
@@ -38,7 +33,7 @@ class WatchedLoop(Watched):
             # Websockets and EventSources never finish, and their clients reconnect.
             if scope["type"] != "http" or (scope["method"] == "GET" and _EVENT_SOURCE in scope["headers"]):
                 return await app(scope, receive, send)
-            if self._closing_connections and scope["http_version"] == "1.1":
+            if self.closing_connections and scope["http_version"] == "1.1":
                 send = _closing(send)
             method = scope["method"]
             token = reporter.begin(routes.path_name(method, scope["path"]))
@@ -52,21 +47,20 @@ class WatchedLoop(Watched):
 
     async def drain(self, servers: list[Any], must_wait: Callable[[], bool]) -> None:
         self.begin_drain()
-        self._closing_connections = True
+        self.closing_connections = True
         # asyncio drops a connection that it has accepted but not yet set up when its server closes.
         for listener in self.sockets:
             asyncio.get_running_loop().remove_reader(listener.fileno())
-        await asyncio.sleep(_POLL_SECONDS)
+        await asyncio.sleep(POLL_SECONDS)
         for server in servers:
             server.close()
-        await asyncio.sleep(_POLL_SECONDS)
+        await asyncio.sleep(POLL_SECONDS)
         while must_wait():
             self.notify()
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
 
 
 class WatchedAsgi(WatchedLoop):
-    alive: bool
     asgi: Any
     _main_task: "asyncio.Task[Any] | None" = None
 
@@ -86,7 +80,7 @@ class WatchedAsgi(WatchedLoop):
 
     async def _drain_and_exit(self) -> None:
         while not self._main_task:
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
         await self.drain(self.servers, self._must_wait)
         if self.alive:
             self.alive = False
@@ -119,7 +113,7 @@ class WatchedUvicorn(WatchedLoop):
 
         def must_wait() -> bool:
             in_use = server.server_state.connections or reporter.busy
-            return bool(in_use and not server.force_exit and not self.has_waited(_LINGER_SECONDS))
+            return bool(in_use and not server.force_exit and not self.has_waited(LINGER_SECONDS))
 
         async def shutdown(*arguments: Any, **keywords: Any) -> None:
             if not server.should_exit:  # max_requests: no stop sequence bounds this drain

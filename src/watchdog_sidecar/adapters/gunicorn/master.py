@@ -10,7 +10,7 @@ from gunicorn.arbiter import Arbiter
 
 from watchdog_sidecar import protocol
 from watchdog_sidecar.adapters.gunicorn.worker import SharedFlag, Watched
-from watchdog_sidecar.adapters.gunicorn.wsgi import WatchedConcurrent, WatchedSync
+from watchdog_sidecar.adapters.gunicorn.wsgi import WatchedGreenlets, WatchedSync, WatchedThreads
 
 # The master retires workers in order of age, counted up from 1.
 _FIRST_TO_GO = -1
@@ -36,8 +36,10 @@ def _mixin_for(worker_class: type) -> type:
         return WatchedAsgi if "ASGIWorker" in lineage else WatchedUvicorn
     if "SyncWorker" in lineage:
         return WatchedSync
-    if lineage & {"ThreadWorker", "AsyncWorker"} and not getattr(worker_class, "server_class", None):
-        return WatchedConcurrent
+    if "ThreadWorker" in lineage:
+        return WatchedThreads
+    if "AsyncWorker" in lineage and not getattr(worker_class, "server_class", None):
+        return WatchedGreenlets
     return Watched
 
 
@@ -104,6 +106,4 @@ def _release_term_in_worker() -> None:
 def install() -> None:
     for wrapper in (setup, spawn_worker, kill_worker, handle_ttou):
         setattr(Arbiter, wrapper.__name__, partialmethod(wrapper, getattr(Arbiter, wrapper.__name__)))
-    os.register_at_fork(
-        before=_hold_term, after_in_parent=_release_term, after_in_child=_release_term_in_worker
-    )
+    os.register_at_fork(before=_hold_term, after_in_parent=_release_term, after_in_child=_release_term_in_worker)

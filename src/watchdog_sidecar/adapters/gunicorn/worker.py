@@ -10,6 +10,9 @@ from gunicorn.workers.base import Worker
 
 from watchdog_sidecar.adapters.reporter import reporter
 
+# How long a drain keeps a silent connection, for a request that its client may be about to send.
+LINGER_SECONDS = 2
+POLL_SECONDS = 0.02
 _BOOT_RETRY_SECONDS = 2
 
 
@@ -32,12 +35,14 @@ class Watched(Worker):  # type: ignore[misc]
     pool_has_served: SharedFlag  # since the master last read its config
     gc_after: float | None
     age: int
+    alive: bool
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self.dismissed = SharedFlag()  # stopped by the master itself, not recycled
         self.draining = SharedFlag()
         self.has_served = False
+        self.closing_connections = False  # whether replies say `Connection: close`
         self._waiting_since = 0.0
 
     def init_process(self) -> None:

@@ -1,15 +1,17 @@
 """The WSGI worker classes: sync, gthread and gevent."""
 
 import gc
-from time import monotonic
+import os
+import selectors
+from contextlib import suppress
+from time import monotonic, sleep
 from typing import Any
 
 from watchdog_sidecar.adapters import routes
-from watchdog_sidecar.adapters.gunicorn.worker import Watched
+from watchdog_sidecar.adapters.gunicorn.worker import LINGER_SECONDS, POLL_SECONDS, Watched
 from watchdog_sidecar.adapters.reporter import reporter
 
 _NEVER = 2**31 - 1
-_A_MONTH = 30 * 86400
 
 
 def _is_endless(request: Any) -> bool:
@@ -31,6 +33,8 @@ class WatchedWsgi(Watched):
         def pre_request(worker: Any, request: Any) -> None:
             if request.method != "GET" or not _is_endless(request):
                 request.watchdog_token = reporter.begin(routes.path_name(request.method, request.path))
+            if self.closing_connections:
+                request.should_close = lambda: True
             own_pre_request(worker, request)
 
         def post_request(worker: Any, request: Any, environ: dict[str, Any], response: Any) -> None:
@@ -74,17 +78,44 @@ class WatchedSync(WatchedWsgi):
         self.handle = handle
 
 
-class WatchedConcurrent(WatchedWsgi):
-    """gthread and gevent drain well by themselves, but cut what outlasts `graceful_timeout`."""
+class WatchedThreads(WatchedWsgi):
+    """Older gthread workers close connections on which a request may be on its way, and every version cuts
+    what outlasts `graceful_timeout`. So the main loop goes on, without accepting, until the clients have gone."""
+
+    def handle_exit(self, sig: int, frame: object) -> None:
+        if not self.draining:
+            self.begin_drain()
+            # A pipe that stays readable makes the loop turn, and call `notify`, at this pace.
+            os.write(self.PIPE[1], b".")
+            self.poller.register(self.PIPE[0], selectors.EVENT_READ, lambda _: sleep(POLL_SECONDS))
+
+    def notify(self) -> None:
+        super().notify()
+        if self.draining and self.alive:
+            self._stop_accepting()
+            self.closing_connections = True
+            if not self.nr_conns or self.has_waited(LINGER_SECONDS):
+                self.alive = False
+
+    def _stop_accepting(self) -> None:
+        if hasattr(self, "set_accept_enabled"):
+            self.worker_connections = 0
+        else:  # gunicorn 23 and earlier
+            for listener in self.sockets:
+                with suppress(KeyError):
+                    self.poller.unregister(listener)
+
+
+class WatchedGreenlets(WatchedWsgi):
+    """gevent drains well by itself, but cuts what outlasts `graceful_timeout`, which it reads on each turn."""
 
     def begin_drain(self) -> None:
         if not self.draining:
             self._graceful_timeout = self.cfg.graceful_timeout
-            self.cfg.set("graceful_timeout", _A_MONTH)
+            self.cfg.set("graceful_timeout", _NEVER)
         super().begin_drain()
 
     def notify(self) -> None:
         super().notify()
         if self.draining and self.has_waited(self._graceful_timeout):
-            self.cfg.set("graceful_timeout", 0)  # gevent reads it on each turn
-            self.nr_conns = 0  # gthread read it once
+            self.cfg.set("graceful_timeout", 0)

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+
+.PHONY: demo test lint bench bench-loss soak
+
+demo: .venv-demo/installed
+	@.venv-demo/bin/python demo/run.py
+
+test: .venv/installed
+	.venv/bin/pytest -n 4 --dist worksteal $(ARGS)
+
+lint: .venv/installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+bench: .venv/installed
+	.venv/bin/python -m benchmarks.cost $(ARGS)
+
+bench-loss: .venv/installed
+	.venv/bin/python -m benchmarks.loss $(ARGS)
+
+soak: .venv/installed
+	.venv/bin/python -m benchmarks.soak $(ARGS)
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --editable '.[test,peers,lint]'
+	@touch $@
+
+.venv-demo/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/pip install --quiet --editable . gunicorn
+	@touch $@

@@ -1,0 +1,29 @@
+"""Small files that other programs write, read without ever blocking on one."""
+
+import os
+import stat
+import time
+
+from watchdog_sidecar.facts import Process
+
+# Start times and file times are both rounded down to a clock tick.
+_CLOCK_SLACK = 0.02
+
+
+def read_small(path: str, limit: int, flags: int = os.O_NOFOLLOW) -> tuple[os.stat_result, bytes | None]:
+    """No content for a file that is over the limit or is not a regular one."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY | flags)
+    try:
+        status = os.fstat(descriptor)
+        readable = stat.S_ISREG(status.st_mode) and status.st_size <= limit
+        return status, os.read(descriptor, limit) if readable else None
+    finally:
+        os.close(descriptor)
+
+
+def written_in_life_of(process: Process, status: os.stat_result) -> bool:
+    """False for a file left by an earlier owner of the pid, or dated in the future by a jump of the clock."""
+    now = time.time()
+    started = now - (time.monotonic() - process.started)
+    slack = _CLOCK_SLACK if status.st_mtime_ns % 10**9 else 1  # some file systems keep whole seconds
+    return started - slack <= status.st_mtime <= now + 1

@@ -1,0 +1,40 @@
+"""Which process each pidfile names."""
+
+import os
+from collections.abc import Mapping
+
+from watchdog_sidecar.facts import Identity, Process
+from watchdog_sidecar.host.files import read_small, written_in_life_of
+
+
+class Pidfiles:
+    def __init__(self) -> None:
+        self.paths: set[str] = set()
+        self._named: dict[str, tuple[object, Identity | None]] = {}
+
+    def changes(self, processes: Mapping[int, Process]) -> dict[str, Identity | None]:
+        changed = {}
+        for path in self.paths:
+            known = self._named.get(path, (None, None))
+            self._named[path] = found = _resolve(path, known, processes)
+            if found[1] != known[1]:
+                changed[path] = found[1]
+        return changed
+
+
+def _resolve(
+    path: str, known: tuple[object, Identity | None], processes: Mapping[int, Process]
+) -> tuple[object, Identity | None]:
+    try:
+        status, content = read_small(path, 4096, os.O_RDONLY)
+    except OSError:
+        return None, None
+    # One writing of the file names one process for good, whoever gets its pid later and whatever the clock does.
+    writing = status.st_ino, status.st_mtime_ns, content
+    if writing == known[0]:
+        return known
+    words = (content or b"").split()
+    process = processes.get(int(words[0])) if words and words[0].isdigit() else None
+    if not process:
+        return None, None
+    return writing, process.identity if written_in_life_of(process, status) else None

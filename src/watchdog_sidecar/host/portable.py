@@ -1,0 +1,111 @@
+"""Reads processes through psutil, for systems without /proc."""
+
+import os
+import re
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psutil
+
+from watchdog_sidecar.facts import Figure, Process, Smaps
+from watchdog_sidecar.host.source import GONE, RssProbe
+
+_TICKS = os.sysconf("SC_CLK_TCK")
+
+
+@contextmanager
+def _as_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except psutil.NoSuchProcess:
+        raise ProcessLookupError from None
+    except psutil.AccessDenied:
+        raise PermissionError from None
+
+
+def _forked(process: psutil.Process) -> bool:
+    """Without the kernel's flag: a child with its parent's program and environment has not exec'd."""
+    with suppress(psutil.Error):
+        parent = process.parent()
+        return bool(parent and (parent.exe(), parent.environ()) == (process.exe(), process.environ()))
+    return False
+
+
+class Portable:
+    def __init__(self) -> None:
+        self._boot_time = psutil.boot_time()
+
+    def boot_id(self) -> str:
+        return f"{os.uname().nodename} {self._boot_time // 60}"
+
+    def pids(self) -> set[int]:
+        return set(psutil.pids()) - {0}
+
+    def last_pid(self) -> None:
+        return None
+
+    def _live(self, pid: int) -> tuple[psutil.Process, int]:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            raise ProcessLookupError
+        return process, round((process.create_time() - self._boot_time) * _TICKS)
+
+    def start_of(self, pid: int) -> int | None:
+        with suppress(*GONE, psutil.Error):
+            return self._live(pid)[1]
+        return None
+
+    def describe(self, pid: int, details: Collection[str]) -> Process | None:
+        with suppress(*GONE, PermissionError, psutil.Error):
+            process, start = self._live(pid)
+            return Process(
+                pid=pid,
+                start=start,
+                started=time.monotonic() - (time.time() - process.create_time()),
+                ppid=process.ppid(),
+                pgid=os.getpgid(pid),
+                session=os.getsid(pid),
+                uid=process.uids().effective,
+                name=process.name(),
+                cmdline=" ".join(process.cmdline()).strip(),
+                forked=_forked(process),
+            )
+        return None
+
+    def mark(self, pid: int, details: Collection[str]) -> int:
+        with _as_os_errors():
+            process = psutil.Process(pid)
+            return hash((process.create_time(), process.name(), process.uids(), *process.cmdline()))
+
+    def rss_probe(self, process: Process) -> RssProbe:
+        def read() -> int:
+            with _as_os_errors():
+                live, start = self._live(process.pid)
+                return live.memory_info().rss if start == process.start else 0
+
+        return RssProbe(read)
+
+    def rss_of(self, value: int) -> int:
+        return value
+
+    def measure(self, process: Process, figure: Figure, marker: re.Pattern[str] | None) -> Any:
+        with _as_os_errors():
+            live = psutil.Process(process.pid)
+            if figure == "fds":
+                return live.num_fds()
+            if figure == "threads":
+                return live.num_threads()
+            if figure == "cpu_time":
+                return sum(live.cpu_times()[:2])
+            if figure == "inspection":
+                return None
+            memory: dict[str, int] = live.memory_full_info()._asdict()
+        if figure == "swap":
+            return memory.get("swap")
+        # macOS has no PSS. USS is a lower bound of it, so it never breaks a limit that PSS would keep.
+        return Smaps(memory.get("pss", memory["uss"]), memory["uss"], memory.get("swap", 0), memory["rss"])
+
+    def memory_limit(self, pids: Collection[int]) -> int:
+        return psutil.virtual_memory().total

@@ -1,0 +1,82 @@
+"""Sends signals to exactly the process meant, and notices at once when it has exited."""
+
+import os
+import selectors
+import signal
+from typing import Literal
+
+from watchdog_sidecar.facts import Process
+from watchdog_sidecar.host.source import GONE, Source
+
+POLL_WITHOUT_PIDFD = 0.05
+
+
+def has_pidfd() -> bool:
+    try:
+        descriptor = os.pidfd_open(os.getpid())
+        try:
+            signal.pidfd_send_signal(descriptor, 0)
+        finally:
+            os.close(descriptor)
+    except (AttributeError, OSError):
+        return False
+    return True
+
+
+def may_signal(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return True
+
+
+class Signaller:
+    def __init__(self, source: Source, selector: selectors.BaseSelector) -> None:
+        self.polled: set[int] = set()  # signalled, with no pidfd to tell of their exit
+        self._source, self._selector = source, selector
+        self._use_pidfd = has_pidfd()
+        self._pidfds: dict[int, int] = {}
+
+    def send(self, process: Process, name: str, *, await_exit: bool) -> Literal["gone", "denied"] | None:
+        pid, number, pidfd = process.pid, signal.Signals[f"SIG{name}"], None
+        try:
+            pidfd = self._open(pid)
+            # Checked after the pidfd is open: if the start still agrees, the pidfd is of that very process.
+            if self._source.start_of(pid) != process.start:
+                return "gone"
+            if pidfd is None:
+                os.kill(pid, number)
+            else:
+                signal.pidfd_send_signal(pidfd, number)
+            if await_exit and pidfd is None:
+                self.polled.add(pid)
+            elif await_exit and pidfd is not None and pid not in self._pidfds:
+                self._selector.register(pidfd, selectors.EVENT_READ, pid)
+                self._pidfds[pid], pidfd = pidfd, None
+        except GONE:
+            return "gone"
+        except PermissionError:
+            return "denied"
+        finally:
+            if pidfd is not None:
+                os.close(pidfd)
+        return None
+
+    def release(self, pid: int) -> None:
+        self.polled.discard(pid)
+        if (pidfd := self._pidfds.pop(pid, None)) is not None:
+            self._selector.unregister(pidfd)
+            os.close(pidfd)
+
+    def _open(self, pid: int) -> int | None:
+        if len(self._pidfds) >= 16:  # so that a mass stop cannot use up the descriptors
+            self.polled.add(oldest := next(iter(self._pidfds)))
+            self._selector.unregister(self._pidfds[oldest])
+            os.close(self._pidfds.pop(oldest))
+        try:
+            return os.pidfd_open(pid) if self._use_pidfd else None
+        except ProcessLookupError:
+            raise
+        except OSError:
+            return None

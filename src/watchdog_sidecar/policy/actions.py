@@ -1,0 +1,65 @@
+"""What the policy asks of the host."""
+
+import re
+from dataclasses import dataclass
+
+from watchdog_sidecar.config.model import Hook
+from watchdog_sidecar.facts import Figure, Identity, Process, SurgeNote
+from watchdog_sidecar.policy.events import Event
+
+
+@dataclass(frozen=True, slots=True)
+class Watch:
+    """Look at this process's RSS, and at `reporter`'s counter file, every `period`; tell only of changes."""
+
+    process: Process
+    period: float
+    reporter: Process | None
+
+
+@dataclass(frozen=True, slots=True)
+class Unwatch:
+    pid: int
+
+
+@dataclass(frozen=True, slots=True)
+class Measure:
+    process: Process
+    figure: Figure
+    marker: re.Pattern[str] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class FindMemoryLimit:
+    pool: str
+    pids: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    process: Process
+    signal: str
+    about: int  # the pid that is told of a refusal
+    if_delivered: tuple[Event, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class RunHook:
+    hook: Hook
+    when: str
+    event: Event
+    answer_to: Process | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RemoveCounterFile:
+    process: Process
+
+
+@dataclass(frozen=True, slots=True)
+class KeepNote:
+    master: Identity
+    note: SurgeNote | None  # None removes it
+
+
+Action = Watch | Unwatch | Measure | FindMemoryLimit | Send | RunHook | RemoveCounterFile | KeepNote

@@ -1,0 +1,93 @@
+"""What happened, for the log, the metrics and hooks. An event without a message is not logged."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
+
+HOLD_CAUSES = (
+    "ambiguous",
+    "futile",
+    "last_worker",
+    "needs_adapter",
+    "no_replacement",
+    "not_ready",
+    "permission",
+    "slow_stop",
+    "stuck",
+    "surge",
+    "veto",
+)
+ERROR_KINDS = ("counter_file", "hook", "no_counter_file", "orphan", "permission", "stuck", "unreadable")
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    pool: str  # empty for the watchdog's own affairs
+    message: str
+    name: ClassVar[str] = "notice"
+    level: ClassVar[str] = "info"
+
+    def fields(self) -> dict[str, Any]:
+        return {"event": self.name, **asdict(self)}
+
+
+@dataclass(frozen=True, slots=True)
+class Advice(Event):
+    level = "warning"
+
+
+@dataclass(frozen=True, slots=True)
+class Problem(Event):
+    kind: str
+    name = "problem"
+    level = "error"
+
+
+@dataclass(frozen=True, slots=True)
+class Held(Event):
+    cause: str
+    name = "held"
+    level = "warning"
+
+
+@dataclass(frozen=True, slots=True)
+class Violated(Event):
+    pid: int
+    reason: str
+    name = "violated"
+    level = "warning"
+
+
+@dataclass(frozen=True, slots=True)
+class Recycled(Event):
+    pid: int
+    reason: str
+    role: str  # "worker", or "job" where only a job's process was ended
+    rss: int | None
+    jobs: int | None
+    age: float
+    name = "recycled"
+
+
+@dataclass(frozen=True, slots=True)
+class Signalled(Event):
+    pid: int
+    signal: str
+    name = "signalled"
+
+
+@dataclass(frozen=True, slots=True)
+class Exited(Event):
+    pid: int
+    reason: str
+    role: str
+    seconds: float
+    interrupted: int
+    name = "exited"
+
+
+@dataclass(frozen=True, slots=True)
+class Worked(Event):
+    jobs: int
+    gc_runs: int
+    gc_seconds: float
+    name = "worked"

@@ -1,0 +1,1 @@
+"""Where events leave: the log, metrics, the status page, StatsD and hooks. None of it may block the loop."""

@@ -1,0 +1,76 @@
+"""A config in plain words, for `watchdog check`."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from watchdog_sidecar.config.model import Config, Match, PoolConfig, show_address
+from watchdog_sidecar.config.rules import Urgency
+from watchdog_sidecar.config.steps import show_steps
+from watchdog_sidecar.config.units import FACTOR, counted, show_duration
+from watchdog_sidecar.policy.jobs import job_rules
+from watchdog_sidecar.report.log import printable
+
+
+def explain(config: Config) -> Iterator[str]:
+    yield f"ok: {counted(len(config.pools), 'pool')}"
+    settings = {
+        "listen": show_address(config.listen) if config.listen else "off",
+        "interval": show_duration(config.interval),
+        "counter_dir": config.counter_dir,
+        "log_format": config.log_format,
+        "statsd": show_address(config.statsd) if config.statsd else "off",
+    }
+    yield from (printable(f"  {key:<21} {value}") for key, value in settings.items())
+    for pool in config.pools:
+        yield f"\n{pool.name}"
+        yield from (printable(f"  {key:<21} {value}") for key, value in _pool_rows(pool))
+
+
+def _pool_rows(pool: PoolConfig) -> Iterator[tuple[str, str]]:
+    runtime = pool.runtime
+    yield ("runtime", runtime.name) if runtime else ("select", pool.select)
+    if pool.match != Match():
+        yield "match", _show_match(pool.match)
+    if pool.allow_pid1:
+        yield "allow_pid1", "true"
+    for rule in pool.rules:
+        yield rule.kind.key, str(rule)
+        graceful = rule.kind.urgency is not Urgency.AT_ONCE and not rule.log_only
+        if pool.runaway and rule.kind.is_memory and graceful:
+            ran_away = replace(rule, low=rule.low * pool.runaway, high=rule.high * pool.runaway)
+            yield f"  runaway ({FACTOR.show(pool.runaway)})", str(ran_away)
+    job_rows = [
+        (key, f"{' and '.join(map(str, levels)) or 'off'}{f', for {name}' if name else ''}")
+        for name in pool.jobs
+        for key, levels in job_rules(pool, name, own_process=bool(runtime and runtime.forks_jobs)).items()
+        if (levels and not name) or key in pool.jobs[name]
+    ]
+    yield from job_rows
+    yield "stop", show_steps(pool.stop)
+    if job_rows and runtime and runtime.forks_jobs:
+        yield "job_stop", show_steps(pool.job_stop)
+    yield "max_unavailable", f"{pool.max_unavailable}{', with a spare started first' if pool.surge else ''}"
+    yield "max_defer", show_duration(pool.max_defer)
+    yield "boot_time", show_duration(pool.boot_time)
+    for when, hook in (("before", pool.before), ("after", pool.after)):
+        if hook:
+            yield (
+                f"{when} hook",
+                f"{hook.command[0]}, for {show_duration(hook.timeout)} at most" + ", veto" * hook.veto,
+            )
+    if runtime and runtime.risk_without_adapter:
+        held = ", so graceful recycles are held" if runtime.holds_without_adapter else ""
+        yield "without the adapter", f"{runtime.risk_without_adapter}{held}. {runtime.adapter_mend}"
+
+
+def _show_match(match: Match) -> str:
+    keys = {
+        "cmdline": match.cmdline and match.cmdline.pattern,
+        "name": match.name,
+        "user": match.user,
+        "pidfile": match.pidfile,
+        "cgroup": match.cgroup and match.cgroup.pattern,
+        "parent": match.parent and _show_match(match.parent),
+        "exclude": match.exclude and _show_match(match.exclude),
+    }
+    return "{" + ", ".join(f"{key}: {value}" for key, value in keys.items() if value is not None) + "}"

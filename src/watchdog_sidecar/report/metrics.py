@@ -1,0 +1,175 @@
+"""Prometheus metrics. Labels are pools and fixed words, never pids or command lines."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.core import GaugeMetricFamily
+
+from watchdog_sidecar import __version__
+from watchdog_sidecar.config.model import Config, PoolConfig
+from watchdog_sidecar.config.steps import Signal
+from watchdog_sidecar.config.units import DURATION, SIZE
+from watchdog_sidecar.policy import events
+from watchdog_sidecar.policy.engine import Policy
+from watchdog_sidecar.policy.jobs import job_rules
+from watchdog_sidecar.policy.state import Pool
+
+_MIB = 2**20
+
+
+class Metrics:
+    def __init__(self, policy: Policy, dropped_log_lines: Callable[[], int]) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._policy, self._dropped_log_lines = policy, dropped_log_lines
+        self._registry = registry = CollectorRegistry()
+        self.polled_at = 0.0
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"watchdog_{name}", text, ["pool", *labels], registry=registry)
+
+        def histogram(name: str, text: str, *buckets: float) -> Histogram:
+            return Histogram(f"watchdog_{name}", text, ["pool"], registry=registry, buckets=buckets)
+
+        self._recycles = counter("recycles", "Workers and job processes stopped for breaking a rule.", "reason")
+        self._violations = counter("violations", "Limits broken, also where the action is log.", "reason")
+        self._signals = counter("signals", "Signals sent by stop sequences and for surges.", "signal")
+        self._errors = counter("errors", "Things that the watchdog could not read or do.", "kind")
+        self._jobs = counter("jobs", "Jobs and requests that workers reported as finished.")
+        self._interrupted = counter("jobs_interrupted", "Jobs in progress that a stop cut short.")
+        self._gc_runs = counter("gc_runs", "Garbage collections that adapters ran between requests.")
+        self._gc_seconds = counter("gc_seconds", "Time spent in those garbage collections.")
+        self._stop_seconds = histogram(
+            "stop_duration_seconds",
+            "From the start of a stop to the exit.",
+            0.1,
+            0.5,
+            2,
+            10,
+            30,
+            120,
+            600,
+            3600,
+        )
+        self._rss_at_recycle = histogram(
+            "recycled_rss_bytes", "RSS of a worker at its recycle.", *(64 * _MIB * 2**n for n in range(8))
+        )
+        self._jobs_at_recycle = histogram(
+            "recycled_jobs", "Jobs that a worker had finished at its recycle.", *(10**n for n in range(7))
+        )
+        self._age_at_recycle = histogram(
+            "recycled_age_seconds", "Age of a worker at its recycle.", 10, 60, 600, 3600, 21600, 86400, 604800
+        )
+        self.reload_ok = Gauge(
+            "watchdog_config_last_reload_successful",
+            "Whether the config file is in force.",
+            registry=registry,
+        )
+        self.reload_ok.set(1)
+        build = Gauge("watchdog_build_info", "The running version.", ["version"], registry=registry)
+        build.labels(__version__).set(1)
+        registry.register(self)
+        self.declare(policy.config)
+
+    def declare(self, config: Config) -> None:
+        """Start each known series at 0, so that its first event shows as an increase."""
+        for pool in config.pools:
+            for reason in _reasons(pool):
+                self._recycles.labels(pool.name, reason)
+                self._violations.labels(pool.name, reason)
+            steps = {step.name for step in (*pool.stop, *pool.job_stop) if isinstance(step, Signal)}
+            for name in sorted(steps | {"KILL"} | ({"TTIN", "TTOU"} if pool.surge else set())):
+                self._signals.labels(pool.name, name)
+            for kind in events.ERROR_KINDS:
+                self._errors.labels(pool.name, kind)
+            for metric in (
+                *(self._jobs, self._interrupted, self._gc_runs, self._gc_seconds),
+                *(self._stop_seconds, self._rss_at_recycle, self._jobs_at_recycle, self._age_at_recycle),
+            ):
+                metric.labels(pool.name)
+
+    def take(self, event: events.Event) -> None:
+        pool = event.pool
+        match event:
+            case events.Worked():
+                self._jobs.labels(pool).inc(event.jobs)
+                if event.gc_runs:
+                    self._gc_runs.labels(pool).inc(event.gc_runs)
+                    self._gc_seconds.labels(pool).inc(event.gc_seconds)
+            case events.Recycled():
+                self._recycles.labels(pool, event.reason).inc()
+                for histogram, value in (
+                    (self._rss_at_recycle, event.rss),
+                    (self._jobs_at_recycle, event.jobs),
+                    (self._age_at_recycle, event.age),
+                ):
+                    if value is not None and event.role == "worker":
+                        histogram.labels(pool).observe(value)
+            case events.Signalled():
+                self._signals.labels(pool, event.signal).inc()
+            case events.Exited():
+                self._stop_seconds.labels(pool).observe(event.seconds)
+                self._interrupted.labels(pool).inc(event.interrupted)
+            case events.Violated():
+                self._violations.labels(pool, event.reason).inc()
+            case events.Problem():
+                self._errors.labels(pool, event.kind).inc()
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        """Runs on a scraper's thread, so it takes copies of whatever the loop may change."""
+        pools = list(self._policy.pools.values())
+        families = {name: GaugeMetricFamily(f"watchdog_{name}", text, labels=ls) for name, text, *ls in _GAUGES}
+        for pool in pools:
+            for name, labels, value in _pool_gauges(pool):
+                families[name].add_metric([pool.name, *labels], value)
+        polled = time.time() - (time.monotonic() - self.polled_at) if self.polled_at else 0
+        families["last_poll_timestamp_seconds"].add_metric([], polled)
+        families["log_lines_dropped"].add_metric([], self._dropped_log_lines())
+        yield from families.values()
+
+
+_GAUGES = (
+    ("workers", "Workers being watched.", "pool"),
+    ("workers_ready", "Workers that are ready and not stopping.", "pool"),
+    ("worker_rss_max_bytes", "RSS of the largest worker.", "pool"),
+    ("pool_rss_bytes", "RSS of masters, workers and descendants, shared pages counted for each.", "pool"),
+    ("pool_held", "1 while recycles are held for this cause.", "pool", "cause"),
+    ("limit_bytes", "The upper end of a memory limit.", "pool", "reason"),
+    ("limit_seconds", "The upper end of a time limit.", "pool", "reason"),
+    ("limit", "The upper end of any other limit.", "pool", "reason"),
+    ("last_poll_timestamp_seconds", "When the loop last went round."),
+    ("log_lines_dropped", "Log lines dropped because nothing read the log."),
+)
+
+
+def _reasons(pool: PoolConfig) -> list[str]:
+    of_jobs = (rule for name in pool.jobs for levels in job_rules(pool, name).values() for rule in levels)
+    return sorted({rule.kind.reason for rule in (*pool.rules, *of_jobs)})
+
+
+def _pool_gauges(pool: Pool) -> Iterator[tuple[str, list[str], float]]:
+    workers, holds = pool.workers(), pool.holds
+    yield "workers", [], len(workers)
+    yield "workers_ready", [], sum(worker.ready and not worker.leaving for worker in workers)
+    yield "worker_rss_max_bytes", [], max((worker.rss or 0 for worker in workers), default=0)
+    yield "pool_rss_bytes", [], pool.budget.rss_total
+    for cause in events.HOLD_CAUSES:
+        yield "pool_held", [cause], cause in holds
+    rules = [*pool.config.rules, *(rule for levels in job_rules(pool.config, "").values() for rule in levels)]
+    limits = {}
+    # Of several levels, the lowest that acts is written last, and stays.
+    for rule in sorted(rules, key=lambda rule: (rule.log_only, rule.high), reverse=True):
+        if pool.memory_limit or not rule.percent:
+            limits[rule.kind] = rule.high * (pool.memory_limit or 0) / 100 if rule.percent else rule.high
+    for kind, limit in sorted(limits.items(), key=lambda entry: entry[0].reason):
+        yield {SIZE: "limit_bytes", DURATION: "limit_seconds"}.get(kind.unit, "limit"), [kind.reason], limit
