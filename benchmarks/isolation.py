@@ -1,0 +1,16 @@
+"""Benchmarks start and end thousands of processes, so each runs where it can see no others."""
+
+import os
+import sys
+
+_MARK = "WATCHDOG_BENCHMARK_ISOLATED"
+
+
+def isolate():
+    """Run this program again in a PID namespace of its own, which ends with it."""
+    if os.environ.get(_MARK):
+        return
+    user = ["--map-root-user"] if os.geteuid() else []
+    # The shell is PID 1, and reaps orphans.
+    unshare = ["unshare", *user, "--pid", "--fork", "--mount-proc", "--kill-child", "sh", "-c", '"$@"; exit $?', "sh"]
+    os.execvpe("unshare", [*unshare, sys.executable, *sys.orig_argv[1:]], {**os.environ, _MARK: "1"})
