@@ -3,7 +3,6 @@
 import os
 import signal
 import threading
-from collections.abc import Callable
 from dataclasses import replace
 from time import monotonic
 
@@ -15,8 +14,10 @@ from watchdog_sidecar.config.units import counted
 from watchdog_sidecar.host import surroundings
 from watchdog_sidecar.host.config_file import ConfigFile
 from watchdog_sidecar.host.notes import load_notes
+from watchdog_sidecar.host.pod import pod_mends
 from watchdog_sidecar.host.source import Source
 from watchdog_sidecar.host.system import Host
+from watchdog_sidecar.host.systemd import Notifier
 from watchdog_sidecar.policy.actions import RunHook
 from watchdog_sidecar.policy.engine import Policy
 from watchdog_sidecar.policy.events import Advice, Event
@@ -24,6 +25,8 @@ from watchdog_sidecar.report.hooks import Hooks
 from watchdog_sidecar.report.log import Log
 from watchdog_sidecar.report.metrics import Metrics
 from watchdog_sidecar.report.server import TEXT, Reply, Server
+from watchdog_sidecar.report.statsd import Statsd
+from watchdog_sidecar.report.status import Status
 
 _STALLED_AFTER = 10.0  # beyond the interval
 _SURROUNDINGS_EVERY = 60.0
@@ -38,13 +41,17 @@ class Daemon:
         self.log = Log(config.log_format)
         self.metrics = Metrics(self.policy, lambda: self.log.dropped)
         self.hooks = Hooks(self.host.post, self._hook_done, self.tell)
-        self._sinks: list[Callable[[Event], None]] = [self.log.take, self.metrics.take]
+        self.status = Status(self.policy)
+        self.statsd = Statsd(self.tell)
+        self._notifier = Notifier()
+        self._sinks = self.log.take, self.metrics.take, self.status.take, self.statsd.take
         self._advised: set[str] = set()
         self._surveyed_at = float("-inf")
         self._stopping = self._hung_up = self._loading = False
 
     def run(self) -> None:
         self._listen()
+        self.statsd.configure(self.config.statsd)
         signal.set_wakeup_fd(self.host.bell, warn_on_full_buffer=False)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
@@ -52,9 +59,11 @@ class Daemon:
         mode = ", as a dry run that signals nothing" if self.policy.dry_run else ""
         pools = counted(len(self.config.pools), "pool")
         self.tell(Event("", f"watchdog-sidecar {__version__} started with {pools}{mode}{where}"))
+        self._notifier.ready()
         try:
             while not self._stopping:
                 self.step()
+            self._notifier.stopping()
             self.tell(Event("", "stopped; the workers run on"))
         finally:
             self.hooks.close()
@@ -63,7 +72,7 @@ class Daemon:
     def step(self) -> None:
         host, policy = self.host, self.policy
         now = monotonic()
-        host.wait(policy.wake_at if host.complete else now + 1, eager=now < policy.eager_until)
+        host.wait(min(policy.wake_at if host.complete else now + 1, self._notifier.feed_at), now < policy.eager_until)
         now = monotonic()
         seen = host.observe(policy.due(now) if now >= policy.wake_at else ())
         if host.complete and (not seen.is_empty or seen.now >= policy.wake_at):
@@ -74,11 +83,14 @@ class Daemon:
                 self.hooks.run(action) if isinstance(action, RunHook) else host.perform(action)
         if host.complete:
             self.metrics.polled_at = now
+        if host.ticked:
+            self.status.sample(now)
+        self._notifier.alive(now)
         if self._hung_up or (host.ticked and self._file.changed(now)):
             self._begin_reload()
         if now - self._surveyed_at > _SURROUNDINGS_EVERY:
             self._surveyed_at = now
-            for message in surroundings.shortcomings(self.config):
+            for message in (*surroundings.shortcomings(self.config), *pod_mends(self.config)):
                 self._advise_once(message)
 
     def tell(self, event: Event) -> None:
@@ -106,6 +118,7 @@ class Daemon:
         routes = {
             "/metrics": lambda: (200, "text/plain; version=0.0.4; charset=utf-8", self.metrics.render()),
             "/-/healthy": self._health,
+            **self.status.routes,
         }
         stalled = "dropped an HTTP client that stalled. Scrapes and enforcement go on"
         try:
@@ -135,10 +148,12 @@ class Daemon:
         if not self._loading:
             self._hung_up, self._loading = False, True
             self._file.mark_loaded()
+            self._notifier.reloading()
             threading.Thread(target=read, name="reload", daemon=True).start()
 
     def _finish_reload(self, config: Config | ConfigError) -> None:
         self._loading = False
+        self._notifier.ready()
         self.metrics.reload_ok.set(isinstance(config, Config))
         if isinstance(config, ConfigError):
             for mistake in str(config).splitlines():
@@ -150,6 +165,7 @@ class Daemon:
         self.config = replace(config, listen=self.config.listen, counter_dir=self.config.counter_dir)
         self.log.style = config.log_format
         self.metrics.declare(self.config)
+        self.statsd.configure(config.statsd)
         self.host.configure(self.config)
         self.policy.reconfigure(self.config)
         self.tell(Event("", f"reloaded the config: {counted(len(config.pools), 'pool')}"))

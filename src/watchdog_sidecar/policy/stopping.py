@@ -5,6 +5,7 @@ from watchdog_sidecar.config.steps import KILL, Signal, Steps, Wait
 from watchdog_sidecar.config.units import counted, show_duration
 from watchdog_sidecar.policy.actions import RunHook, Send
 from watchdog_sidecar.policy.events import Event, Exited, Problem, Recycled, Signalled
+from watchdog_sidecar.policy.leaks import suspects_note
 from watchdog_sidecar.policy.levels import Offence
 from watchdog_sidecar.policy.state import Node, Turn
 
@@ -165,7 +166,7 @@ class Stop:
             return (Signalled(pool, f"{message}; sent {signal}", pid, signal.name),)
         self.announced = True
         verb = "ending" if node.role is Role.JOB else "recycling"
-        message = f"{verb} {describe(node, self.offence, turn.now)}; sent {signal}"
+        message = f"{verb} {describe(node, self.offence, turn.now)}; sent {signal}{suspects_note(node)}"
         return self._recycled(message, turn), Signalled(pool, "", pid, signal.name)
 
     def _recycled(self, message: str, turn: Turn) -> Recycled:

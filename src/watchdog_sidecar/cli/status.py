@@ -1,0 +1,6 @@
+import click
+
+
+@click.command("status")
+def command() -> None:
+    """Ask a running watchdog: pools, workers, holds and recent recycles."""
