@@ -1,11 +1,13 @@
 """`watchdog pubsub`, which takes pubsubtaskrunner's command line."""
 
 import logging
+import os
 import re
 import shutil
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import click
@@ -58,6 +60,18 @@ def _subscription_path(project: str | None, subscription: str) -> str:
     return f"projects/{project}/subscriptions/{subscription}"
 
 
+def _find_program(name: str) -> str:
+    if not (program := shutil.which(name)):
+        raise click.UsageError(f"cannot run {name!r}: not found, or not executable")
+    with suppress(OSError), open(program, "rb") as file:  # a program need not be readable
+        if shebang := re.match(rb"#![ \t]*([^ \t\n]+).*", file.readline(256)):
+            if shebang[0].endswith(b"\r"):
+                raise click.UsageError(f"cannot run {name!r}: its #! line has a Windows line ending")
+            if not os.access(shebang[1], os.X_OK):
+                raise click.UsageError(f"cannot run {name!r}: its interpreter {os.fsdecode(shebang[1])} is missing")
+    return program
+
+
 @click.command("pubsub", cls=_GoFlags, context_settings={"allow_interspersed_args": False, "show_default": True})
 @click.option("--project", metavar="ID", help="The subscription's project.")
 @click.option("--subscription", metavar="ID", required=True, help="Its id, or its full path.")
@@ -85,11 +99,8 @@ def command(words: tuple[str, ...], **flags: Any) -> None:
     Flags take one dash or two; those after COMMAND belong to COMMAND.
     """
     path = _subscription_path(flags["project"], flags["subscription"])
-    program = shutil.which(words[0])
-    if not program:
-        raise click.UsageError(f"cannot run {words[0]!r}: not found, or not executable")
     settings = Settings(
-        program=program,
+        program=_find_program(words[0]),
         command=words,
         parallelism=flags["parallelism"],
         log_dir=flags["tasklogdir"],
@@ -105,11 +116,11 @@ def _run(settings: Settings, path: str, key_file: str | None) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # until the runner takes over, there is nothing to drain
         signal.signal(number, lambda *_: sys.exit(0))
     try:
+        from watchdog_sidecar.adapters.pubsub.subscription import PubSubError, Refused, Subscription, connect
         from watchdog_sidecar.pubsub.runner import Runner
-        from watchdog_sidecar.pubsub.subscription import PubSubError, Refused, Subscription, connect
         from watchdog_sidecar.pubsub.task import open_log
-    except ModuleNotFoundError:
-        raise click.ClickException("Pub/Sub needs an extra: pip install 'watchdog-sidecar[pubsub]'") from None
+    except ModuleNotFoundError as error:
+        raise click.ClickException(str(error)) from None
     try:
         open_log(settings, 0).close()
     except OSError as error:

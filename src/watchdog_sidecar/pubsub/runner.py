@@ -7,12 +7,13 @@ import signal
 import time
 from contextlib import suppress
 
+from watchdog_sidecar.adapters.pubsub.backlog import retry_delay
+from watchdog_sidecar.adapters.pubsub.inbox import Inbox
+from watchdog_sidecar.adapters.pubsub.message import Message
+from watchdog_sidecar.adapters.pubsub.subscription import Subscription
 from watchdog_sidecar.adapters.reporter import reporter
-from watchdog_sidecar.pubsub.backlog import retry_delay
-from watchdog_sidecar.pubsub.inbox import Inbox
-from watchdog_sidecar.pubsub.message import ATTRIBUTE_PREFIX, Message
+from watchdog_sidecar.pubsub.environment import common_variables
 from watchdog_sidecar.pubsub.settings import Settings
-from watchdog_sidecar.pubsub.subscription import Subscription
 from watchdog_sidecar.pubsub.task import Task
 
 log = logging.getLogger(__name__)
@@ -56,8 +57,8 @@ class Runner:
         self._inbox = Inbox(subscription, self._wakeups.wake)
         self._tasks: dict[int, Task] = {}  # by slot
         self._jobs: dict[int, object] = {}
-        self._environment = {k: v for k, v in os.environb.items() if not k.startswith(ATTRIBUTE_PREFIX)}
-        self._environment[b"PUBSUB_SUBSCRIPTION"] = os.fsencode(subscription.path)
+        self._leftovers: list[Task] = []  # acked, but what they put in the background runs on until the timeout
+        self._environment = common_variables(subscription.path)
 
     def run(self) -> None:
         """Return once drained."""
@@ -69,23 +70,30 @@ class Runner:
             if not self._step(time.monotonic()):
                 break
             now = time.monotonic()
-            pause = min([_LOOK_SECONDS, *(task.next_look(now) - now for task in self._tasks.values())])
+            pause = min([_LOOK_SECONDS, *(task.next_look(now) - now for task in self._all_tasks())])
         self._wakeups.close()
         self._inbox.close()
         log.info("stopped")
 
+    def _all_tasks(self) -> list[Task]:
+        return [*self._tasks.values(), *self._leftovers]
+
     def _step(self, now: float) -> bool:
         """Do what is due, and return whether there is more to come."""
         self._reap(now)
+        self._leftovers = [task for task in self._leftovers if not task.advance(now)]
         for slot, task in list(self._tasks.items()):
-            if task.advance(now):
+            over = task.advance(now)
+            if over or task.succeeded:
                 del self._tasks[slot]
+                if not over:
+                    self._leftovers.append(task)
                 self._settle(slot, task.message, task.failure, now - task.started, task.interrupted)
         self._inbox.collect(now)
         while len(self._tasks) < self._settings.parallelism and (message := self._inbox.take()):
             self._start(message)
         self._inbox.refill(self._settings.parallelism - len(self._tasks), now)
-        return bool(self._tasks) or not self._inbox.drained(now)
+        return bool(self._tasks or self._leftovers) or not self._inbox.drained(now)
 
     def _reap(self, now: float) -> None:
         # Any child, since as a container's PID 1 we inherit the orphans of tasks.
@@ -127,8 +135,8 @@ class Runner:
     def _stop(self, number: signal.Signals, now: float) -> None:
         if not self._inbox.draining:
             self._inbox.drain(now)
-            log.info("%s: draining; tasks running: %d. A second signal ends them", number.name, len(self._tasks))
+            log.info("%s: draining; tasks running: %d. A second signal ends them", number.name, len(self._all_tasks()))
         else:
             log.info("%s: ending the running tasks", number.name)
-            for task in self._tasks.values():
+            for task in self._all_tasks():
                 task.interrupt(now)

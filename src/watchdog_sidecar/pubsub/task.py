@@ -10,7 +10,8 @@ from typing import IO
 
 import psutil
 
-from watchdog_sidecar.pubsub.message import Message
+from watchdog_sidecar.adapters.pubsub.message import Message
+from watchdog_sidecar.pubsub.environment import message_variables
 from watchdog_sidecar.pubsub.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -55,12 +56,16 @@ class Task:
             self.pid = os.posix_spawn(
                 settings.program,
                 settings.command,
-                environment | message.environment(),
+                environment | message_variables(message),
                 file_actions=[(os.POSIX_SPAWN_DUP2, file.fileno(), fd) for fd, file in enumerate(streams)],
                 setsid=True,
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these, which is inherited
             )
         message.data = b""
+
+    @property
+    def succeeded(self) -> bool:
+        return self._exited and not self.failure
 
     def next_look(self, now: float) -> float:
         return now + _POLL_SECONDS if self._exited else self._deadline
@@ -73,13 +78,15 @@ class Task:
         code = os.waitstatus_to_exitcode(wait_status)
         if code:
             self.failure = f"exit status {code}" if code > 0 else f"ended by signal {-code}"
-        self._deadline = now if code < 0 else now + _LINGER_SECONDS
+            self._deadline = now if code < 0 else now + _LINGER_SECONDS
 
     def interrupt(self, now: float) -> None:
-        if not self._exited and not self._sent:
+        if self._sent:
+            return
+        if not self._exited:
             self.interrupted = True
             self.failure = "interrupted"
-            self._signal(signal.SIGTERM, now + self._settings.term_timeout)
+        self._signal(signal.SIGTERM, now + self._settings.term_timeout)
 
     def advance(self, now: float) -> bool:
         """Send the signal that is due, if any, and return whether the task is over."""

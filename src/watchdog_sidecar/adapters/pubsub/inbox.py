@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
+from watchdog_sidecar.adapters.pubsub.backlog import Backlog
+from watchdog_sidecar.adapters.pubsub.leases import Leases
+from watchdog_sidecar.adapters.pubsub.message import Message
+from watchdog_sidecar.adapters.pubsub.puller import Puller
+from watchdog_sidecar.adapters.pubsub.subscription import EMULATOR_PULL_SECONDS, PubSubError, Subscription
 from watchdog_sidecar.adapters.reporter import reporter
-from watchdog_sidecar.pubsub.backlog import Backlog
-from watchdog_sidecar.pubsub.leases import Leases
-from watchdog_sidecar.pubsub.message import Message
-from watchdog_sidecar.pubsub.puller import Puller
-from watchdog_sidecar.pubsub.subscription import EMULATOR_PULL_SECONDS, PubSubError, Subscription
 
 _LAST_PULL_SECONDS = EMULATOR_PULL_SECONDS + 0.5
 _LAST_ACKS_SECONDS = 15

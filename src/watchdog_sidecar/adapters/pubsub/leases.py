@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from watchdog_sidecar.pubsub.message import Message
-from watchdog_sidecar.pubsub.subscription import PubSubError, Refused, Subscription
+from watchdog_sidecar.adapters.pubsub.message import Message
+from watchdog_sidecar.adapters.pubsub.subscription import PubSubError, Refused, Subscription
 
 log = logging.getLogger(__name__)
 

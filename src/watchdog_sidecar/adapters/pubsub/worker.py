@@ -1,31 +1,19 @@
-"""Runs a Pub/Sub subscriber's callback, reports its work, and drains on TERM (docs/pubsub.md)."""
+"""The loop that hands messages to a subscriber's callback."""
 
 import logging
 import signal
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
-try:
-    from google.cloud.pubsub_v1.subscriber.exceptions import AcknowledgeError, AcknowledgeStatus
-    from google.cloud.pubsub_v1.subscriber.message import Message as ClientMessage
-    from google.pubsub_v1 import PubsubMessage
-except ModuleNotFoundError:
-    raise ModuleNotFoundError("Pub/Sub needs an extra: pip install 'watchdog-sidecar[pubsub]'") from None
-
+from watchdog_sidecar.adapters.pubsub.delivery import Delivery
+from watchdog_sidecar.adapters.pubsub.inbox import Inbox
+from watchdog_sidecar.adapters.pubsub.subscription import Subscription
 from watchdog_sidecar.adapters.reporter import job
-from watchdog_sidecar.pubsub.backlog import retry_delay
-from watchdog_sidecar.pubsub.inbox import Inbox
-from watchdog_sidecar.pubsub.leases import Leases
-from watchdog_sidecar.pubsub.message import Message
-from watchdog_sidecar.pubsub.subscription import PubSubError, Refused, Subscription
-
-__all__ = ["PubSubError", "serve"]
 
 log = logging.getLogger(__name__)
 
@@ -36,73 +24,6 @@ _LATE_ACK_SECONDS_IN_DRAIN = 10
 _LOOK_SECONDS = 0.5  # a signal that lands in another thread does not wake the main one
 
 
-class _Delivery(ClientMessage):  # type: ignore[misc]
-    """The client library's message, settled through our leases. The first ack or nack counts."""
-
-    def __init__(self, message: Message, leases: Leases, on_settled: Callable[["_Delivery"], None]) -> None:
-        raw = PubsubMessage.pb()(
-            message_id=message.id,
-            data=message.data,
-            attributes=message.attributes,
-            ordering_key=message.ordering_key,
-        )
-        raw.publish_time.FromDatetime(message.published)
-        super().__init__(raw, message.ack_id, message.attempt, None)
-        message.data = b""
-        self.source = message
-        self.started = time.monotonic()
-        self.acked: bool | None = None
-        self._leases = leases
-        self._on_settled = on_settled
-        self._deadline = leases.seconds
-        self._lock = threading.Lock()
-        self._response: Future[Any] = Future()
-        self._response.set_running_or_notify_cancel()
-
-    def ack_with_response(self) -> Future[Any]:
-        return self._settle(None)
-
-    def nack_with_response(self) -> Future[Any]:
-        return self._settle(retry_delay(self.source.attempt, time.monotonic() - self.started))
-
-    def modify_ack_deadline_with_response(self, seconds: int) -> Future[Any]:
-        if not seconds:
-            return self._settle(0)
-        self._deadline = int(seconds)  # the lease is renewed anyway, so this matters only after `drop`
-        response: Future[Any] = Future()
-        response.set_result(AcknowledgeStatus.SUCCESS)
-        return response
-
-    def ack(self) -> None:
-        self.ack_with_response()
-
-    def nack(self) -> None:
-        self.nack_with_response()
-
-    def modify_ack_deadline(self, seconds: int) -> None:
-        self.modify_ack_deadline_with_response(seconds)
-
-    def drop(self) -> None:
-        self._settle(self._deadline)
-
-    def _settle(self, back_in: int | None) -> Future[Any]:
-        with self._lock:
-            if self.acked is None:
-                if back_in is None:
-                    self._leases.ack(self.source, self._respond)
-                else:
-                    self._leases.release(self.source, back_in, self._respond)
-                self.acked = back_in is None
-                self._on_settled(self)
-        return self._response
-
-    def _respond(self, refusal: Refused | None) -> None:
-        if refusal:
-            self._response.set_exception(AcknowledgeError(AcknowledgeStatus.OTHER, str(refusal)))
-        else:
-            self._response.set_result(AcknowledgeStatus.SUCCESS)
-
-
 class _Worker:
     """Its state belongs to the main thread. Other threads and signal handlers post functions to it."""
 
@@ -111,8 +32,8 @@ class _Worker:
         self._name = name
         self._threads = threads
         self._posts: SimpleQueue[Callable[[], object]] = SimpleQueue()  # safe in a signal handler
-        self._running: set[_Delivery] = set()
-        self._unsettled: dict[_Delivery, float] = {}  # with the times when their callbacks returned
+        self._running: set[Delivery] = set()
+        self._unsettled: dict[Delivery, float] = {}  # with the times when their callbacks returned
         self._stopping = False
         self._exit: BaseException | None = None
 
@@ -140,7 +61,7 @@ class _Worker:
             inbox.drain(now)
         inbox.collect(now)
         while self._free_slots() and (message := inbox.take()):
-            delivery = _Delivery(message, inbox.leases, lambda d: self._posts.put(partial(self._settled, d)))
+            delivery = Delivery(message, inbox.leases, lambda d: self._posts.put(partial(self._settled, d)))
             self._running.add(delivery)
             pool.submit(self._call, delivery)
         inbox.refill(self._free_slots(), now)
@@ -155,7 +76,7 @@ class _Worker:
     def _free_slots(self) -> int:
         return self._threads - len(self._running) if len(self._unsettled) < _MAX_UNSETTLED else 0
 
-    def _call(self, delivery: _Delivery) -> None:
+    def _call(self, delivery: Delivery) -> None:
         try:
             with job(self._name):
                 self._callback(delivery)
@@ -168,12 +89,12 @@ class _Worker:
             delivery.nack()
         self._posts.put(partial(self._returned, delivery))
 
-    def _returned(self, delivery: _Delivery) -> None:
+    def _returned(self, delivery: Delivery) -> None:
         self._running.remove(delivery)
         self._unsettled[delivery] = time.monotonic()
         self._settled(delivery)
 
-    def _settled(self, delivery: _Delivery) -> None:
+    def _settled(self, delivery: Delivery) -> None:
         if delivery.acked is not None and self._unsettled.pop(delivery, None) is not None:
             now = time.monotonic()
             self._inbox.finish(delivery.source, now - delivery.started, now, acked=delivery.acked)
@@ -199,7 +120,7 @@ def serve(
 
     def on_signal(*_: object) -> None:
         worker.stop()
-        signal.signal(signal.SIGINT, previous[signal.SIGINT])  # so that a second Ctrl-C interrupts
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # KeyboardInterrupt would wait for the callbacks too
 
     previous = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     for number in previous:

@@ -5,7 +5,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from itertools import islice
 
-from watchdog_sidecar.pubsub.message import Message
+from watchdog_sidecar.adapters.pubsub.message import Message
 
 MAX_DELAY = 600  # the longest lease that Pub/Sub grants
 MAX_WAITING = 256

@@ -7,15 +7,15 @@ import os
 from collections.abc import Callable
 from datetime import timezone
 from typing import Any
+from urllib.parse import urlencode
 
 import grpc
 from google import pubsub_v1 as api
-from google.api_core.gapic_v1 import routing_header
 from google.auth.exceptions import GoogleAuthError
 from google.oauth2 import service_account
 from google.pubsub_v1.services.subscriber.transports import SubscriberGrpcTransport
 
-from watchdog_sidecar.pubsub.message import Message
+from watchdog_sidecar.adapters.pubsub.message import Message
 
 EMULATOR_PULL_SECONDS = 2  # the emulator goes on serving a cancelled Pull, so a stop has to outwait it
 _PULL_SECONDS = 60
@@ -65,8 +65,9 @@ def connect(key_file: str | None) -> Any:
 class Subscription:
     def __init__(self, path: str, transport: Callable[[], Any]) -> None:
         self.path = path
-        self._routing = [routing_header.to_grpc_metadata({"subscription": path})]
+        self._routing = [("x-goog-request-params", urlencode({"subscription": path}, safe="/"))]
         self._last_pull: Any = None
+        self._calls: Any  # gRPC stubs, which the transport declares as plain functions
         if emulator := os.environ.get("PUBSUB_EMULATOR_HOST"):
             # The client library's own channel to the emulator refuses messages over 4 MB.
             self._calls = SubscriberGrpcTransport(channel=grpc.insecure_channel(emulator, _CHANNEL_OPTIONS))

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from queue import SimpleQueue
 
-from watchdog_sidecar.pubsub.leases import Leases
-from watchdog_sidecar.pubsub.message import Message
-from watchdog_sidecar.pubsub.subscription import PubSubError, Refused, Subscription
+from watchdog_sidecar.adapters.pubsub.leases import Leases
+from watchdog_sidecar.adapters.pubsub.message import Message
+from watchdog_sidecar.adapters.pubsub.subscription import PubSubError, Refused, Subscription
 
 log = logging.getLogger(__name__)
 
