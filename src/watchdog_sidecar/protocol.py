@@ -7,6 +7,7 @@ import sys
 DEFAULT_COUNTER_DIR = "/dev/shm/watchdog-sidecar" if sys.platform == "linux" else "/tmp/watchdog-sidecar"
 MAX_FILE_BYTES = 4096
 MAX_NAME_CHARS = 80
+MAX_SUSPECTS = 3
 
 
 def counter_dir() -> str:

@@ -1,0 +1,99 @@
+"""Finds out which jobs grow this process, within a fixed share of its time (docs/leaks.md)."""
+
+import gc
+from _thread import allocate_lock
+from math import inf
+from time import monotonic_ns, thread_time_ns
+
+from watchdog_sidecar.adapters.heap import Heap, own_rss
+from watchdog_sidecar.adapters.ledger import Ledger
+
+_MS = 1_000_000
+_SECOND = 1000 * _MS
+_GROWTH_STEP = 2**20
+_MIN_WATCH = 60 * _SECOND
+_ONE_PART_IN = 100  # of the time that passes may be spent here
+_SAVED_UP = 30 * _MS  # and this much at a stretch, so that a fast leak is sampled before it ends the worker
+_LONGEST_PAUSE = 20 * _MS
+_SLOW_READINGS = 3
+
+
+class Detective:
+    """A sample is one job that ran alone: what the heap gained while it ran, and still had when the next began.
+
+    The reporter calls `between_jobs` from `wake_at` on, and `job_ended` while `watching`.
+    """
+
+    def __init__(self) -> None:
+        self.wake_at: float = 0
+        self.watching = False
+        self.suspects: list[tuple[str, int, int]] = []
+        self._ledger = Ledger()
+        self._lock = allocate_lock()  # never waited for
+        self._born = self._look_at = self._watch_until = self._peak_rss = 0
+        self._origin: tuple[int, Heap] | None = None  # RSS and heap when it first grew
+        self._paid_until = 0
+        self._slow_readings = 0
+        self._verdict_due = False
+        self._open: tuple[int, Heap] | None = None  # the job count at the end of the sampled job; the heap before it
+        self._gain: tuple[str, int] | None = None
+
+    def between_jobs(self, now: int, done: int) -> None:
+        """A job is about to begin, and no other is running."""
+        if not self._lock.acquire(False):
+            return
+        try:
+            began = thread_time_ns()
+            if now >= self._look_at:
+                self._look(now)
+            self.watching = now < self._watch_until and self._slow_readings < _SLOW_READINGS
+            sample, gain, self._open, self._gain = self._open, self._gain, None, None
+            if self.watching and (sample or self._paid_until <= now):
+                heap = self._settled_heap()
+                if sample and gain and sample[0] == done:
+                    self._ledger[gain[0]].add(min(gain[1], heap.since(sample[1])))
+                if self._verdict_due:
+                    self._judge(heap)
+                self._pay(now, began)
+                if self._paid_until <= now:
+                    self._open = done + 1, heap
+            self.wake_at = 0 if self._open else min(self._look_at, self._paid_until if self.watching else inf)
+        finally:
+            self._lock.release()
+
+    def job_ended(self, name: str, done: int, running: int) -> None:
+        self._ledger[name].jobs += 1
+        if (sample := self._open) and sample[0] == done and not running:
+            began = thread_time_ns()
+            self._gain = name, Heap.read().since(sample[1])
+            self._pay(monotonic_ns(), began)
+
+    def _look(self, now: int) -> None:
+        rss = own_rss()
+        if not self._born:
+            self._born, self._peak_rss = now, rss
+        age = now - self._born
+        self._look_at = now + min(max(age // 8, 10 * _MS), _SECOND)
+        if rss >= self._peak_rss + _GROWTH_STEP:
+            # The older the worker, the slower the leak that this step may belong to.
+            self._peak_rss, self._watch_until = rss, now + max(age, _MIN_WATCH)
+        self._verdict_due = True
+
+    def _settled_heap(self) -> Heap:
+        if gc.isenabled() and gc.get_threshold()[0]:
+            gc.collect(1)  # the young generations only: cycles that the last job dropped are not kept memory
+        began = thread_time_ns()
+        heap = Heap.read()
+        self._slow_readings = self._slow_readings + 1 if thread_time_ns() - began > _LONGEST_PAUSE else 0
+        return heap
+
+    def _judge(self, heap: Heap) -> None:
+        self._verdict_due = False
+        rss = own_rss()
+        first_rss, first = self._origin = self._origin or (rss, heap)
+        growth = rss - first_rss
+        self.suspects = self._ledger.suspects(heap.since(first), heap.bytes_since(first, growth), growth)
+
+    def _pay(self, now: int, began: int) -> None:
+        spent = thread_time_ns() - began
+        self._paid_until = max(self._paid_until, now - _SAVED_UP * _ONE_PART_IN) + spent * _ONE_PART_IN

@@ -1,0 +1,147 @@
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.support.queues import report_of
+
+PRELUDE = """
+import os, resource, shutil, signal, sys, threading, time
+from watchdog_sidecar import job
+from watchdog_sidecar.adapters.reporter import reporter
+DIR = os.environ["WATCHDOG_COUNTER_DIR"]
+"""
+
+
+def run(sandbox, script):
+    """Run the script, and return the report that it left and what it printed."""
+    process = sandbox.start([sys.executable, "-c", PRELUDE + script], stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    output = process.communicate()[0].decode().strip()
+    assert process.returncode == 0, output
+    return report_of(sandbox, process.pid), output
+
+
+def test_reports_the_oldest_job_in_progress(sandbox):
+    before = time.monotonic() * 1000
+    report, busy = run(
+        sandbox,
+        """
+reporter.announce(adapter="rq", ready=0, draining=1)
+first, *_ = map(reporter.begin, ["first", "shop.second", "third"])
+reporter.announce(ready=1, draining="")
+reporter.end(first), reporter.end(first), reporter.end(None)
+print(reporter.busy)
+""",
+    )
+    assert before - 1 <= int(report.pop("since")) <= time.monotonic() * 1000
+    assert int(report.pop("start")) > 0
+    assert (report, busy) == ({"done": "1", "busy": "2", "job": "shop.second", "adapter": "rq", "ready": "1"}, "2")
+
+
+@pytest.mark.parametrize(
+    ("name", "field"),
+    [("a b\n=%é,", "a%20b%0A%3D%25%C3%A9%2C"), ("\udcff", "%3F"), (7, "7"), ("x" * 999, "x" * 80), ("", None)],
+)
+def test_names_stay_one_field(sandbox, name, field):
+    report, _ = run(sandbox, f"reporter.begin({name!a})")
+    assert report.get("job") == field
+
+
+def test_a_job_that_raises_counts_and_still_raises(sandbox):
+    report, output = run(sandbox, "try:\n with job(): 1 / 0\nexcept ZeroDivisionError: print('raised')")
+    assert (output, report["done"], report["busy"]) == ("raised", "1", "0")
+
+
+def test_threads_and_signal_handlers_lose_no_count(sandbox):
+    report, handled = run(
+        sandbox,
+        """
+handled = []
+def handle(*_):
+    with job("handler"):
+        handled.append(1)
+    reporter.announce(draining=1)
+def work(name):
+    for _ in range(3000):
+        with job(name):
+            handled.append(bytes(1) * 2000)
+sys.setswitchinterval(1e-5)
+signal.signal(signal.SIGALRM, handle)
+signal.setitimer(signal.ITIMER_REAL, 0.002, 0.002)
+threads = [threading.Thread(target=work, args=(str(n),)) for n in range(4)]
+[thread.start() for thread in threads], work("main"), [thread.join() for thread in threads]
+signal.setitimer(signal.ITIMER_REAL, 0)
+print(len(handled))
+""",
+    )
+    assert (report["done"], report["busy"], report["draining"]) == (handled, "0", "1")
+
+
+def test_a_report_made_in_the_middle_of_a_write_is_not_overwritten(sandbox):
+    report, _ = run(
+        sandbox,
+        """
+def interrupted(*arguments, pwrite=os.pwrite):
+    os.pwrite = pwrite
+    with job():
+        reporter.announce(draining=1)
+    pwrite(*arguments)
+os.pwrite = interrupted
+reporter.begin("outer")
+""",
+    )
+    assert (report["done"], report["busy"], report["draining"]) == ("1", "1", "1")
+
+
+def test_a_fork_starts_its_own_report_and_leaves_its_parents(sandbox):
+    report, child = run(
+        sandbox,
+        """
+reporter.announce(adapter="rq")
+token = reporter.begin("parent")
+if not os.fork():
+    reporter.end(token)
+    for _ in range(3):
+        with job(): pass
+    os._exit(0)
+print(os.wait()[0])
+""",
+    )
+    assert (report["done"], report["job"]) == ("0", "parent")
+    assert report_of(sandbox, child).keys() == {"done", "busy", "start"}
+    assert report_of(sandbox, child)["done"] == "3"
+
+
+def test_a_removed_folder_is_made_again_for_every_user(sandbox):
+    report, _ = run(sandbox, "os.umask(0o77)\nwith job(): shutil.rmtree(DIR); time.sleep(1.1)")
+    assert report["done"] == "1"
+    assert sandbox.counter_dir.stat().st_mode & 0o7777 == 0o1777
+    assert [path.stat().st_mode & 0o777 for path in sandbox.counter_dir.iterdir()] == [0o644]
+
+
+def test_a_link_in_its_place_is_not_followed(sandbox):
+    target = sandbox.write("target", "precious")
+    report, _ = run(sandbox, "os.symlink('../target', f'{DIR}/{os.getpid()}')\nwith job(): pass")
+    assert (report["done"], target.read_text()) == ("1", "precious")
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        "os.environ['WATCHDOG_COUNTER_DIR'] = '/dev/null/counters'",
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))",
+        "os.chmod(DIR, 0o555)" + ("; os.seteuid(65534)" if os.geteuid() == 0 else ""),
+        "resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))",
+    ],
+    ids=["missing", "full", "read-only", "no descriptors"],
+)
+def test_trouble_with_the_folder_fails_no_job(sandbox, trouble):
+    report, output = run(sandbox, f"{trouble}\nreporter.announce(ready=1)\nwith job('a'): print(reporter.busy)")
+    assert (report, output) == ({}, "1")
+
+
+def test_importing_it_loads_only_the_standard_library(sandbox):
+    _, output = run(sandbox, "print({'click', 'ctypes', 'prometheus_client', 'psutil', 'yaml'} & set(sys.modules))")
+    assert output == "set()"
