@@ -33,6 +33,7 @@ class Kin:
     adapter: str | None  # None without a counter file
     inspected: bool = False
     inspection: Inspection | None = None  # None until inspected, and where there is no /proc
+    was: Role | None = None  # its role at the last look
 
     @property
     def forked_by_master(self) -> bool:
@@ -58,6 +59,10 @@ class Runtime:
     # Whether `role` and `booted` want an Inspection. It is repeated while a process is unsure or booting.
     inspects: bool = False
     marker: re.Pattern[str] | None = None
+    # Found in the name of its processes, for a runtime whose titles the user can choose.
+    process_name: re.Pattern[str] | None = None
+    # Its first group is the master's pid, for a runtime whose workers need not be the master's children.
+    master_title: re.Pattern[str] | None = None
     unsure_mend: str = ""
     stop: Steps = STOP
     job_stop: Steps = JOB_STOP
@@ -69,8 +74,16 @@ class Runtime:
     adapter_mend: str = ""
     risk_without_adapter: str = ""
     holds_without_adapter: bool = False
+    # The same for some of its workers only. Asked about a worker that is ready.
+    needs_adapter: Callable[[Kin], bool] = lambda kin: False
+    caveat: str = ""  # a risk that no adapter removes
     surges: bool = False
-    surge_needs_adapter: bool = False
+    surge_needs_adapter: bool = False  # which makes TTOU take a draining worker, so the spare can stay
+
+    def finds(self, process: Process) -> bool:
+        return bool(
+            self.program.search(process.cmdline) or (self.process_name and self.process_name.search(process.name))
+        )
 
 
 def program(names: str, *titles: str) -> re.Pattern[str]:
