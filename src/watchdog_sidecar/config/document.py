@@ -104,7 +104,8 @@ def read_document(file: str, data: bytes) -> Value:
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{file}: larger than {MAX_BYTES // 1024} KiB. Move shared keys to `defaults`")
     try:
-        root = yaml.compose(data, yaml.SafeLoader)
+        # Text copied from a web page is indented with no-break spaces.
+        root = yaml.compose(data.replace("\N{NO-BREAK SPACE}".encode(), b" "), yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ConfigError(f"{file}:{line}: not valid YAML: {_explain(error)}") from None
