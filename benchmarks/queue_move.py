@@ -8,6 +8,7 @@ import time
 
 import redis
 
+from benchmarks.isolation import isolate
 from tests.support.redis_server import start_redis
 from tests.support.sandbox import Sandbox
 from watchdog_sidecar.queues import move
@@ -94,4 +95,5 @@ def main():
 
 
 if __name__ == "__main__":
+    isolate()
     main()

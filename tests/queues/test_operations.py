@@ -170,6 +170,18 @@ def test_two_moves_at_once(store):
     assert [store.read(name) for name in ["default", "slow", "sync"]] == [payloads[i::3] for i in range(3)]
 
 
+@pytest.mark.parametrize("payloads", [mixed(10_000), [MAIL, job("Report")] * 5000, [job("Report")] * 10_000])
+def test_a_step_that_redis_py_sends_again_after_a_lost_reply(store, payloads):
+    class Repeating(redis.Redis):
+        def execute_command(self, *command, **options):
+            super().execute_command(*command, **options)
+            return super().execute_command(*command, **options)
+
+    store.push("default", payloads)
+    move(Repeating.from_url(store.url), "default", "slow", "Report")
+    assert (store.read("default"), store.read("slow")) == (others(payloads), reports(payloads))
+
+
 @pytest.mark.parametrize("length", [5, 50])
 def test_a_queue_that_turns_over_between_steps_is_not_chased_for_ever(store, monkeypatch, length):
     monkeypatch.setattr(walk, "WINDOW_JOBS", 8)
