@@ -6,6 +6,7 @@ import statistics
 import tempfile
 import time
 
+from benchmarks.isolation import isolate
 from tests.support.emulator import Emulator, Subscription
 from tests.support.sandbox import Sandbox
 from tests.support.waiting import wait_for
@@ -43,6 +44,7 @@ def runner_rate(emulator, parallelism):
 
 
 def main():
+    isolate()
     with tempfile.TemporaryDirectory() as folder, Sandbox(folder) as sandbox:
         emulator = Emulator(sandbox)
         for parallelism in (1, 8):

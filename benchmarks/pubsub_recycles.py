@@ -3,8 +3,9 @@
 import statistics
 import tempfile
 
+from benchmarks.isolation import isolate
 from tests.support.emulator import Emulator, Subscription
-from tests.support.pubsub_workers import Workers
+from tests.support.pubsub_workers import KINDS, Workers
 from tests.support.sandbox import Sandbox
 
 MESSAGES, RECYCLES = 1000, 20
@@ -25,10 +26,11 @@ def measure(emulator, kind, kill):
 
 
 def main():
+    isolate()
     with tempfile.TemporaryDirectory() as folder, Sandbox(folder) as sandbox:
         emulator = Emulator(sandbox)
         for kill in (False, True):
-            for kind in ("runner", "adapter"):
+            for kind in KINDS:
                 measure(emulator, kind, kill)
 
 

@@ -40,11 +40,11 @@ def client_env(port):
 class Emulator:
     """Spoken to over HTTP, since gRPC's threads would upset the tests that fork."""
 
-    def __init__(self, sandbox, java_options="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"):
+    def __init__(self, sandbox):
         self.port = free_port()
         self.env = client_env(self.port)
         command = [find_emulator(), "--host=127.0.0.1", f"--port={self.port}"]
-        process = sandbox.start(command, env={"JAVA_OPTS": java_options})
+        process = sandbox.start(command, env={"JAVA_OPTS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"})
         wait_for(lambda: listening(self.port) or process.poll() is not None, "the emulator", 120)
         assert process.poll() is None, process.log.read_text()
 
@@ -64,7 +64,6 @@ class Subscription:
         self.name = f"s{uuid.uuid4().hex[:12]}"
         self.topic = f"projects/{PROJECT}/topics/{self.name}"
         self.path = f"projects/{PROJECT}/subscriptions/{self.name}"
-        self._ids = []
         emulator.call("PUT", self.topic)
         emulator.call("PUT", self.path, topic=self.topic, **settings)
 
@@ -72,22 +71,27 @@ class Subscription:
         """A payload is bytes, or a value whose text is the data. Returns the messages' ids."""
         payloads = [data if isinstance(data, bytes) else str(data).encode() for data in payloads]
         messages = [{"data": b64encode(data).decode(), **fields} for data in payloads]
-        ids = self.emulator.call("POST", f"{self.topic}:publish", messages=messages)["messageIds"]
-        self._ids += ids
-        return ids
+        return self.emulator.call("POST", f"{self.topic}:publish", messages=messages)["messageIds"]
+
+    def lease(self):
+        """Pull the messages that nobody holds a lease on."""
+        reply = self.emulator.call("POST", f"{self.path}:pull", maxMessages=1000, returnImmediately=True)
+        return reply.get("receivedMessages", [])
 
     def take(self):
-        """Ack the messages that nobody holds a lease on, and return their data."""
-        reply = self.emulator.call("POST", f"{self.path}:pull", maxMessages=1000, returnImmediately=True)
-        deliveries = reply.get("receivedMessages", [])
-        if deliveries:
+        """Ack the messages that nobody holds a lease on, and return their data, sorted."""
+        if deliveries := self.lease():
             self.emulator.call("POST", f"{self.path}:acknowledge", ackIds=[d["ackId"] for d in deliveries])
-        return [b64decode(delivery["message"].get("data", "")).decode() for delivery in deliveries]
+        return sorted(b64decode(delivery["message"].get("data", "")).decode() for delivery in deliveries)
 
     def expire_leases(self):
-        """Saves waiting for them. The emulator's ack ids are predictable."""
-        ack_ids = [f"{self.path}:{message_id}" for message_id in self._ids]
-        self.emulator.call("POST", f"{self.path}:modifyAckDeadline", ackIds=ack_ids, ackDeadlineSeconds=0)
+        """Saves waiting for them. The emulator's ack ids end in a count of all its deliveries."""
+        probe = Subscription(self.emulator)
+        probe.publish("probe")
+        deliveries = int(probe.lease()[0]["ackId"].rpartition(":")[2])
+        for first in range(0, deliveries, 1000):
+            ack_ids = [f"{self.path}:{number}" for number in range(first, min(first + 1000, deliveries))]
+            self.emulator.call("POST", f"{self.path}:modifyAckDeadline", ackIds=ack_ids, ackDeadlineSeconds=0)
 
     def unacked(self):
         self.expire_leases()

@@ -27,6 +27,9 @@ with pubsub_v1.SubscriberClient() as subscriber:
 """
 
 
+KINDS = ("runner", "adapter")
+
+
 class Workers:
     def __init__(self, sandbox, subscription):
         self.sandbox = sandbox
@@ -43,12 +46,23 @@ class Workers:
         return [*program, self.subscription.path, parallelism, prefetch, script, self.sandbox.token]
 
     def start(self, kind, script, *arguments, **options):
-        self.process = self.sandbox.start(getattr(self, f"{kind}_command")(script, *arguments, **options), env=self.env)
+        return self.run(getattr(self, f"{kind}_command")(script, *arguments, **options))
+
+    def run(self, command, **env):
+        self.process = self.sandbox.start(command, env={**self.env, **env})
         return self.process
+
+    def drain(self):
+        self.process.terminate()
+        self.wait_report("draining=1")
 
     def stop(self):
         self.process.terminate()
-        assert self.process.wait(60) == 0, self.log
+        self.wait_exit()
+
+    def wait_exit(self, status=0):
+        self.wait(lambda: self.process.poll() is not None)
+        assert self.process.returncode == status, self.log
 
     @property
     def log(self):
@@ -68,17 +82,24 @@ class Workers:
     def wait_lines(self, name, count):
         self.wait(lambda: len(self.lines(name)) >= count)
 
+    def wait_report(self, word):
+        self.wait(lambda: word in self.report())
+
     def open_gate(self):
         self.sandbox.write("go", "")
 
-    def relay(self, kind, messages, recycles, kill=False):
+    def relay(self, kind, messages, recycles, kill=False, after_each=lambda: None):
         """Hand a queue from worker to worker, ending each in the middle of its work.
 
         Returns, for each successor, the seconds from being ready to finishing a message.
         """
         share = messages // (recycles + 1)
         # A worker gets stuck at its share, so that none empties the queue before it is ended.
-        script = "m=$(cat); while [ $(wc -l < done) -ge $(cat quota) ]; do sleep 0.02; done; echo $m >> done"
+        # The tasks of a killed worker record nothing, as if its container had gone with it.
+        script = (
+            "read m; while read quota < quota; [ $(wc -l < done) -ge $quota ]; do sleep 0.02; done; "
+            "kill -0 $PPID && echo $m >> done"
+        )
         self.sandbox.write("done", "")
         self.subscription.publish(*range(messages))
         gaps = []
@@ -86,20 +107,20 @@ class Workers:
             before = len(self.lines("done"))
             self._set_quota(turn * share if turn <= recycles else 10 * messages)
             self.start(kind, script, 4)
-            self.wait(lambda: "ready=1" in self.report())
+            self.wait_report("ready=1")
             ready = time.monotonic()
             self.wait(lambda before=before: len(self.lines("done")) > before, 120)
             gaps.append(time.monotonic() - ready)
             if turn <= recycles:
                 self.wait_lines("done", turn * share)
-                self.wait(lambda: "busy=4" in self.report())
+                self.wait_report("busy=4")
                 if kill:
                     self.process.kill()
                 else:
-                    self.process.terminate()
-                    self.wait(lambda: "draining=1" in self.report())
+                    self.drain()
                     self._set_quota(10 * messages)
-                assert self.process.wait(60) == (-9 if kill else 0), self.log
+                self.wait_exit(-9 if kill else 0)
+                after_each()
         self.wait(lambda: len(set(self.lines("done"))) == messages, 120)
         self.stop()
         return gaps[1:]

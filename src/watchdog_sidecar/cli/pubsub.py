@@ -7,7 +7,6 @@ import shutil
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import click
@@ -55,20 +54,35 @@ def _subscription_path(project: str | None, subscription: str) -> str:
         if project and project != full[1]:
             raise click.UsageError(f"-project is {project}, but -subscription is in {full[1]}")
         return subscription
+    if not subscription or "/" in subscription:
+        raise click.UsageError(f"-subscription {subscription!r} is neither an id nor projects/ID/subscriptions/ID")
     if not project:
         raise click.UsageError("Missing option '--project'.")
     return f"projects/{project}/subscriptions/{subscription}"
 
 
+def _script_fault(program: str) -> str | None:
+    try:
+        with open(program, "rb") as file:
+            head = file.read(256)
+    except OSError:  # a program need not be readable
+        return None
+    if not head.startswith(b"#!"):
+        return None if b"\0" in head else "a script must start with #! and its interpreter"
+    line = head[2:].partition(b"\n")[0]
+    if line.endswith(b"\r"):
+        return "its #! line has a Windows line ending"
+    words = os.fsdecode(line).split()
+    through_env = len(words) == 2 and words[0].endswith("/env") and not words[1].startswith("-")
+    missing = [word for word in words[: 1 + through_env] if not shutil.which(word)]
+    return f"its interpreter {missing[0]} is missing" if missing else None
+
+
 def _find_program(name: str) -> str:
     if not (program := shutil.which(name)):
         raise click.UsageError(f"cannot run {name!r}: not found, or not executable")
-    with suppress(OSError), open(program, "rb") as file:  # a program need not be readable
-        if shebang := re.match(rb"#![ \t]*([^ \t\n]+).*", file.readline(256)):
-            if shebang[0].endswith(b"\r"):
-                raise click.UsageError(f"cannot run {name!r}: its #! line has a Windows line ending")
-            if not os.access(shebang[1], os.X_OK):
-                raise click.UsageError(f"cannot run {name!r}: its interpreter {os.fsdecode(shebang[1])} is missing")
+    if fault := _script_fault(program):
+        raise click.UsageError(f"cannot run {name!r}: {fault}")
     return program
 
 
