@@ -1,11 +1,79 @@
 """Mistakes in a pod's spec that would leave the watchdog blind or unreachable."""
 
 import os
+import re
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from time import monotonic
 
-from watchdog_sidecar.config.model import Config
+from watchdog_sidecar import protocol
+from watchdog_sidecar.config.model import Config, show_address
+
+# A sidecar starts before the app, so at first only other sidecars are there to compare with.
+_APP_EXPECTED_AT = monotonic() + 30
+# More than this is a whole node (hostPID), whose mount tables would hold up the loop.
+_MAX_PROCESSES = 500
+
+_Mounts = dict[PurePosixPath, PurePosixPath]  # mount point -> /DEVICE/FOLDER that is mounted there
 
 
-def pod_mends(config: Config) -> Iterator[str]:
-    if "KUBERNETES_SERVICE_HOST" in os.environ and os.getpid() == 1:
-        yield "this container sees no other's processes. Set `shareProcessNamespace: true` on the pod"
+def pod_mends(config: Config, proc: Path = Path("/proc")) -> Iterator[str]:
+    if "KUBERNETES_SERVICE_HOST" not in os.environ:
+        return
+    if config.listen and re.fullmatch(r"127\.[\d.]+|localhost\.?|[0:]+:0*1", config.listen[0], re.I):
+        anywhere = show_address(("::" if ":" in config.listen[0] else "0.0.0.0", config.listen[1]))
+        yield (
+            f"probes and Prometheus cannot reach {show_address(config.listen)} from outside the pod. "
+            f"Set `listen: '{anywhere}'`"
+        )
+    with suppress(OSError):
+        yield from _of_namespaces(config.counter_dir, proc)
+
+
+def _of_namespaces(folder: str, proc: Path) -> Iterator[str]:
+    others = set(filter(str.isdecimal, os.listdir(proc))) - {os.readlink(proc / "self")}
+    own = _mounts(proc / "self")
+    if _mounts(proc / "1") == own:  # else PID 1 is the pod's pause process
+        if not others or (others == {"1"} and _runs_the_watchdog(proc / "1")):
+            yield "this container sees no other's processes. Set `shareProcessNamespace: true` in the pod's spec"
+        return
+    if _is_private(PurePosixPath(os.path.realpath(folder)), own, [proc / pid for pid in others - {"1"}]):
+        yield (
+            f"no other container shares counter_dir {folder}, so workers cannot report. "
+            "Mount one emptyDir volume there, in this container and in the app's"
+        )
+    default = protocol.DEFAULT_COUNTER_DIR
+    if any(name in others for name in os.listdir(default)) and not os.path.samefile(folder, default):
+        yield f"workers report to {default}, not to counter_dir. Set WATCHDOG_COUNTER_DIR={folder} in their container"
+
+
+def _runs_the_watchdog(process: Path) -> bool:
+    """Such as `tini -- watchdog -c FILE`, and unlike a server that has yet to fork its workers."""
+    return os.fsdecode((process / "cmdline").read_bytes()).replace("\0", " ").strip().endswith(" ".join(sys.argv[1:]))
+
+
+def _is_private(folder: PurePosixPath, own: _Mounts, processes: list[Path]) -> bool:
+    point = next((path for path in (folder, *folder.parents[:-1]) if path in own), None)
+    if point is None:  # it is in the container's own root
+        return True
+    if monotonic() < _APP_EXPECTED_AT or len(processes) > _MAX_PROCESSES:
+        return False
+    source, compared = own[point] / folder.relative_to(point), False
+    for process in processes:
+        with suppress(OSError):
+            if (theirs := _mounts(process)) != own:
+                compared = True
+                if not {source, *source.parents}.isdisjoint(theirs.values()):
+                    return False
+    return compared
+
+
+def _mounts(process: Path) -> _Mounts:
+    # 871 860 0:97 / /run/watchdog rw,relatime - tmpfs tmpfs rw,size=4096k
+    mounts = {}
+    for line in os.fsdecode((process / "mountinfo").read_bytes()).split("\n")[:-1]:
+        device, root, point = (field.replace(r"\040", " ") for field in line.split(" ")[2:5])
+        mounts[PurePosixPath(point)] = PurePosixPath(f"/{device}/{root}")
+    return mounts

@@ -1,32 +1,49 @@
-"""Tells systemd that the watchdog is ready, and that its loop still goes round."""
+"""Tells systemd that the watchdog is ready, and that its loop still goes round: the protocol of sd_notify(3)."""
 
 import os
 import socket
-from contextlib import suppress
 from math import inf
+
+_RETRY_AFTER = 0.1
 
 
 class Notifier:
+    """`alive` is to be called by `feed_at`, a monotonic time. Nothing here blocks or fails."""
+
     def __init__(self) -> None:
-        self._address = os.environ.pop("NOTIFY_SOCKET", "")
-        self._every = int(os.environ.pop("WATCHDOG_USEC", 0)) / 2e6
-        self.feed_at = 0.0 if self._address and self._every else inf
+        # Taken out of the environment, so that no hook speaks for the service.
+        address, timeout, owner = (os.environ.pop(k, "") for k in ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"))
+        self._address = "\0" + address[1:] if address.startswith("@") else address
+        # Opened now, since descriptors may run out. Not connected, since systemd binds anew at daemon-reexec.
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) if address else None
+        self._every = int(timeout) / 2e6 if timeout.isdecimal() and owner in ("", str(os.getpid())) else 0
+        self._unsent = ""
+        self.feed_at = 0.0 if address and self._every else inf
 
     def ready(self) -> None:
-        self._send("READY=1")
-
-    def alive(self, now: float) -> None:
-        if now >= self.feed_at:
-            self.feed_at = now + self._every
-            self._send("WATCHDOG=1")
+        self._announce("READY=1")
 
     def reloading(self) -> None:
-        self._send("RELOADING=1")
+        self._announce("RELOADING=1")
 
     def stopping(self) -> None:
-        self._send("STOPPING=1")
+        self._announce("STOPPING=1")
 
-    def _send(self, message: str) -> None:
-        if self._address:
-            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
-                sender.sendto(message.encode(), socket.MSG_DONTWAIT, self._address.replace("@", "\0", 1))
+    def alive(self, now: float) -> None:
+        if self._unsent:
+            self._announce(self._unsent)
+        if now >= self.feed_at:
+            self.feed_at = now + (self._every if self._send("WATCHDOG=1") else _RETRY_AFTER)
+
+    def _announce(self, state: str) -> None:
+        """A busy systemd's queue can be full, at boot above all, and a lost READY would fail the start."""
+        self._unsent = "" if self._send(state) else state
+
+    def _send(self, message: str) -> bool:
+        """False if it is worth trying again soon."""
+        try:
+            if self._socket:
+                self._socket.sendto(message.encode(), socket.MSG_DONTWAIT, self._address)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+        return True

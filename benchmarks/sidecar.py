@@ -1,0 +1,49 @@
+"""What the sidecar uses in the shipped pod, while its app leaks and it is scraped and probed. Needs root."""
+
+import argparse
+import tempfile
+import time
+from http.client import HTTPConnection
+from pathlib import Path
+
+import psutil
+
+from benchmarks.isolation import isolate
+from tests.deploy.images import build_images
+from tests.deploy.pods import Pod, passes
+from tests.support.http_load import HttpLoad
+from tests.support.sandbox import Sandbox
+from tests.support.waiting import wait_for
+
+SCRAPE_EVERY = 15
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scrapes", type=int, default=6, help=f"{SCRAPE_EVERY} seconds apart")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, Sandbox(folder) as sandbox:
+        pod = Pod(sandbox, build_images(Path(folder)))
+        [sidecar], [app] = pod.spec["initContainers"], pod.spec["containers"]
+        with pod.network():
+            container = pod.start(sidecar)
+            pod.start(app)
+            wait_for(lambda: passes(sidecar, "livenessProbe") and passes(app, "readinessProbe"))
+            [watchdog] = psutil.Process(container.pid).children()
+            cpu, started = sum(watchdog.cpu_times()[:2]), time.monotonic()
+            with HttpLoad(8000, clients=1, paths=["/"] * 99 + ["/leak"]) as load:
+                for _ in range(options.scrapes):
+                    time.sleep(SCRAPE_EVERY)
+                    assert passes(sidecar, "livenessProbe")
+                    scrape = HTTPConnection("127.0.0.1", 10393)
+                    scrape.request("GET", "/metrics")
+                    scrape.getresponse().read()
+            millicores = 1000 * (sum(watchdog.cpu_times()[:2]) - cpu) / (time.monotonic() - started)
+        recycles = container.log.read_text().count('"event": "recycled"')
+        print(f"{watchdog.memory_info().rss / 2**20:.0f} MiB RSS, {millicores:.1f} millicores")
+        print(f"{recycles} recycles; requests: {load}")
+
+
+if __name__ == "__main__":
+    isolate()
+    main()

@@ -1,0 +1,10 @@
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: watchdog-sidecar
+spec:
+  selector:
+    matchLabels:
+      watchdog-sidecar: "true"
+  podMetricsEndpoints:
+    - port: watchdog

@@ -1,0 +1,78 @@
+groups:
+  - name: watchdog-sidecar
+    rules:
+      - alert: WatchdogRecycleStorm
+        # Recycles by age and job count are planned, so they are left out.
+        expr: |
+          sum without (reason) (increase(watchdog_recycles_total{reason!~"age|jobs"}[15m]))
+            / clamp_min(max_over_time(watchdog_workers[15m]), 1) > 3
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Pool {{ $labels.pool }} on {{ $labels.instance }} recycles each worker over 3 times in 15 minutes.
+          description: A leak has got worse, or a limit is too low. `watchdog status` shows reasons and suspects.
+
+      - alert: WatchdogKills
+        expr: increase(watchdog_signals_total{signal="KILL"}[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: A worker or job of pool {{ $labels.pool }} on {{ $labels.instance }} was sent KILL.
+          description: It broke a hard or job limit, or did not stop in time. Its work in progress was cut short.
+
+      - alert: WatchdogPoolHeld
+        # Any cause, since one may follow another. Permission has an alert of its own.
+        expr: max without (cause) (watchdog_pool_held{cause!="permission"}) == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Recycles of pool {{ $labels.pool }} on {{ $labels.instance }} are held.
+          description: Workers stay over their limits meanwhile. `watchdog status` names the cause and the mend.
+
+      - alert: WatchdogNothingMatched
+        expr: watchdog_workers == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Pool {{ $labels.pool }} on {{ $labels.instance }} has no workers.
+          description: If they are running, `watchdog ps` says why they do not match.
+
+      - alert: WatchdogCannotSignal
+        # Not increase(): this is counted at first sight of a worker, which is often before the first scrape.
+        expr: watchdog_errors_total{kind="permission"} > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: The watchdog on {{ $labels.instance }} may not signal workers of pool {{ $labels.pool }}.
+          description: No limit is enforced on them. Restart it as the workers' user, or with CAP_KILL.
+
+      - alert: WatchdogLoopStalled
+        expr: timestamp(watchdog_last_poll_timestamp_seconds) - watchdog_last_poll_timestamp_seconds > 120
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: The watchdog on {{ $labels.instance }} has stopped looking at workers.
+          description: No limit is enforced. Restart it.
+
+      - alert: WatchdogDown
+        # Whatever the scrape job is called: a target that was a watchdog within the last day.
+        expr: up == 0 and on (job, instance) last_over_time(watchdog_build_info[1d])
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The watchdog on {{ $labels.instance }} does not answer.
+          description: If it is not running, no limit is enforced. Read its log.
+
+      - alert: WatchdogReloadFailed
+        expr: watchdog_config_last_reload_successful == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The watchdog on {{ $labels.instance }} refused its new config.
+          description: The old one is in force, but the next start will fail. `watchdog check` names the mistake.
