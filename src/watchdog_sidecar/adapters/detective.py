@@ -51,7 +51,7 @@ class Detective:
             if self.watching and (sample or self._paid_until <= now):
                 heap = self._settled_heap()
                 if sample and gain and sample[0] == done:
-                    self._ledger[gain[0]].add(min(gain[1], heap.since(sample[1])))
+                    self._book(*gain, sample[1], heap)
                 if self._verdict_due:
                     self._judge(heap)
                 self._pay(now, began)
@@ -68,6 +68,12 @@ class Detective:
             self._gain = name, Heap.read().since(sample[1])
             self._pay(monotonic_ns(), began)
 
+    def _book(self, name: str, gain: int, before: Heap, after: Heap) -> None:
+        kept = min(gain, after.since(before))
+        # A full collection frees what earlier jobs dropped, which says nothing of this one.
+        if kept >= 0 or after.full_collections == before.full_collections:
+            self._ledger[name].add(kept)
+
     def _look(self, now: int) -> None:
         rss = own_rss()
         if not self._born:
@@ -77,6 +83,8 @@ class Detective:
         if rss >= self._peak_rss + _GROWTH_STEP:
             # The older the worker, the slower the leak that this step may belong to.
             self._peak_rss, self._watch_until = rss, now + max(age, _MIN_WATCH)
+        if self._origin and self.suspects and 2 * (rss - self._origin[0]) < self.suspects[0][1]:
+            self.suspects = []  # it has been given back
         self._verdict_due = True
 
     def _settled_heap(self) -> Heap:
@@ -91,8 +99,7 @@ class Detective:
         self._verdict_due = False
         rss = own_rss()
         first_rss, first = self._origin = self._origin or (rss, heap)
-        growth = rss - first_rss
-        self.suspects = self._ledger.suspects(heap.since(first), heap.bytes_since(first, growth), growth)
+        self.suspects = self._ledger.suspects(heap.since(first), heap.at_most_since(first), rss - first_rss)
 
     def _pay(self, now: int, began: int) -> None:
         spent = thread_time_ns() - began

@@ -4,6 +4,7 @@ RSS cannot say who keeps memory: a job that allocates and frees leaves holes, wh
 fills without growing it.
 """
 
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -11,25 +12,25 @@ from functools import cache
 from typing import NamedTuple
 
 # Python only counts its small blocks, which are 16 to 512 bytes each.
-_TYPICAL_BLOCK, _LARGEST_BLOCK = 64, 512
+_TYPICAL_BLOCK, _LARGE_BLOCK = 80, 256
 
 
 class Heap(NamedTuple):
     malloced: int
     blocks: int
+    full_collections: int
 
     @classmethod
     def read(cls) -> "Heap":
         """Takes time in proportion to the heap's size and holes."""
-        return cls(_malloc_gauge()(), sys.getallocatedblocks())
+        return cls(_malloc_gauge()(), sys.getallocatedblocks(), gc.get_stats()[-1]["collections"])
 
     def since(self, earlier: "Heap") -> int:
-        """The growth, in nominal bytes."""
+        """The growth in bytes, with small blocks at their typical size."""
         return self.malloced - earlier.malloced + (self.blocks - earlier.blocks) * _TYPICAL_BLOCK
 
-    def bytes_since(self, earlier: "Heap", rss_growth: int) -> int:
-        """The growth in real bytes: as much of RSS's as these allocations can account for."""
-        return min(self.malloced - earlier.malloced + max(self.blocks - earlier.blocks, 0) * _LARGEST_BLOCK, rss_growth)
+    def at_most_since(self, earlier: "Heap") -> int:
+        return self.malloced - earlier.malloced + max(self.blocks - earlier.blocks, 0) * _LARGE_BLOCK
 
 
 @cache

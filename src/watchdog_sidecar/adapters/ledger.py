@@ -8,7 +8,8 @@ _STANDARD_ERRORS = 3
 _MIN_SHARE = 0.2  # of the worker's growth
 _MIN_BYTES = 4 * 2**20
 # What seems to keep more than the heap has gained must be losing it again, later than a sample looks.
-_MAX_CLAIM = 1.5
+_MAX_CLAIM = 2  # times the gain, for one name
+_MAX_PROVEN = 1.25  # for the lower bounds of all suspects together
 
 
 class Account:
@@ -39,18 +40,19 @@ class Ledger(dict[str, Account]):
                 self.pop(dropped, None)
         return self.setdefault(name, Account())
 
-    def suspects(self, heap_growth: int, heap_bytes: int, rss_growth: int) -> list[tuple[str, int, int]]:
-        """(name, bytes kept, jobs), the worst first. `heap_growth` is in the samples' unit, and worth `heap_bytes`."""
+    def suspects(self, heap_growth: int, heap_growth_at_most: int, rss_growth: int) -> list[tuple[str, int, int]]:
+        """(name, bytes kept, jobs), the worst first."""
         known = [(name, a.jobs, *a.estimate()) for name, a in self.copy().items() if a.samples > _MIN_SAMPLES]
-        suspects = []
+        suspects, claimed = [], 0.0
         for name, jobs, mean, margin in known:
-            if not name or not 0 < _MIN_SHARE * heap_growth <= mean * jobs:
+            if not name or not 0 < _MIN_SHARE * heap_growth <= mean * jobs <= _MAX_CLAIM * heap_growth:
                 continue
             # What every job keeps, as through a middleware, is no one's fault.
             others = sorted(other[2] for other in known if other[0] != name)
             common = max(others[(len(others) - 1) // 2], 0) if others else 0
-            kept = round(min((mean - common) * jobs / heap_growth, 1) * heap_bytes)
-            proven = mean - margin > common and (mean - margin) * jobs <= _MAX_CLAIM * heap_growth
-            if proven and kept >= max(_MIN_SHARE * rss_growth, _MIN_BYTES):
+            kept = round(min((mean - common) * jobs, heap_growth, rss_growth))
+            explains_rss = kept / heap_growth * heap_growth_at_most >= _MIN_SHARE * rss_growth
+            if mean - margin > common and kept >= _MIN_BYTES and explains_rss:
                 suspects.append((name, kept, jobs))
-        return sorted(suspects, key=lambda suspect: -suspect[1])
+                claimed += (mean - margin) * jobs
+        return sorted(suspects, key=lambda suspect: -suspect[1]) if claimed <= _MAX_PROVEN * heap_growth else []
