@@ -1,4 +1,4 @@
-"""Recycles real workers under load, and prints a table of what was lost. Exits 1 if the watchdog lost any."""
+"""Recycles real workers under load, and prints a table of what was lost. Exits 1 on an avoidable loss."""
 
 import re
 import sys
@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 import click
 import pytest
 
+from benchmarks.isolation import isolate
 from benchmarks.loss import queues, web
 from benchmarks.loss.rows import Mode, Result
 from tests.support.sandbox import Sandbox
@@ -75,8 +76,10 @@ def main(pattern: str, chosen: tuple[str, ...], recycles: int, compare_recycles:
         }
     results = {cell: run.result() for cell, run in runs.items()}
     print_table(names, modes, results)
-    sys.exit(0 if all(is_clean(result) for (_, mode), result in results.items() if mode is Mode.OURS) else 1)
+    ours = [result for (name, mode), result in results.items() if mode is Mode.OURS and not ROWS[name].unavoidable]
+    sys.exit(0 if all(map(is_clean, ours)) else 1)
 
 
 if __name__ == "__main__":
+    isolate()
     main()

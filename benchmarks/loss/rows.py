@@ -25,3 +25,4 @@ class Row:
     name: str
     run: Callable[[Sandbox, Mode, int], Result]  # given an empty sandbox and a number of recycles
     built_in: str | None = None  # the name of the runtime's own limit, if it has one
+    unavoidable: bool = False  # the server loses work here however it is stopped (docs/loss.md)

@@ -11,16 +11,17 @@ import psutil
 from benchmarks.loss.rows import Mode, Result, Row
 from tests.support.http_load import HttpLoad
 from tests.support.sandbox import Sandbox, alive
-from tests.support.watchdog import Watchdog
 from tests.support.web_servers import Gunicorn, PhpFpm, Puma, Unicorn, Uwsgi, WebServer
 
 WORKERS = 3
 BUILT_IN_REQUESTS = 50
 
+Start = Callable[[Sandbox, Mode], WebServer]
 
-def gunicorn(worker_class: str, sandbox: Sandbox, mode: Mode) -> WebServer:
+
+def gunicorn(worker_class: str, sandbox: Sandbox, mode: Mode, adapter: bool = True, uvloop: bool = True) -> WebServer:
     limit = ["--max-requests", BUILT_IN_REQUESTS] if mode is Mode.BUILT_IN else []
-    return Gunicorn(sandbox, *limit, worker_class=worker_class, adapter=mode is Mode.OURS)
+    return Gunicorn(sandbox, *limit, worker_class=worker_class, adapter=adapter and mode is Mode.OURS, uvloop=uvloop)
 
 
 def unicorn(sandbox: Sandbox, mode: Mode) -> WebServer:
@@ -31,9 +32,9 @@ def puma(sandbox: Sandbox, mode: Mode) -> WebServer:
     return Puma(sandbox, adapter=mode is Mode.OURS)
 
 
-def uwsgi(sandbox: Sandbox, mode: Mode) -> WebServer:
+def uwsgi(threads: int, sandbox: Sandbox, mode: Mode) -> WebServer:
     limit = ["--max-requests", BUILT_IN_REQUESTS, "--min-worker-lifetime", 1] if mode is Mode.BUILT_IN else []
-    return Uwsgi(sandbox, *limit)
+    return Uwsgi(sandbox, "--threads", threads, *limit)
 
 
 def php_fpm(sandbox: Sandbox, mode: Mode) -> WebServer:
@@ -41,7 +42,7 @@ def php_fpm(sandbox: Sandbox, mode: Mode) -> WebServer:
 
 
 def by_watchdog(server: WebServer, recycles: int) -> int:
-    watchdog = Watchdog(server.sandbox, {"web": server.pool(max_age="1s", boot_time="1s")})
+    watchdog = server.watch(max_age="500ms")
     while (done := int(watchdog.metric("recycles_total"))) < recycles:
         watchdog.wait_metric("recycles_total", done + 1)
         time.sleep(min(2, (recycles - done - 1) / 10))  # scraping costs more than the watching does
@@ -74,9 +75,7 @@ def by_built_in_limit(server: WebServer, recycles: int) -> int:
 RECYCLERS = {Mode.OURS: by_watchdog, Mode.TERM: by_term, Mode.BUILT_IN: by_built_in_limit}
 
 
-def run(
-    start: Callable[[Sandbox, Mode], WebServer], keep_alive: bool, sandbox: Sandbox, mode: Mode, recycles: int
-) -> Result:
+def run(start: Start, keep_alive: bool, sandbox: Sandbox, mode: Mode, recycles: int) -> Result:
     server = start(sandbox, mode)
     server.post()
     server.wait(lambda: len(server.children()) == WORKERS, "the workers")
@@ -86,20 +85,30 @@ def run(
     return Result(done, load.served + load.failed, {"failed": load.failed})
 
 
-def rows(name: str, start: Callable[[Sandbox, Mode], WebServer], built_in: str | None, keeps: bool) -> list[Row]:
-    """`keeps`: whether the server keeps connections at all."""
-    names = {False: name, True: f"{name}, keep-alive"} if keeps else {False: name}
-    return [Row(name, partial(run, start, keep_alive), built_in) for keep_alive, name in names.items()]
+def row(name: str, start: Start, built_in: str | None = None, keep_alive: bool = False, **notes: bool) -> Row:
+    return Row(name + ", keep-alive" * keep_alive, partial(run, start, keep_alive), built_in, **notes)
 
 
+def both(name: str, start: Start, built_in: str | None = None) -> list[Row]:
+    return [row(name, start, built_in, keep_alive) for keep_alive in (False, True)]
+
+
+# gunicorn's sync workers, unicorn and uWSGI's workers keep no connections.
 ROWS = [
-    *rows("gunicorn sync", partial(gunicorn, "sync"), "max_requests", keeps=False),
-    *rows("gunicorn gthread", partial(gunicorn, "gthread"), "max_requests", keeps=True),
-    *rows("gunicorn gevent", partial(gunicorn, "gevent"), "max_requests", keeps=True),
-    *rows("gunicorn asgi", partial(gunicorn, "asgi"), "max_requests", keeps=True),
-    *rows("gunicorn uvicorn", partial(gunicorn, "uvicorn"), "max_requests", keeps=True),
-    *rows("unicorn", unicorn, None, keeps=False),
-    *rows("puma", puma, None, keeps=True),
-    *rows("uWSGI", uwsgi, "max-requests", keeps=False),
-    *rows("php-fpm", php_fpm, "pm.max_requests", keeps=True),
+    row("gunicorn sync", partial(gunicorn, "sync"), "max_requests"),
+    *both("gunicorn gthread", partial(gunicorn, "gthread"), "max_requests"),
+    *both("gunicorn gevent", partial(gunicorn, "gevent"), "max_requests"),
+    *both("gunicorn asgi", partial(gunicorn, "asgi"), "max_requests"),
+    row("gunicorn asgi, no uvloop", partial(gunicorn, "asgi", uvloop=False), "max_requests", keep_alive=True),
+    *both("gunicorn uvicorn", partial(gunicorn, "uvicorn"), "max_requests"),
+    row("gunicorn uvicorn, no uvloop", partial(gunicorn, "uvicorn", uvloop=False), "max_requests", keep_alive=True),
+    row("gunicorn sync, no adapter", partial(gunicorn, "sync", adapter=False), "max_requests"),
+    row("gunicorn gthread, no adapter", partial(gunicorn, "gthread", adapter=False), "max_requests", keep_alive=True),
+    row("gunicorn gevent, no adapter", partial(gunicorn, "gevent", adapter=False), "max_requests", keep_alive=True),
+    row("unicorn", unicorn),
+    *both("puma", puma),
+    row("uWSGI", partial(uwsgi, 1), "max-requests"),
+    row("uWSGI threads", partial(uwsgi, 4), "max-requests"),
+    row("php-fpm", php_fpm, "pm.max_requests"),
+    row("php-fpm", php_fpm, "pm.max_requests", keep_alive=True, unavoidable=True),
 ]

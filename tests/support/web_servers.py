@@ -15,6 +15,7 @@ from tests.support.http_load import HttpLoad
 from tests.support.programs import need_module, need_program
 from tests.support.sandbox import alive, free_port, listening
 from tests.support.waiting import wait_for
+from tests.support.watchdog import Watchdog
 
 APPS = Path(__file__).with_name("web_apps")
 RUBY_LIB = Path(__file__).parents[2] / "contrib/ruby/lib"
@@ -53,6 +54,9 @@ class WebServer:
     def pool(self, **settings):
         """A pool of the watchdog's that takes this server and no other."""
         return {"runtime": self.runtime, "match": {"pidfile": str(self.pidfile)}, **settings}
+
+    def watch(self, **settings):
+        return Watchdog(self.sandbox, {"web": self.pool(**settings)})
 
     def children(self):
         return sorted((child for child in self.master.children() if alive(child)), key=lambda p: p.pid)
@@ -106,6 +110,7 @@ class Gunicorn(WebServer):
         adapter=True,
         app=None,
         titles=True,
+        uvloop=True,
         env=None,
     ):
         super().__init__(sandbox)
@@ -114,8 +119,9 @@ class Gunicorn(WebServer):
             *{"gevent": ["gevent"], "uvicorn": ["uvicorn_worker"]}.get(worker_class, []),
         ]:
             need_module(module)
-        if not titles:
-            sandbox.write("setproctitle.py", "raise ImportError")
+        for module, wanted in {"setproctitle": titles, "uvloop": uvloop, "httptools": uvloop}.items():
+            if not wanted:
+                sandbox.write(f"{module}.py", "raise ImportError")
         command = [sys.executable, "-m", "gunicorn", "-b", f"127.0.0.1:{self.port}", "-p", self.pidfile]
         command += ["-w", workers, *GUNICORN_CLASSES[worker_class], "--control-socket", "control"]
         command += ["-c", "python:watchdog_sidecar.adapters.gunicorn"] if adapter else []
@@ -134,9 +140,10 @@ class Unicorn(WebServer):
     def __init__(self, sandbox, config="", workers=3, adapter=False, app="app.ru", env=None):
         super().__init__(sandbox)
         program = need_program("unicorn", "apt install unicorn")
-        sandbox.write("unicorn.rb", f"worker_processes {workers}\npid '{self.pidfile}'\n{config}\n")
+        sandbox.write("unicorn.rb", f"worker_processes {workers}\n{config}\n")
         command = [program, "-E", "none", "-l", f"127.0.0.1:{self.port}", "-c", "unicorn.rb", app]
         self._start(command, _ruby_env(adapter, env))
+        self.pidfile.write_text(f"{self.master.pid}\n")  # with its own `pid` setting, `worker_exec` fails
 
 
 class Puma(WebServer):
@@ -153,11 +160,11 @@ class Puma(WebServer):
 class Uwsgi(WebServer):
     runtime = "uwsgi"
 
-    def __init__(self, sandbox, *arguments, workers=3, socket="--http-socket", env=None):
+    def __init__(self, sandbox, *arguments, workers=3, socket="--http-socket", master=True, env=None):
         super().__init__(sandbox)
         program = need_program("uwsgi_python3", "apt install uwsgi-core uwsgi-plugin-python3")
         command = [program, "--plugins", "corerouter,http", socket, f"127.0.0.1:{self.port}"]
-        command += ["--master", "--processes", workers]
+        command += ["--master"] * master + ["--processes", workers]
         command += ["--pidfile", self.pidfile, "--module", "app:wsgi", "--disable-logging"]
         self._start([*command, *arguments], env)
 

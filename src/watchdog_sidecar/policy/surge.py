@@ -1,79 +1,131 @@
-"""Asks a master for a spare worker before a recycle, and makes sure that the count comes back."""
+"""Asks a master for a spare worker before a recycle, and makes sure that the count comes back (docs/surge.md).
 
-from dataclasses import dataclass, replace
+A master does not tell its count, and a reload may set it anew at any moment. Both are inferred from its workers.
+"""
+
+from dataclasses import dataclass, field, replace
+from math import inf
 
 from watchdog_sidecar.facts import SurgeNote
 from watchdog_sidecar.policy.actions import KeepNote, Send
-from watchdog_sidecar.policy.events import Signalled
-from watchdog_sidecar.policy.state import Group, Pool, Turn
+from watchdog_sidecar.policy.events import Event, Signalled
+from watchdog_sidecar.policy.state import Group, Node, Pool, Turn
 
 # A count that stands this long is the one that the master wants.
 SETTLED_AFTER = 3.0
 RETRY_AFTER = 60.0
-_LEAST_BOOT_TIME = 30.0
+LONGEST_WAIT = 300.0
+FAILED_BOOTS = 3
 
 
 @dataclass
 class Surge:
     note: SurgeNote
-    healthy_at: float  # when all workers were last ready, or the surge began
+    asked_at: float  # of the last signal
     count: int = -1
     steady_since: float = 0.0
-    repeated: bool = False
+    booting: set[int] = field(default_factory=set)
+    failed_boots: int = 0
+    restored: bool = False
 
 
 def has_spare(group: Group) -> bool:
     surge = group.surge
-    ready = sum(worker.ready and not worker.leaving for worker in group.workers.values())
-    return surge is not None and not surge.note.lowered and ready > surge.note.workers
+    return surge is not None and not surge.note.lowered and len(_serving(group)) > surge.note.workers
 
 
 def tend_surge(group: Group, pool: Pool, wanted: bool, turn: Turn) -> None:
+    """`wanted`: whether an offender waits for a spare."""
     workers, surge = group.workers.values(), group.surge
-    calm = not group.slots and all(worker.ready and not worker.leaving for worker in workers)
+    calm = not group.slots and len(_serving(group)) == len(workers)
     if surge is None:
         if calm and group.master:
-            group.surge = Surge(SurgeNote(group.master, len(workers)), turn.now)
+            newest = max(worker.process.start for worker in workers)
+            group.surge = Surge(SurgeNote(group.master, len(workers), newest=newest), turn.now)
             _ask(group.surge, "TTIN", "for a spare worker", pool, turn)
         return
-    extra = len(workers) - surge.note.workers
     if not calm or len(workers) != surge.count:
         surge.count, surge.steady_since = len(workers), turn.now
-    if calm or any(worker.leaving for worker in workers):
-        surge.healthy_at = turn.now
     settled = calm and turn.passed(pool.name, surge.steady_since + SETTLED_AFTER)
+    if surge.note.lowered:
+        _check_count(surge, group, calm, settled, pool, turn)
+        return
 
-    if not surge.note.lowered:
-        patience = max(3 * pool.config.boot_time, _LEAST_BOOT_TIME)
-        if calm and extra == 1 and not wanted:
-            lower(surge, pool, turn)
-        elif settled and extra != 1:  # a reload has set the count anew
-            _end(group, turn)
-        elif not calm and turn.passed(pool.name, surge.healthy_at + patience):
-            group.surge_failed_until = turn.now + RETRY_AFTER
-            lower(surge, pool, turn)
-    elif settled and extra == 1 and not surge.repeated:
-        surge.repeated, surge.steady_since = True, turn.now
+    _follow_newcomers(surge, group)
+    extra = len(workers) - surge.note.workers
+    veterans = sum(worker.process.start <= surge.note.newest for worker in _serving(group))
+    if veterans >= surge.note.workers and not group.slots and not has_spare(group):
+        _await_spare(surge, group, pool, turn)
+        return
+    group.surge_failed_until = -inf
+    if calm and not wanted and (extra == 1 or (extra > 1 and veterans)):
         lower(surge, pool, turn)
-    elif settled:
-        if extra == -1:  # a reload came between the two signals
-            _ask(surge, "TTIN", "to restore its worker count", pool, turn)
-        _end(group, turn)
+    elif settled and extra != 1 and not (extra > 1 and wanted):
+        turn.events.append(Event(pool.name, f"master {surge.note.master[0]} has set its worker count anew"))
+        _end(surge, group, pool, turn)
+    elif pool.config.runtime and pool.config.runtime.surge_needs_adapter:
+        _keep_spare(surge, group, pool, turn)
 
 
 def lower(surge: Surge, pool: Pool, turn: Turn) -> None:
-    surge.note, surge.steady_since = replace(surge.note, lowered=True), turn.now
-    _ask(surge, "TTOU", "to retire the spare worker", pool, turn)
+    surge.note = replace(surge.note, lowered=True)
+    _ask(surge, "TTOU", "for one worker fewer again", pool, turn)
+
+
+def _serving(group: Group) -> list[Node]:
+    return [worker for worker in group.workers.values() if worker.ready and not worker.leaving]
+
+
+def _follow_newcomers(surge: Surge, group: Group) -> None:
+    newcomers = [worker for worker in group.workers.values() if worker.process.start > surge.note.newest]
+    surge.failed_boots += len(surge.booting - group.workers.keys())
+    surge.booting = {worker.pid for worker in newcomers if not worker.ready}
+    for worker in newcomers:
+        worker.replaces = True  # so that one that is born over a limit shows recycling to be futile
+
+
+def _await_spare(surge: Surge, group: Group, pool: Pool, turn: Turn) -> None:
+    """All the workers of before are still serving. So there was no reload, and TTOU can only take the spare."""
+    if surge.failed_boots >= FAILED_BOOTS or (surge.booting and turn.passed(pool.name, surge.asked_at + LONGEST_WAIT)):
+        group.surge_failed_until = turn.now + RETRY_AFTER
+        lower(surge, pool, turn)
+    elif turn.passed(pool.name, surge.asked_at + 2 * pool.config.boot_time):
+        group.surge_failed_until = inf
+
+
+def _keep_spare(surge: Surge, group: Group, pool: Pool, turn: Turn) -> None:
+    """Where TTOU takes a draining worker, the spare can be its replacement, and no other has to boot."""
+    serving = _serving(group)
+    slots = [slot for slot in group.slots if slot.worker.draining or slot.exited_at is not None]
+    if slots and len(serving) >= surge.note.workers:
+        slots[0].replacement = max(serving, key=lambda worker: worker.process.start)
+        lower(surge, pool, turn)
+
+
+def _check_count(surge: Surge, group: Group, calm: bool, settled: bool, pool: Pool, turn: Turn) -> None:
+    """One worker too many gets no second TTOU: the retired one may just be finishing a long request."""
+    extra = len(group.workers) - surge.note.workers
+    if settled and extra == -1 and not surge.restored:  # a reload came between the two signals
+        surge.restored = True
+        _ask(surge, "TTIN", "to restore its worker count", pool, turn)
+    elif (
+        (settled and extra != 1)
+        or (calm and extra == 0 and turn.passed(pool.name, surge.asked_at + SETTLED_AFTER))
+        or turn.passed(pool.name, surge.asked_at + LONGEST_WAIT)
+    ):
+        _end(surge, group, pool, turn)
 
 
 def _ask(surge: Surge, signal: str, what: str, pool: Pool, turn: Turn) -> None:
+    surge.asked_at = surge.steady_since = turn.now
+    turn.wake(pool.name, turn.now + SETTLED_AFTER)
     turn.actions.append(KeepNote(surge.note.master, surge.note))
     if master := turn.census.tree.find(surge.note.master):
         event = Signalled(pool.name, f"asking master {master.pid} {what}; sent {signal}", master.pid, signal)
         turn.actions.append(Send(master, signal, master.pid, (event,)))
 
 
-def _end(group: Group, turn: Turn) -> None:
-    if group.surge:
-        turn.actions.append(KeepNote(group.surge.note.master, None))
+def _end(surge: Surge, group: Group, pool: Pool, turn: Turn) -> None:
+    turn.actions.append(KeepNote(surge.note.master, None))
     group.surge = None
+    turn.wake(pool.name, turn.now)  # for the next offender

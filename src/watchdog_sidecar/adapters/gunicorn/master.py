@@ -1,5 +1,6 @@
 """What the adapter changes in gunicorn's master. Each function wraps the Arbiter method of its name."""
 
+import glob
 import os
 import signal
 from collections.abc import Callable
@@ -69,14 +70,18 @@ def spawn_worker(arbiter: Any, original: Callable[..., int]) -> int:
 
 def kill_worker(arbiter: Any, original: Callable[..., None], pid: int, sig: int) -> None:
     worker = arbiter.WORKERS.get(pid)
-    if sig == signal.SIGTERM and isinstance(worker, Watched) and worker.age != _FIRST_TO_GO:
-        worker.dismissed.set()
+    if sig == signal.SIGTERM and isinstance(worker, Watched):
+        if worker.age != _FIRST_TO_GO:
+            worker.dismissed.set()
+        elif worker.draining:
+            return  # another TERM could land while the interpreter shuts down, and cut that short
     original(arbiter, pid, sig)
 
 
 def handle_ttou(arbiter: Any, original: Callable[..., None]) -> None:
     """The TTOU that ends a surge takes a worker that is leaving anyway, else the youngest."""
-    if os.path.exists(os.path.join(protocol.counter_dir(), f"{arbiter.pid}.surge")):
+    # Any master's note will do: in a nested PID namespace, this one does not know the pid that names its own.
+    if glob.glob("*.surge", root_dir=protocol.counter_dir()):
         staying = [w for w in arbiter.WORKERS.values() if isinstance(w, Watched) and not w.dismissed]
         if len(staying) >= arbiter.num_workers > 1:
             max(staying, key=lambda worker: (bool(worker.draining), worker.age)).age = _FIRST_TO_GO

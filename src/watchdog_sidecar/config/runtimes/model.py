@@ -65,6 +65,7 @@ class Runtime:
     master_title: re.Pattern[str] | None = None
     unsure_mend: str = ""
     stop: Steps = STOP
+    lone_stop: Steps = ()  # in its place, for a worker without a master
     job_stop: Steps = JOB_STOP
     job_title: re.Pattern[str] | None = None  # its first group is the job's name
     forks_jobs: bool = False

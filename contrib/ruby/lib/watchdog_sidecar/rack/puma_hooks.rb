@@ -17,6 +17,18 @@ module WatchdogSidecar
       $PROGRAM_NAME.start_with?("puma: cluster worker")
     end
 
+    def self.booting
+      WatchdogSidecar.reporter.announce(adapter: "rack", ready: 0)
+    end
+
+    # For workers that are forked after this file was loaded.
+    module Worker
+      def run
+        PumaHooks.booting
+        super
+      end
+    end
+
     def run(*, **)
       @watchdog_watching = !(defined?(::Puma::App::Status) && @app.is_a?(::Puma::App::Status))
       @watchdog_closing = false
@@ -85,6 +97,7 @@ module WatchdogSidecar
     end
 
     ::Puma::Server.prepend(self)
-    WatchdogSidecar.reporter.announce(adapter: "rack", ready: 0) if cluster_worker?
+    ::Puma::Cluster::Worker.prepend(Worker) if defined?(::Puma::Cluster::Worker)
+    booting if cluster_worker?
   end
 end
