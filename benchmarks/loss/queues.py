@@ -23,9 +23,9 @@ BUILT_IN_JOBS = 10
 Started = tuple[Queue, dict]
 
 
-def resque(fork_per_job: str, sandbox: Sandbox, mode: Mode) -> Started:
+def resque(fork_per_job: str, adapter: bool, sandbox: Sandbox, mode: Mode) -> Started:
     queue = Resque(sandbox)
-    return queue, queue.supervise(WORKERS, adapter=mode is Mode.OURS, FORK_PER_JOB=fork_per_job)
+    return queue, queue.supervise(WORKERS, adapter=adapter and mode is Mode.OURS, FORK_PER_JOB=fork_per_job)
 
 
 def rq(worker: str, sandbox: Sandbox, mode: Mode) -> Started:
@@ -45,9 +45,9 @@ def celery_prefork(acks_late: bool, sandbox: Sandbox, mode: Mode) -> Started:
     return queue, queue.match(queue.start("-c", WORKERS, *limit, adapter=mode is Mode.OURS))
 
 
-def celery(pool: str, sandbox: Sandbox, mode: Mode) -> Started:
+def celery(pool: str, adapter: bool, sandbox: Sandbox, mode: Mode) -> Started:
     queue = Celery(sandbox)
-    return queue, queue.supervise(WORKERS, "-P", pool, "-c", 3, adapter=mode is Mode.OURS)
+    return queue, queue.supervise(WORKERS, "-P", pool, "-c", 3, adapter=adapter and mode is Mode.OURS)
 
 
 def workers(queue: Queue) -> list[psutil.Process]:
@@ -59,8 +59,8 @@ def by_watchdog(queue: Queue, match: dict, recycles: int) -> int:
     pool = {"runtime": queue.runtime, "match": match, "max_age": "1s..2s", "max_unavailable": "100%"}
     watchdog = Watchdog(queue.sandbox, {"jobs": pool})
     while (done := int(watchdog.metric("recycles_total"))) < recycles:
+        time.sleep(1)  # scraping costs more than the watching does
         watchdog.wait_metric("recycles_total", done + 1)
-        time.sleep(1)
     # Stay for the long jobs, whose workers are being stopped.
     watchdog.wait(lambda: {1, 2} <= {*dict(queue.noted("done")), *queue.failed()}, "the long jobs", 120)
     done = int(watchdog.metric("recycles_total"))
@@ -112,14 +112,17 @@ def row(name: str, start: Callable[[Sandbox, Mode], Started], built_in: str | No
 
 
 ROWS = [
-    row("Resque", partial(resque, "true")),
-    row("Resque, FORK_PER_JOB=false", partial(resque, "false")),
+    row("Resque", partial(resque, "true", True)),
+    row("Resque, no adapter", partial(resque, "true", False)),
+    row("Resque, FORK_PER_JOB=false", partial(resque, "false", True)),
     row("RQ Worker", partial(rq, "Worker"), "--max-jobs"),
     row("RQ SimpleWorker", partial(rq, "SimpleWorker"), "--max-jobs"),
+    row("RQ SpawnWorker", partial(rq, "SpawnWorker"), "--max-jobs"),
     row("RQ worker-pool", rq_pool),
     row("Celery prefork", partial(celery_prefork, False), "--max-tasks-per-child"),
     row("Celery prefork, acks_late", partial(celery_prefork, True), "--max-tasks-per-child"),
-    row("Celery threads", partial(celery, "threads")),
-    row("Celery gevent", partial(celery, "gevent")),
-    row("Celery solo", partial(celery, "solo")),
+    row("Celery threads", partial(celery, "threads", True)),
+    row("Celery threads, no adapter", partial(celery, "threads", False)),
+    row("Celery gevent", partial(celery, "gevent", True)),
+    row("Celery solo", partial(celery, "solo", True)),
 ]

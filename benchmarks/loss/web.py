@@ -34,7 +34,7 @@ def puma(sandbox: Sandbox, mode: Mode) -> WebServer:
 
 def uwsgi(threads: int, sandbox: Sandbox, mode: Mode) -> WebServer:
     limit = ["--max-requests", BUILT_IN_REQUESTS, "--min-worker-lifetime", 1] if mode is Mode.BUILT_IN else []
-    return Uwsgi(sandbox, "--threads", threads, *limit)
+    return Uwsgi(sandbox, "--threads", threads, *limit, recent=threads > 1)
 
 
 def php_fpm(sandbox: Sandbox, mode: Mode) -> WebServer:

@@ -78,6 +78,7 @@ class Inspection:
     caught: frozenset[str]  # signals with a handler: "TERM" and so on
     ignored: frozenset[str]
     threads: int
+    marker_modes: tuple[int, ...] = ()  # the permission bits of the files in `marker_mtimes`
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +88,7 @@ class SurgeNote:
     master: Identity
     workers: int
     lowered: bool = False  # it has been asked to give the spare up again
+    newest: int = 0  # the start of its youngest worker then; a reload leaves none that old
 
 
 @dataclass(slots=True)

@@ -2,8 +2,7 @@ import signal
 
 import pytest
 
-from tests.support.programs import UNINSTALLABLE
-from tests.support.queues import Resque, report_of, ruby_can_require, wait_report
+from tests.support.queues import Resque, need_gem, report_of, wait_report
 
 
 @pytest.mark.parametrize("fork_per_job", ["true", "false"])
@@ -29,8 +28,7 @@ def test_reports_jobs_in_the_workers_file_and_drains_on_quit(sandbox, fork_per_j
 
 
 def test_names_see_through_active_job(sandbox):
-    if not ruby_can_require("active_job"):
-        pytest.skip(f"needs ActiveJob: gem install activejob {UNINSTALLABLE}")
+    need_gem("active_job", "activejob")
     queue = Resque(sandbox)
     worker = queue.start(ACTIVE_JOB="1")
     queue.wait("started", queue.enqueue(name="InvoiceJob"))

@@ -77,9 +77,10 @@ while not os.path.exists("go"):
 """
 
 
-def test_a_task_over_max_job_rss_is_ended_alone(sandbox, workers, subscription):
+@pytest.mark.parametrize("script", ["exec {}", "{}; exit $?"], ids=["program", "script"])
+def test_a_task_over_max_job_rss_is_ended_alone(sandbox, workers, subscription, script):
     hog_id, good_id = subscription.publish("hog", "good")
-    runner = workers.start("runner", f"exec {sys.executable} {sandbox.write('hog.py', HOG)}", 2)
+    runner = workers.start("runner", script.format(f"{sys.executable} {sandbox.write('hog.py', HOG)}"), 2)
     workers.wait_lines("pids", 1)
     helper = sandbox.adopt(int(workers.lines("pids")[0]))
     watchdog = watch(sandbox, max_job_rss="100MB")

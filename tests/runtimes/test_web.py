@@ -100,6 +100,19 @@ def test_uwsgi_without_a_master_is_left_alone(sandbox):
     assert watchdog.metric("signals_total") == 0
 
 
+@pytest.mark.parametrize("recent", [False, True])
+def test_uwsgi_threads_are_held_in_versions_where_a_stop_can_deadlock(sandbox, recent):
+    server = Uwsgi(sandbox, "--threads", 2, workers=1, recent=recent)
+    server.post()
+    version = re.search(r"Starting uWSGI (\d+)\.(\d+)\.(\d+)", server.log)
+    watchdog = server.watch(max_age="100ms")
+    if tuple(map(int, version.groups())) >= (2, 0, 27):
+        watchdog.wait_metric("recycles_total", 2)
+    else:
+        watchdog.wait_log("holding recycles.*Upgrade uWSGI")
+        assert watchdog.metric("signals_total") == 0
+
+
 @pytest.mark.parametrize(
     ("runtime", "title"),
     [

@@ -14,10 +14,16 @@ import pytest
 from tests.support.programs import UNINSTALLABLE, need_module, need_program
 from tests.support.redis_server import start_redis
 from tests.support.waiting import wait_for
+from tests.support.watchdog import Watchdog
 
 APPS = Path(__file__).with_name("queue_apps")
 GEM = Path(__file__).parents[2] / "contrib" / "ruby" / "lib"
 QUEUE = "work"
+
+
+def need_gem(feature, gem):
+    if not ruby_can_require(feature):
+        pytest.skip(f"needs {feature}: gem install {gem} {UNINSTALLABLE}")
 
 
 @cache
@@ -38,7 +44,9 @@ class Queue:
         self.processes = []
         self._ledger = sandbox.write("ledger", "")
         self.env = {"PYTHONPATH": str(APPS)}
-        if not titles:
+        if titles:
+            need_module("setproctitle")
+        else:
             sandbox.write("setproctitle.py", "raise ImportError")
             self.env["PYTHONPATH"] += f"{os.pathsep}{sandbox.folder}"
 
@@ -54,8 +62,18 @@ class Queue:
     def match(self, process):
         return {"pidfile": str(self.sandbox.write(f"{process.pid}.pid", f"{process.pid}\n"))}
 
+    def watch(self, worker, **keys):
+        """Start the watchdog on a worker, a master or a `match`, and wait until it has found a worker."""
+        match = worker if isinstance(worker, dict) else self.match(worker)
+        watchdog = Watchdog(self.sandbox, {"jobs": {"runtime": self.runtime, "match": match, **keys}})
+        watchdog.wait_log(r"watching \d+ worker")
+        return watchdog
+
+    def class_name(self, name):
+        """What `jobs:` calls the jobs that `enqueue` calls `name`."""
+        return f"jobs.{name}"
+
     def _preloader(self, count, command):
-        need_module("setproctitle")
         return [sys.executable, APPS / "preload.py", count, *command]
 
     def _run(self, command, env):
@@ -102,8 +120,7 @@ class Resque(Queue):
     runtime = "resque"
 
     def __init__(self, sandbox):
-        if not ruby_can_require("resque"):
-            pytest.skip(f"needs Resque: gem install resque {UNINSTALLABLE}")
+        need_gem("resque", "resque")
         super().__init__(sandbox)
         rubylib = os.pathsep.join(filter(None, [str(GEM), os.environ.get("RUBYLIB")]))
         self.env = {"RUBYLIB": rubylib, "REDIS_URL": self.url, "QUEUE": QUEUE, "INTERVAL": "0.1"}
@@ -115,8 +132,11 @@ class Resque(Queue):
     def _preloader(self, count, command):
         return ["ruby", APPS / "preload.rb", count]
 
+    def class_name(self, name):
+        return name.capitalize()
+
     def _push(self, name, arguments):
-        payload = {"class": name.capitalize(), "args": arguments}
+        payload = {"class": self.class_name(name), "args": arguments}
         if name.endswith("Job"):
             wrapped = {"job_class": name, "job_id": "1", "queue_name": QUEUE, "arguments": arguments}
             payload = {"class": "ActiveJob::QueueAdapters::ResqueAdapter::JobWrapper", "args": [wrapped]}
@@ -139,7 +159,8 @@ class RQ(Queue):
         self.queue = __import__("rq").Queue(QUEUE, connection=self.redis)
 
     def _command(self, *arguments, adapter=True, worker="Worker", command="worker"):
-        worker = f"watchdog_sidecar.adapters.rq.{worker}" if adapter else f"rq.worker.{worker}"
+        module = "spawning" if worker == "SpawnWorker" else "watchdog_sidecar.adapters.rq"
+        worker = f"{module if adapter else 'rq.worker'}.{worker}"
         program = need_program("rq", "pip install rq")
         return [program, command, "--url", self.url, "-w", worker, *arguments, QUEUE], {}
 

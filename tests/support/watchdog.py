@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import subprocess
 import sys
 import urllib.request
 
@@ -66,6 +67,17 @@ class Watchdog:
             for sample in family.samples
             if sample.name == f"watchdog_{name}" and labels.items() <= sample.labels.items()
         )
+
+    def wait_polls(self, count=5):
+        """Let the loop go round, to show that it does nothing more."""
+        for _ in range(count):
+            then = self.metric("last_poll_timestamp_seconds") + 0.09
+            self.wait_metric("last_poll_timestamp_seconds", then)
+
+    def ask(self, *arguments):
+        """The output of a subcommand on this config."""
+        command = [*COMMAND, *arguments, "--config", self.path]
+        return subprocess.run(command, env=self.sandbox.env, capture_output=True, text=True, check=True).stdout
 
     def wait(self, condition, what, timeout=60):
         return wait_for(condition, lambda: f"{what}; the watchdog said:\n{self.log[-4000:]}", timeout)

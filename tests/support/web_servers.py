@@ -160,13 +160,17 @@ class Puma(WebServer):
 class Uwsgi(WebServer):
     runtime = "uwsgi"
 
-    def __init__(self, sandbox, *arguments, workers=3, socket="--http-socket", master=True, env=None):
+    def __init__(self, sandbox, *arguments, workers=3, socket="--http-socket", master=True, recent=False):
         super().__init__(sandbox)
-        program = need_program("uwsgi_python3", "apt install uwsgi-core uwsgi-plugin-python3")
-        command = [program, "--plugins", "corerouter,http", socket, f"127.0.0.1:{self.port}"]
+        if recent:
+            command = [need_program("pyuwsgi", "pip install '.[peers]'")]
+        else:
+            program = need_program("uwsgi_python3", "apt install uwsgi-core uwsgi-plugin-python3")
+            command = [program, "--plugins", "corerouter,http"]
+        command += [socket, f"127.0.0.1:{self.port}"]
         command += ["--master"] * master + ["--processes", workers]
         command += ["--pidfile", self.pidfile, "--module", "app:wsgi", "--disable-logging"]
-        self._start([*command, *arguments], env)
+        self._start([*command, *arguments])
 
 
 class PhpFpm(WebServer):

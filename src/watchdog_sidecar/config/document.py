@@ -100,12 +100,21 @@ def _suggest(word: str, choices: Collection[str]) -> str:
     return f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(choices)}"
 
 
+class _ShallowLoader(yaml.SafeLoader):
+    """PyYAML's time for each token grows with the brackets that are open."""
+
+    def fetch_flow_collection_start(self, token_class: type[yaml.Token]) -> None:
+        if self.flow_level > MAX_DEPTH:
+            raise RecursionError
+        super().fetch_flow_collection_start(token_class)  # type: ignore[no-untyped-call]
+
+
 def read_document(file: str, data: bytes) -> Value:
     if len(data) > MAX_BYTES:
         raise ConfigError(f"{file}: larger than {MAX_BYTES // 1024} KiB. Move shared keys to `defaults`")
     try:
         # Text copied from a web page is indented with no-break spaces.
-        root = yaml.compose(data.replace("\N{NO-BREAK SPACE}".encode(), b" "), yaml.SafeLoader)
+        root = yaml.compose(data.replace("\N{NO-BREAK SPACE}".encode(), b" "), _ShallowLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise ConfigError(f"{file}:{line}: not valid YAML: {_explain(error)}") from None

@@ -138,7 +138,8 @@ POOL_READERS: Readers = {
 def read_pool(name: str, value: Value, defaults: dict[str, Value]) -> PoolConfig:
     if not name.isprintable() or len(name) > 100:
         value.refuse("is no name for a pool. Use up to 100 printable characters")
-    entries = defaults | ({} if value.content is None else value.mapping())
+    own = {} if value.content is None else value.mapping()
+    entries = defaults | own
     keys = read_keys(replace(value, content=entries), POOL_READERS)
     jobs = {"": {key: keys.pop(key) for key in JOB_KEYS if key in keys}, **keys.pop("jobs", {})}
     rules = tuple(rule for key in KINDS for rule in keys.pop(key, ()))
@@ -151,7 +152,7 @@ def read_pool(name: str, value: Value, defaults: dict[str, Value]) -> PoolConfig
         value.refuse("has nothing to match on. Add `runtime: gunicorn`, or `match: {cmdline: REGEX}`")
     if not rules and not any(levels for limits in jobs.values() for levels in limits.values()):
         value.refuse("has no rule. Add one, like `max_rss: 512MiB`")
-    if runtime and "select" in value.mapping():
+    if runtime and "select" in own:
         entries["select"].refuse(f"runtime {runtime.name} finds its own workers. Remove `select`")
     if pool.surge and not (runtime and runtime.surges):
         able = ", ".join(name for name, runtime in RUNTIMES.items() if runtime.surges)

@@ -172,8 +172,10 @@ class Procfs:
             return int(stat[_THREADS])
         if figure == "cpu_time":
             return (int(stat[_UTIME]) + int(stat[_STIME])) / TICKS
-        files, mtimes = self._open_files(folder, marker) if marker else ({}, None)
-        return Inspection(files, mtimes, _signals(stat[_CAUGHT]), _signals(stat[_IGNORED]), int(stat[_THREADS]))
+        files, marked = self._open_files(folder, marker) if marker else ({}, None)
+        mtimes = None if marked is None else tuple(status.st_mtime for status in marked)
+        modes = tuple(status.st_mode & 0o777 for status in marked or ())
+        return Inspection(files, mtimes, _signals(stat[_CAUGHT]), _signals(stat[_IGNORED]), int(stat[_THREADS]), modes)
 
     def _smaps(self, folder: str) -> Smaps:
         rollup = f"{folder}/smaps_rollup"
@@ -184,17 +186,17 @@ class Procfs:
         private = _kilobytes(b"Private_(?:Clean|Dirty|Hugetlb)", text)
         return Smaps(_kilobytes(b"Pss", text), private, _kilobytes(b"SwapPss", text), _kilobytes(b"Rss", text))
 
-    def _open_files(self, folder: str, marker: re.Pattern[str]) -> tuple[dict[int, str], tuple[float, ...] | None]:
-        files, mtimes = {}, []
+    def _open_files(self, folder: str, marker: re.Pattern[str]) -> tuple[dict[int, str], list[os.stat_result] | None]:
+        files, marked = {}, []
         try:
             for name in os.listdir(f"{folder}/fd"):
                 with suppress(*GONE):
                     files[int(name)] = target = os.readlink(f"{folder}/fd/{name}")
                     if marker.search(target):
-                        mtimes.append(os.stat(f"{folder}/fd/{name}").st_mtime)
+                        marked.append(os.stat(f"{folder}/fd/{name}"))
         except PermissionError:
             return {}, None
-        return files, tuple(mtimes)
+        return files, marked
 
     def memory_limit(self, pids: Collection[int]) -> int | None:
         limit = cgroups.memory_limit(self.root, pids)

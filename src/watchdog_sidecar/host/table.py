@@ -118,6 +118,10 @@ class ProcessTable:
         if age < _YOUNG_FOR:
             self._young[pid] = self.now + max(age, SETTLES_IN)
         self._marks[pid] = mark
+        parent = self.processes.get(process.ppid)
+        if not old and process.forked and parent and parent.cmdline != process.cmdline:
+            # A child that was born with another title shows that its parent's may be out of date.
+            self._errands.submit([(parent.pid, self._read_if_changed, self._take)], first=True)
         if process != old:
             self.processes[pid] = process
             self._found(process)

@@ -6,14 +6,14 @@ from dataclasses import replace
 from watchdog_sidecar.config.model import PoolConfig
 from watchdog_sidecar.config.runtimes.model import Role
 from watchdog_sidecar.facts import Identity, Observation, Process
-from watchdog_sidecar.policy.roles import Evidence, Place, Roles
+from watchdog_sidecar.policy.roles import DAEMONISES_WITHIN, Evidence, Place, Roles
 from watchdog_sidecar.policy.tree import Tree
 
 
 class Census:
     def __init__(self, own_pid: int) -> None:
         self.tree = Tree(own_pid)
-        self.evidence = Evidence(self.tree, {}, {})
+        self.evidence = Evidence(self.tree)
         self.pools: dict[str, Roles] = {}
         self.places: dict[int, tuple[str, Place]] = {}
         self._own_family: dict[int, str] = {}
@@ -38,6 +38,7 @@ class Census:
             tree.remove(pid)
             evidence.adapters.pop(pid, None)
             evidence.inspections.pop(pid, None)
+            evidence.offspring.discard(pid)
             self._stale |= pid in self.places
             for roles in self.pools.values():
                 self._stale |= pid in roles.places or pid in roles.left
@@ -45,6 +46,7 @@ class Census:
         for process in seen.processes:
             if (old := tree.processes.get(process.pid)) and old.forked != process.forked:
                 evidence.inspections.pop(process.pid, None)
+                evidence.offspring.discard(process.pid)
             tree.put(process)
         for path, identity in seen.pidfiles.items():
             changed += filter(None, (tree.find(tree.pidfiles.get(path)), tree.find(identity)))
@@ -84,16 +86,19 @@ class Census:
                 if place.role is not Role.MASTER and (why := self.protection(place.process, roles.config)):
                     place = Place(place.process, Role.PROTECTED, why)
                 self.places[pid] = name, place
-        self._place_descendants(before)
+        self._place_descendants(before, now)
 
-    def _place_descendants(self, before: dict[int, tuple[str, Place]]) -> None:
+    def _place_descendants(self, before: dict[int, tuple[str, Place]], now: float) -> None:
         """Charge each worker with its descendants, also with those that have lost their parent since."""
         strays: dict[Identity, list[Process]] = {}
         for _, place in before.values():
             if place.owner and (process := self.tree.find(place.process.identity)):
                 strays.setdefault(before[place.owner][1].process.identity, []).append(process)
-        workers = [(name, place.process) for name, place in self.places.values() if place.role is Role.WORKER]
-        for name, worker in workers:
+        offspring = self.evidence.offspring
+        for name, top in [entry for entry in self.places.values() if entry[1].role is Role.WORKER]:
+            worker = top.process
+            offspring.discard(worker.pid)
+            settled = top.ruled or worker.pid in self.evidence.adapters or now - worker.started > DAEMONISES_WITHIN
             pending = self.tree.children(worker) + strays.get(worker.identity, [])
             for process in pending:
                 pool, place = self.places.get(process.pid) or (name, Place(process, Role.CHILD))
@@ -103,6 +108,9 @@ class Census:
                     why = place.why or f"belongs to worker {worker.pid}"
                     self.places[process.pid] = name, replace(place, owner=worker.pid, why=why)
                     pending += self.tree.children(process)
+                    # One that starts a session of its own may be a daemon, taking over from its parent.
+                    stays = settled and process.forked and (top.ruled or process.session == worker.session)
+                    (offspring.add if stays else offspring.discard)(process.pid)
 
 
 def _selection(config: PoolConfig) -> object:

@@ -22,7 +22,6 @@ def take_reading(node: Node, figure: Figure, value: Any, turn: Turn, watching_si
     elapsed = max(min(turn.now - node.read_at.get(figure, 0.0), node.period), 1e-3)
     if figure == "rss":
         node.rss_rate = (value - node.rss) / elapsed if value and node.rss else 0.0
-        node.rss_before_job = node.rss_before_job or value
         node.pool.budget.rss_total += (value or 0) - (node.rss or 0)
     elif figure == "report" and value and node.role is Role.WORKER:
         _take_report(node, value, elapsed, turn, watching_since)
@@ -66,7 +65,5 @@ def _take_report(worker: Node, report: Report, elapsed: float, turn: Turn, watch
         worker.pool.futility.clear("max_time_without_job")
     if report.jobs != old.jobs or not worker.figures.get("report") or report.ready != old.ready:
         worker.progress_at = turn.now
-    if report.since != old.since or not report.busy:
-        worker.rss_before_job = worker.rss
     worker.job_rate = jobs / elapsed
     worker.report = report

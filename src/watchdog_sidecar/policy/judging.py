@@ -154,9 +154,11 @@ def _advise_on_exempt(node: Node, turn: Turn) -> None:
 
 def _keep_inspecting(node: Node, turn: Turn) -> None:
     config = node.pool.config
-    if node.role is Role.UNSURE and turn.passed(node.pid, node.process.started + config.boot_time):
+    inspects = config.runtime and config.runtime.inspects
+    still_unsure = node.role is Role.UNSURE and (not inspects or "inspection" in node.read_at)
+    if still_unsure and turn.passed(node.pid, node.process.started + config.boot_time):
         node.pool.unsure.add(node.pid)
-    if not config.runtime or not config.runtime.inspects:
+    if not inspects:
         return
     age = turn.now - node.process.started
     if node.role is Role.WORKER:

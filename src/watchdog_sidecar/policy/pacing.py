@@ -53,8 +53,8 @@ def _tend_slot(slot: Slot, group: Group, pool: Pool, holds: Holds, turn: Turn) -
         group.slots.remove(slot)
     elif new and new.stop and new.stop.stuck:
         holds["stuck"] = new.stop.why_stuck()
-    elif new or slot.failed_boots:
-        if turn.passed(pool.name, slot.exited_at + 2 * patience):
+    elif slot.first_filled_at is not None:
+        if turn.passed(pool.name, slot.first_filled_at + 2 * patience):
             holds["not_ready"] = f"no replacement of worker {old.pid} gets ready. See the server's log for why"
     elif config.runtime and group.master and turn.passed(pool.name, slot.exited_at + SLOT_FREED_AFTER):
         turn.events.append(Event(pool.name, f"worker {old.pid} was not replaced; taking the pool as scaled down"))
@@ -126,7 +126,9 @@ def _obstacle(worker: Node, offence: Offence, turn: Turn) -> tuple[str, str] | N
     if offence.at_once or (offence.runaway and not _may_lose_signal(worker, turn)):
         return None
     if runtime := config.runtime:
-        if runtime.holds_without_adapter and not worker.has_adapter:
+        kin = turn.census.evidence.kin(worker.process, None)
+        unsafe = runtime.holds_without_adapter or (worker.ready and runtime.needs_adapter(kin))
+        if unsafe and not worker.has_adapter and not worker.lone_stop:
             if not turn.passed(config.name, max(worker.process.started + config.boot_time, worker.seen_at + 1)):
                 return _WAITING
             return "needs_adapter", f"{runtime.risk_without_adapter}. {runtime.adapter_mend}"

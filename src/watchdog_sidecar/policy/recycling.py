@@ -30,7 +30,9 @@ def try_stop(node: Node, offence: Offence, turn: Turn) -> bool:
         group.offenders.pop(node.pid, None)
         group.last_stop_at = turn.now
         has_slot = any(slot.replacement is node for slot in group.slots)
-        if not has_slot and not node.pool.config.max_unavailable.is_all:
+        # One that its master retires, on a reload or to scale down, has its successor already or needs none.
+        retired = node.draining and group.master and node.pool.config.runtime
+        if not has_slot and not retired and not node.pool.config.max_unavailable.is_all:
             group.slots.append(Slot(node))
     node.stop.advance(turn)
     return True

@@ -1,31 +1,15 @@
 """Gives the processes of one pool their roles, from their place in the tree."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from watchdog_sidecar.config.model import PoolConfig
 from watchdog_sidecar.config.runtimes.model import Kin, Role, Runtime
 from watchdog_sidecar.facts import Identity, Inspection, Process
 from watchdog_sidecar.policy.tree import Tree
 
-_WRAPPERS = frozenset(
-    {
-        "sh",
-        "bash",
-        "dash",
-        "ash",
-        "zsh",
-        "tini",
-        "dumb-init",
-        "uv",
-        "sudo",
-        "su",
-        "runuser",
-        "timeout",
-        "flock",
-    }
-)
-_DAEMONISES_WITHIN = 2.0
+_WRAPPERS = {"sh", "bash", "dash", "ash", "zsh", "tini", "dumb-init", "uv", "sudo", "su", "runuser", "timeout", "flock"}
+DAEMONISES_WITHIN = 2.0
 
 
 @dataclass(slots=True)
@@ -43,8 +27,10 @@ class Place:
 @dataclass
 class Evidence:
     tree: Tree
-    adapters: dict[int, str]  # of the processes that have a counter file
-    inspections: dict[int, Inspection | None]
+    adapters: dict[int, str] = field(default_factory=dict)  # of the processes that have a counter file
+    inspections: dict[int, Inspection | None] = field(default_factory=dict)
+    # Forks of a worker. They look just like it, and must not pass for workers once it has gone.
+    offspring: set[int] = field(default_factory=set)
 
     def kin(self, process: Process, parent_role: Role | None) -> Kin:
         pid = process.pid
@@ -69,7 +55,7 @@ class Roles:
         runtime, pid = self.config.runtime, process.pid
         if runtime:
             adapter = self._evidence.adapters.get(pid)
-            found = bool(runtime.program.search(process.cmdline) or (adapter and adapter == runtime.adapter))
+            found = bool(runtime.finds(process) or (adapter and adapter == runtime.adapter))
         else:
             found = self._tree.includes(self.config.match, process)
         concerned = found or pid in self.candidates or pid in self.places or process.ppid in self.places
@@ -100,7 +86,7 @@ class Roles:
             return None
         # Both forks of a daemonising master can be caught looking like a worker.
         leader = parent.forked and parent.session == parent.pid
-        young = self._now - parent.started < _DAEMONISES_WITHIN
+        young = self._now - parent.started < DAEMONISES_WITHIN
         if not place.orphan and ((leader and young) or process.session != place.process.session):
             return None
         return Place(process, Role.WORKER, "", place.master, parent, place.ruled, orphan=True)
@@ -115,6 +101,9 @@ class Roles:
         visited: set[int] = set()
         for root in self._top_down(self.candidates | workers):
             if root.pid in visited:
+                continue
+            if root.pid in self._evidence.offspring:
+                visited.update(p.pid for p in self._tree.subtree(root) if p.forked)
                 continue
             pending = [root]
             for process in pending:
@@ -134,21 +123,30 @@ class Roles:
         return self._narrowed(places)
 
     def _runtime_place(self, runtime: Runtime, process: Process, above: Place | None) -> Place | None:
-        if (orphan := self._orphaned(process)) and orphan.ruled:
+        named = self._named_master(runtime, process)
+        if not named and (orphan := self._orphaned(process)) and orphan.ruled:
             return orphan
+        before = self._before(process)
         kin = self._evidence.kin(process, above.role if above else None)
+        kin.was = before.role if before else None
         role = runtime.role(kin)
         if role is None:
             return None
         master = None
-        if above and above.role is Role.MASTER:
+        if named and role is Role.WORKER:
+            master = named.identity
+        elif above and above.role is Role.MASTER:
             master = above.process.identity
         elif above and role is Role.WORKER:  # some masters have one worker fork the others
             master = above.master
         why = {Role.HELPER: f"a helper of {runtime.name}", Role.UNSURE: "cannot be told from a helper"}
-        before = self._before(process)
         parent = before.parent if before else kin.parent
         return Place(process, role, why.get(role, ""), master, parent, ruled=master is not None)
+
+    def _named_master(self, runtime: Runtime, process: Process) -> Process | None:
+        title = runtime.master_title and runtime.master_title.search(process.cmdline)
+        master = self._tree.processes.get(int(title[1])) if title else None
+        return master if master and master.start <= process.start and runtime.finds(master) else None
 
     def _narrowed(self, places: dict[int, Place]) -> dict[int, Place]:
         """Apply `match` to a runtime's processes. Titles change, so one that held once still counts."""
@@ -213,6 +211,8 @@ class Roles:
 
     def _matched_role(self, process: Process, above: Place | None, children: list[Process], matched: set[int]) -> Role:
         select, before = self.config.select, self._before(process)
+        if not above and process.pid in self._evidence.offspring and process.pid not in self._evidence.adapters:
+            return Role.CHILD
         if select == "children" and not above:
             return Role.WRAPPER if _wraps(process, children) else Role.MASTER
         if select != "top" and process.pid in self._evidence.adapters:

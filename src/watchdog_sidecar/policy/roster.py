@@ -22,7 +22,7 @@ class Roster:
             return None
         if node.stop:
             node.stop.finish(turn)
-        if node.report and not turn.dry_run:
+        if (node.report or node.figures.get("report")) and not turn.dry_run:
             turn.actions.append(RemoveCounterFile(node.process))
         if node.owner and node.role is Role.JOB:
             node.owner.job_process_at = turn.now
@@ -57,10 +57,9 @@ class Roster:
             set_levels(node, turn)
             node.group = group = pool.groups.get(place.master) or self._open_group(place.master, pool, turn)
             group.workers[node.pid] = node
-            # Only a worker that started after a stop began can be its replacement.
-            for slot in group.slots:
+            for slot in sorted(group.slots, key=lambda slot: slot.exited_at is None):
                 if not slot.replacement and slot.worker.process.start <= node.process.start:
-                    slot.replacement, node.replaces = node, True
+                    slot.fill(node, turn.now)
                     break
             pool.memory_limit_due = min(pool.memory_limit_due, turn.now + (5 if pool.memory_limit else 0))
         return node
@@ -90,7 +89,11 @@ class Roster:
                     slot.exited_at = turn.now
                 elif slot.replacement is node:
                     slot.replacement = None
-                    slot.failed_boots += not node.stop
+                    # A reload starts new workers while the one that fails to boot is still there.
+                    for other in group.workers.values():
+                        if not (other.replaces or other.leaving) and other.process.start > node.process.start:
+                            slot.fill(other, turn.now)
+                            break
         node.stop = None
 
     def _link(self) -> list[Node]:

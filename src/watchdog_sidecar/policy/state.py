@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from watchdog_sidecar.config.model import PoolConfig
 from watchdog_sidecar.config.runtimes.model import Role
+from watchdog_sidecar.config.steps import Steps
 from watchdog_sidecar.facts import Figure, Identity, Process, Report
 from watchdog_sidecar.policy.actions import Action, Measure
 from watchdog_sidecar.policy.census import Census
@@ -18,6 +19,7 @@ from watchdog_sidecar.policy.roles import Place
 
 if TYPE_CHECKING:
     from watchdog_sidecar.policy.budget import Budget
+    from watchdog_sidecar.policy.jobs import Job
     from watchdog_sidecar.policy.stopping import Stop
     from watchdog_sidecar.policy.surge import Surge
 
@@ -80,7 +82,7 @@ class Node:
     report: Report | None = None  # the last good one
     job_rate: float = 0.0
     progress_at: float = 0.0
-    rss_before_job: int | None = None
+    job: Job | None = None  # the one last seen in it
     job_process_at: float = -inf  # when it last had one
     cpu_mark: tuple[float, float] | None = None
     cpu_percent: float | None = None
@@ -122,6 +124,12 @@ class Node:
         runtime = self.pool.config.runtime
         return bool(runtime and self.report and self.report.adapter == runtime.adapter)
 
+    @property
+    def lone_stop(self) -> Steps:
+        """The safe way to stop it, where it has neither a master nor the adapter and its runtime knows one."""
+        runtime = self.pool.config.runtime
+        return runtime.lone_stop if runtime and not self.place.ruled and not self.has_adapter else ()
+
     def seed(self, turn: Turn) -> str:
         return f"{turn.boot_id} {self.pid} {self.process.start}"
 
@@ -157,7 +165,11 @@ class Slot:
     worker: Node
     exited_at: float | None = None
     replacement: Node | None = None
-    failed_boots: int = 0
+    first_filled_at: float | None = None
+
+    def fill(self, replacement: Node, now: float) -> None:
+        self.replacement, replacement.replaces = replacement, True
+        self.first_filled_at = self.first_filled_at or now
 
 
 @dataclass(slots=True, eq=False)

@@ -23,7 +23,11 @@ def describe(node: Node, offence: Offence, now: float) -> str:
 
 def steps_for(node: Node, offence: Offence) -> Steps:
     config = node.pool.config
-    return (KILL,) if offence.is_hard else config.job_stop if node.role is Role.JOB else config.stop
+    if offence.is_hard:
+        return (KILL,)
+    if node.role is Role.JOB:
+        return config.job_stop
+    return node.lone_stop if node.lone_stop and config.runtime and config.stop is config.runtime.stop else config.stop
 
 
 class Stop:

@@ -47,6 +47,8 @@ def _pool_rows(pool: PoolConfig) -> Iterator[tuple[str, str]]:
     ]
     yield from job_rows
     yield "stop", show_steps(pool.stop)
+    if runtime and runtime.lone_stop and pool.stop is runtime.stop:
+        yield "  alone, no adapter", show_steps(runtime.lone_stop)
     if job_rows and runtime and runtime.forks_jobs:
         yield "job_stop", show_steps(pool.job_stop)
     yield "max_unavailable", f"{pool.max_unavailable}{', with a spare started first' if pool.surge else ''}"
@@ -61,6 +63,8 @@ def _pool_rows(pool: PoolConfig) -> Iterator[tuple[str, str]]:
     if runtime and runtime.risk_without_adapter:
         held = ", so graceful recycles are held" if runtime.holds_without_adapter else ""
         yield "without the adapter", f"{runtime.risk_without_adapter}{held}. {runtime.adapter_mend}"
+    if runtime and runtime.caveat:
+        yield "caveat", runtime.caveat
 
 
 def _show_match(match: Match) -> str:

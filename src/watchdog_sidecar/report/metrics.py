@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from itertools import product
 
 from prometheus_client import (
     CollectorRegistry,
@@ -15,6 +16,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from watchdog_sidecar import __version__
 from watchdog_sidecar.config.model import Config, PoolConfig
+from watchdog_sidecar.config.rules import Rule
 from watchdog_sidecar.config.steps import Signal
 from watchdog_sidecar.config.units import DURATION, SIZE
 from watchdog_sidecar.policy import events
@@ -32,11 +34,17 @@ class Metrics:
         self._registry = registry = CollectorRegistry()
         self.polled_at = 0.0
 
+        self._by_pool: list[Counter | Histogram] = []
+        self._pools: set[str] = set()
+
         def counter(name: str, text: str, *labels: str) -> Counter:
-            return Counter(f"watchdog_{name}", text, ["pool", *labels], registry=registry)
+            self._by_pool.append(metric := Counter(f"watchdog_{name}", text, ["pool", *labels], registry=registry))
+            return metric
 
         def histogram(name: str, text: str, *buckets: float) -> Histogram:
-            return Histogram(f"watchdog_{name}", text, ["pool"], registry=registry, buckets=buckets)
+            metric = Histogram(f"watchdog_{name}", text, ["pool"], registry=registry, buckets=buckets)
+            self._by_pool.append(metric)
+            return metric
 
         self._recycles = counter("recycles", "Workers and job processes stopped for breaking a rule.", "reason")
         self._violations = counter("violations", "Limits broken, also where the action is log.", "reason")
@@ -46,18 +54,7 @@ class Metrics:
         self._interrupted = counter("jobs_interrupted", "Jobs in progress that a stop cut short.")
         self._gc_runs = counter("gc_runs", "Garbage collections that adapters ran between requests.")
         self._gc_seconds = counter("gc_seconds", "Time spent in those garbage collections.")
-        self._stop_seconds = histogram(
-            "stop_duration_seconds",
-            "From the start of a stop to the exit.",
-            0.1,
-            0.5,
-            2,
-            10,
-            30,
-            120,
-            600,
-            3600,
-        )
+        self._stop_seconds = histogram("stop_duration_seconds", "From the start of a stop to the exit.", 0.1, 0.5, 2, 10, 30, 120, 600, 3600)
         self._rss_at_recycle = histogram(
             "recycled_rss_bytes", "RSS of a worker at its recycle.", *(64 * _MIB * 2**n for n in range(8))
         )
@@ -80,6 +77,9 @@ class Metrics:
 
     def declare(self, config: Config) -> None:
         """Start each known series at 0, so that its first event shows as an increase."""
+        before, self._pools = self._pools, {pool.name for pool in config.pools}
+        for removed, family in product(before - self._pools, self._by_pool):
+            family.remove_by_labels({"pool": removed})
         for pool in config.pools:
             for reason in _reasons(pool):
                 self._recycles.labels(pool.name, reason)
@@ -153,8 +153,12 @@ _GAUGES = (
 
 
 def _reasons(pool: PoolConfig) -> list[str]:
-    of_jobs = (rule for name in pool.jobs for levels in job_rules(pool, name).values() for rule in levels)
-    return sorted({rule.kind.reason for rule in (*pool.rules, *of_jobs)})
+    return sorted({rule.kind.reason for name in pool.jobs for rule in _rules(pool, name)})
+
+
+def _rules(pool: PoolConfig, job_name: str) -> list[Rule]:
+    of_jobs = job_rules(pool, job_name, own_process=bool(pool.runtime and pool.runtime.forks_jobs))
+    return [*pool.rules, *(rule for levels in of_jobs.values() for rule in levels)]
 
 
 def _pool_gauges(pool: Pool) -> Iterator[tuple[str, list[str], float]]:
@@ -165,10 +169,9 @@ def _pool_gauges(pool: Pool) -> Iterator[tuple[str, list[str], float]]:
     yield "pool_rss_bytes", [], pool.budget.rss_total
     for cause in events.HOLD_CAUSES:
         yield "pool_held", [cause], cause in holds
-    rules = [*pool.config.rules, *(rule for levels in job_rules(pool.config, "").values() for rule in levels)]
     limits = {}
     # Of several levels, the lowest that acts is written last, and stays.
-    for rule in sorted(rules, key=lambda rule: (rule.log_only, rule.high), reverse=True):
+    for rule in sorted(_rules(pool.config, ""), key=lambda rule: (rule.log_only, rule.high), reverse=True):
         if pool.memory_limit or not rule.percent:
             limits[rule.kind] = rule.high * (pool.memory_limit or 0) / 100 if rule.percent else rule.high
     for kind, limit in sorted(limits.items(), key=lambda entry: entry[0].reason):

@@ -1,7 +1,11 @@
 """The jobs that Python workers run. Each writes its start and its end to the file `ledger`."""
 
 import os
+import subprocess
+import sys
 import time
+
+kept = [b"x" * (int(os.environ.get("BALLAST", 0)) << 20)]
 
 
 def note(*words):
@@ -22,3 +26,18 @@ def mail(number, seconds, mebibytes):
 
 def report(*arguments):
     return mail(*arguments)
+
+
+def leak(number, seconds, mebibytes):
+    kept.append(b"x" * (mebibytes << 20))
+    mail(number, seconds, 0)
+
+
+def delegate(*arguments):
+    subprocess.run([sys.executable, "-c", f"import time, jobs; time.sleep(0.3); jobs.mail{arguments}"], check=True)
+
+
+def helped(*arguments):
+    """Leaves a program running in a session of its own, as a job that starts a browser might."""
+    kept.append(subprocess.Popen(["sleep", "600"], start_new_session=True))
+    mail(*arguments)

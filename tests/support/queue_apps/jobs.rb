@@ -3,8 +3,11 @@
 # The jobs that Resque workers run. Each writes its start and its end to the file `ledger`.
 require "resque"
 require "watchdog_sidecar/resque" if ENV["ADAPTER"]
+require "resque-multi-job-forks" if ENV["JOBS_PER_FORK"]
 
 Resque.redis = ENV.fetch("REDIS_URL")
+KEPT = ["x" * (ENV["BALLAST"].to_i << 20)]
+sleep 0.02 while File.exist?("booting")
 
 class Mail
   # Without `seconds`, it runs until the file `release` exists.
@@ -19,6 +22,20 @@ end
 
 class Report < Mail; end
 
+class Leak
+  def self.perform(number, seconds, mebibytes)
+    KEPT << "x" * (mebibytes << 20)
+    Mail.perform(number, seconds, 0)
+  end
+end
+
+class Retitled
+  def self.perform(*arguments)
+    $0 = "importing"
+    Mail.perform(*arguments)
+  end
+end
+
 if ENV["ACTIVE_JOB"]
   require "active_job"
   # Resque 3 builds on a class that came with Rails 7.2.
@@ -30,4 +47,6 @@ if ENV["ACTIVE_JOB"]
       Mail.perform(*arguments)
     end
   end
+
+  class ExportJob < InvoiceJob; end
 end

@@ -3,6 +3,11 @@
 # `ruby preload.rb COUNT` keeps COUNT Resque workers alive. It forks them, so a restart costs no boot.
 require_relative "jobs"
 
-start = -> { fork { Resque::Worker.new.work(ENV["INTERVAL"]) } }
+start = lambda do
+  fork do
+    Process.setpgrp # as resque-pool does
+    Resque::Worker.new.work(ENV["INTERVAL"])
+  end
+end
 Integer(ARGV[0]).times { start.call }
 start.call while Process.wait

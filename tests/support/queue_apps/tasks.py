@@ -6,10 +6,10 @@ import os
 import jobs
 from celery import Celery, signals
 
-app = Celery()
+app = Celery(include=["tasks"])
 app.conf.update(json.loads(os.environ["TASKS_SETTINGS"]))
-app.task(jobs.mail, name="jobs.mail")
-app.task(jobs.report, name="jobs.report")
+for job in (jobs.mail, jobs.report, jobs.leak):
+    app.task(job, name=f"jobs.{job.__name__}")
 
 
 @signals.task_failure.connect

@@ -4,7 +4,7 @@ require "resque"
 require_relative "../watchdog_sidecar"
 
 module WatchdogSidecar
-  # Prepended to Resque::Worker. It runs in the worker, so a forked job is reported in the worker's file.
+  # Extends each Resque::Worker. It runs in the worker, so a forked job is reported in the worker's file.
   # Resque's own hooks would not do: `before_fork` and `after_fork` are silent with FORK_PER_JOB=false.
   module ResqueWorker
     # The class that a payload runs, seen through ActiveJob's wrapper.
@@ -33,6 +33,7 @@ module WatchdogSidecar
     ensure
       token, @watchdog_token = @watchdog_token, nil
       WatchdogSidecar.reporter.finish(token) if token
+      report_from_fork if @watchdog_pid && @watchdog_pid != Process.pid
     end
 
     def shutdown
@@ -40,7 +41,22 @@ module WatchdogSidecar
       WatchdogSidecar.reporter.announce(draining: 1) if @watchdog_pid == Process.pid
       super
     end
+
+    private
+
+    # With resque-multi-job-forks a job's process goes on to further jobs, which its worker never hears of.
+    def report_from_fork
+      WatchdogSidecar.reporter.announce(adapter: "resque") unless @watchdog_fork
+      @watchdog_fork = true
+    end
+
+    # Not `prepend` on the class: a plugin that is loaded later and uses alias_method would recurse for ever.
+    module Extending
+      def new(...)
+        super.extend(ResqueWorker)
+      end
+    end
   end
 end
 
-Resque::Worker.prepend(WatchdogSidecar::ResqueWorker)
+Resque::Worker.singleton_class.prepend(WatchdogSidecar::ResqueWorker::Extending)

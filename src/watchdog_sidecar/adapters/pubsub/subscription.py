@@ -72,9 +72,11 @@ class Subscription:
             # The client library's own channel to the emulator refuses messages over 4 MB.
             self._calls = SubscriberGrpcTransport(channel=grpc.insecure_channel(emulator, _CHANNEL_OPTIONS))
             self._pull_seconds = EMULATOR_PULL_SECONDS
+            self._peer = f"the emulator at {emulator} (PUBSUB_EMULATOR_HOST)"
         else:
             self._calls = transport()
             self._pull_seconds = _PULL_SECONDS
+            self._peer = "Pub/Sub"
 
     def check(self) -> int:
         """Make sure that the subscription exists, and return its ack deadline in seconds."""
@@ -85,6 +87,8 @@ class Subscription:
             # roles/pubsub.subscriber may pull but not look. The first Pull is then the check.
             if error.code() == grpc.StatusCode.PERMISSION_DENIED:
                 return _LEAST_ACK_DEADLINE
+            if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise PubSubError(f"no answer from {self._peer} in {_CALL_SECONDS}s: {error.details()}") from None
             raise _translate(error) from None
         return settings.ack_deadline_seconds or _LEAST_ACK_DEADLINE
 

@@ -77,6 +77,8 @@ class Runtime:
     holds_without_adapter: bool = False
     # The same for some of its workers only. Asked about a worker that is ready.
     needs_adapter: Callable[[Kin], bool] = lambda kin: False
+    # Why a ready worker has no safe stop, adapter or not, and the mend.
+    unsafe: Callable[[Kin], str] = lambda kin: ""
     caveat: str = ""  # a risk that no adapter removes
     surges: bool = False
     surge_needs_adapter: bool = False  # which makes TTOU take a draining worker, so the spare can stay

@@ -112,6 +112,18 @@ def _uwsgi_top_role(kin: Kin) -> Role | None:
     return Role.UNSURE if loading or _catches(kin, "PIPE", "USR2") else Role.MASTER
 
 
+_UWSGI_THREADS = "before 2.0.27, a worker with --threads can deadlock when it is stopped"
+
+
+def _uwsgi_unsafe(kin: Kin) -> str:
+    """Each request thread has an epoll. Since 2.0.27 a worker stops them by a pipe to itself, and not in its handler."""
+    files = [target for fd, target in kin.inspection.files.items() if fd > 2] if kin.inspection else []
+    threaded = files.count("anon_inode:[eventpoll]") > 1
+    if not threaded or any(target.startswith("pipe:") and files.count(target) > 1 for target in files):
+        return ""
+    return f"in uWSGI {_UWSGI_THREADS}. Upgrade uWSGI, or use processes in place of threads"
+
+
 def _php_fpm_role(kin: Kin) -> Role | None:
     title = re.match(r"php-fpm[\d.]*: (master|pool) ", kin.process.cmdline)
     if kin.forked_by_master:  # a worker takes its title after its signal handlers
@@ -165,10 +177,13 @@ WEB_RUNTIMES = (
         _uwsgi_role,
         lambda kin: _catches(kin, "HUP", "USR2"),
         inspects=True,
+        marker=re.compile("(?!)"),  # its files are wanted, but none of them is a heartbeat
         process_name=re.compile(f"^{_UWSGI_NAME}$"),
         unsure_mend="Unless uWSGI is still loading the app, start it with `--master --auto-procname`",
         stop=parse_steps("HUP, idle 1h, 30s, KILL"),
-        caveat="with --lazy-apps a new worker loads the code on disk. If that fails, it answers 500 to all",
+        unsafe=_uwsgi_unsafe,
+        caveat=f"{_UWSGI_THREADS}, and is held. With --lazy-apps, a new worker that cannot load the code on disk "
+        "answers 500",
     ),
     _unhurried(
         "php-fpm",

@@ -1,0 +1,1 @@
+"""What the watchdog costs and how soon it acts, beside monit and process-exporter."""

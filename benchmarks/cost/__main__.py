@@ -1,0 +1,62 @@
+"""Prints CPU time, RSS and overshoot, beside monit's and process-exporter's. Takes about 15 minutes."""
+
+import re
+import tempfile
+from statistics import median
+
+import click
+
+from benchmarks.cost import reaction, steady
+from benchmarks.isolation import isolate
+from tests.support.sandbox import Sandbox
+
+CROWDS = {
+    "8 workers": {"workers": 8, "processes": 8},
+    "100 among 1,000": {"workers": 100, "processes": 1000},
+    "1,000 among 10,000": {"workers": 1000, "processes": 10_000},
+    "1,000 among 5,000": {"workers": 1000, "processes": 5000},
+    "100 among 1,000, parked at 90%": {"workers": 100, "processes": 1000, "parked": True},
+    "100 among 1,000, all finishing jobs": {"workers": 100, "processes": 1000, "busy": True},
+}
+
+
+def crowd(sandbox, seconds, **shape):
+    ours, monit, exporter = steady.among(sandbox, seconds, **shape)
+    return f"watchdog {ours}; monit {monit}; process-exporter {exporter}; CPU {ours.cpu / monit.cpu:.3f} of monit's"
+
+
+def overshoot(sandbox, _):
+    ours, monit = reaction.overshoots(sandbox, 20)
+    return (
+        f"median of 20: watchdog {median(ours):.1f} MB (worst {max(ours):.1f}); monit {median(monit):.1f} MB "
+        f"(worst {max(monit):.1f}); {median(ours) / median(monit):.3f} of monit's"
+    )
+
+
+def jobs(sandbox, _):
+    counts = reaction.jobs_at_signal(sandbox, 5)
+    return f"signalled at {min(counts):,} to {max(counts):,} jobs in 5 runs; worst {max(counts) / 5000 - 1:.2%} late"
+
+
+ROWS = {
+    **{name: lambda *given, shape=shape: crowd(*given, **shape) for name, shape in CROWDS.items()},
+    "max_pss, eight 1 GB workers": lambda *given: steady.proportional(*given, max_pss="800MB"),
+    "max_pool_memory, eight 1 GB workers": lambda *given: steady.proportional(*given, max_pool_memory="4GB"),
+    "overshoot at 200 MB/s": overshoot,
+    "max_jobs: 5000 at 1,000 a second": jobs,
+}
+
+
+@click.command(help=__doc__)
+@click.option("--rows", default="", help="A regex that selects rows by name.")
+@click.option("--seconds", default=60, show_default=True, help="Of measurement, for each row of CPU time.")
+def main(rows, seconds):
+    isolate()
+    for name, row in ROWS.items():
+        if re.search(rows, name):
+            with tempfile.TemporaryDirectory() as folder, Sandbox(folder) as sandbox:
+                click.echo(f"{name}: {row(sandbox, seconds)}")
+
+
+if __name__ == "__main__":
+    main()

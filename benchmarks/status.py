@@ -1,0 +1,77 @@
+"""What the status page costs a watchdog with 1,000 idle workers. With --picture, draws the README's picture."""
+
+import argparse
+import random
+import shutil
+import tempfile
+import time
+
+import psutil
+
+from benchmarks.isolation import isolate
+from tests.leaks import shop
+from tests.status.scene import pool, start_idlers
+from tests.support.browser import browser_page
+from tests.support.queues import RQ
+from tests.support.sandbox import Sandbox
+from tests.support.watchdog import Watchdog
+from tests.support.web_servers import Gunicorn
+
+WORKERS, REQUESTS = 1000, 20
+
+
+def cost(sandbox: Sandbox) -> Watchdog:
+    start_idlers(sandbox, WORKERS)
+    watchdog = Watchdog(sandbox, {"idle": pool(sandbox, max_rss="400MiB..500MiB", max_age="6h..8h")}, interval="1s")
+    watchdog.wait_metric("workers_ready", WORKERS)
+    process = psutil.Process(watchdog.process.pid)
+    print(f"RSS before: {process.memory_info().rss / 2**20:.1f} MiB")
+    for path in ("/", "/status.json", "/all"):
+        before = sum(process.cpu_times()[:2])
+        size = max(len(watchdog.get(path)) for _ in range(REQUESTS))
+        spent = (sum(process.cpu_times()[:2]) - before) / REQUESTS * 1000
+        print(
+            f"{path}: {spent:.0f} ms of CPU, {size / 1000:.0f} kB; RSS then {process.memory_info().rss / 2**20:.1f} MiB"
+        )
+    return watchdog
+
+
+def shop_scene(sandbox: Sandbox) -> Watchdog:
+    """A leaking Flask app, and an RQ worker without its adapter, whose recycle is held."""
+    shutil.copy(shop.__file__, sandbox.folder)
+    server = Gunicorn(sandbox, "--preload", app="shop:web()", env={"LEAK": "buffers", "CHURN": "buffers"})
+    queue = RQ(sandbox)
+    pools = {
+        "web": server.pool(max_rss="100MiB..160MiB", max_age="6h..8h"),
+        "mailers": {"runtime": "rq", "match": queue.match(queue.start(adapter=False)), "max_rss": "300MiB"},
+    }
+    pools["mailers"]["max_age"] = "1m"
+    watchdog = Watchdog(sandbox, pools, interval="1s")
+    deadline = time.monotonic() + 600
+    while (watchdog.log.count("recycling") < 4 or "holding" not in watchdog.log) and time.monotonic() < deadline:
+        shop_requests(server, 200)
+    shop_requests(server, 1500)
+    return watchdog
+
+
+def shop_requests(server: Gunicorn, count: int) -> None:
+    for name in random.choices(list(shop.JOBS), k=count):
+        server.post(f"/{name}/1")
+        time.sleep(0.003)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--picture", metavar="PNG")
+    picture = parser.parse_args().picture
+    with tempfile.TemporaryDirectory() as folder, Sandbox(folder) as sandbox:
+        watchdog = shop_scene(sandbox) if picture else cost(sandbox)
+        if picture:
+            with browser_page(viewport={"width": 1120, "height": 400}, device_scale_factor=1.5) as page:
+                page.goto(f"http://127.0.0.1:{watchdog.port}/")
+                page.screenshot(path=picture, full_page=True)
+
+
+if __name__ == "__main__":
+    isolate()
+    main()

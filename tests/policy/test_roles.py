@@ -1,0 +1,117 @@
+import pytest
+
+from tests.support.simulation import MIB, Machine
+from watchdog_sidecar.facts import Report
+
+APP = "match: {cmdline: app}, max_rss: 100MiB"
+BIG = {"rss": 150 * MIB}
+
+
+def test_a_lone_process_is_a_worker():
+    machine = Machine(APP)
+    worker = machine.spawn("app", **BIG)
+    machine.spawn("other", **BIG)
+    assert machine.run(5).signalled == [worker]
+
+
+def test_wrapper_and_master_are_left_alone_and_their_excess_is_told_once():
+    machine = Machine(APP)
+    wrapper = machine.spawn("sh -c app", age=9, **BIG)
+    master = machine.spawn("app", parent=wrapper, age=8, **BIG)
+    worker = machine.fork(master, **BIG)
+    machine.run(60)
+    assert machine.signalled == [worker]
+    assert [machine.role(wrapper), machine.role(master)] == ["wrapper", "master"]
+    assert len(machine.said(f"master {master.pid} is at 150 MiB")) == 1
+
+
+def test_what_a_worker_forks_belongs_to_it():
+    machine = Machine(APP)
+    _, [worker] = machine.server(1)
+    child = machine.fork(worker, **BIG)
+    machine.run(30)
+    assert (machine.signalled, machine.role(child)) == ([], "child")
+    assert len(machine.said("Set `descendants: true`")) == 1
+
+
+def test_a_reporting_process_is_a_worker_even_with_children():
+    machine = Machine(APP)
+    worker = machine.spawn("app", report=Report(3), age=5, **BIG)
+    machine.fork(worker)
+    assert machine.run(5).signalled == [worker]
+
+
+def test_select_children_spares_a_master_that_has_not_forked_yet():
+    machine = Machine(f"{APP}, select: children")
+    master = machine.spawn("app", **BIG)
+    assert machine.run(30).signalled == []
+    worker = machine.fork(master, **BIG)
+    assert machine.run(5).signalled == [worker]
+
+
+def test_select_top_takes_the_program_below_its_wrappers():
+    machine = Machine(f"{APP}, select: top")
+    program = machine.spawn("app", parent=machine.spawn("tini -- app", age=9, **BIG), age=8, **BIG)
+    machine.fork(program, **BIG)
+    assert machine.run(1).signalled == [program]
+
+
+def test_the_first_pool_takes_a_process():
+    machine = Machine("""
+        lenient: {match: {cmdline: app}, max_rss: 1GiB}
+        strict: {match: {cmdline: app}, max_rss: 1MiB}
+    """)
+    machine.spawn("app", **BIG)
+    assert machine.run(30).signalled == []
+
+
+@pytest.mark.parametrize(
+    ("match", "taken"),
+    [
+        ("name: a-very-long-program-name", ["a-very-long-program-name 1", "a-very-long-program-name 2"]),
+        ("name: a-very-long-program-name, cmdline: 2$", ["a-very-long-program-name 2"]),
+        ("cmdline: very, exclude: {cmdline: 2$}", ["a-very-long-program-name 1"]),
+        ("parent: {name: boss}", ["a-very-long-program-name 1"]),
+        ("cmdline: very, user: 7", []),
+    ],
+)
+def test_all_given_keys_must_hold(match, taken):
+    machine = Machine(f"match: {{{match}}}, max_rss: 1MiB, max_unavailable: 100%")
+    machine.spawn("a-very-long-program-name 1", parent=machine.spawn("boss", age=5))
+    machine.spawn("a-very-long-program-name 2")
+    assert [fake.process.cmdline for fake in machine.run(5).signalled] == taken
+
+
+def test_a_process_that_execs_out_of_the_match_is_dropped():
+    machine = Machine(APP)
+    worker = machine.spawn("app")
+    machine.run(2).change(worker, cmdline="psql", image=7)
+    worker.rss = 500 * MIB
+    assert machine.run(30).signalled == []
+
+
+def test_the_watchdogs_relatives_and_pid_1_are_never_signalled():
+    for pattern in ("init", "bash", "watchdog", "hook"):
+        machine = Machine(f"match: {{cmdline: {pattern}}}, hard_rss: 1MiB")
+        machine.spawn("hook", parent=machine.watchdog)
+        assert machine.run(30).signalled == []
+
+
+def test_pid_1_of_another_container_needs_allow_pid1():
+    for allowed in (False, True):
+        machine = Machine(f"match: {{cmdline: init}}, max_rss: 1MiB, allow_pid1: {allowed}")
+        machine.change(machine.watchdog, ppid=0)
+        assert machine.run(1).signalled == [machine.init] * allowed
+
+
+def test_a_daemonising_master_is_not_taken_for_an_orphan():
+    machine = Machine(f"{APP}, select: children")
+    first = machine.spawn("app")
+    second = machine.fork(first)
+    machine.change(second, session=second.pid)
+    master = machine.fork(second)
+    machine.run(0.2).exit(first)
+    machine.exit(second)
+    machine.run(0.2)
+    master.rss = 500 * MIB
+    assert machine.run(30).signalled == []

@@ -1,0 +1,153 @@
+from math import inf
+
+import pytest
+
+from tests.support.simulation import MIB, Machine
+from watchdog_sidecar.facts import Report
+from watchdog_sidecar.policy.events import Exited, Problem
+
+APP = "match: {cmdline: app}, max_rss: 100MiB"
+
+
+def offender(settings="", **traits):
+    machine = Machine(f"{APP}, {settings}")
+    return machine, machine.spawn("app", **{"age": 20, "rss": 150 * MIB, "drains_in": inf, **traits})
+
+
+def timeline(worker):
+    return [(name, round(at - worker.signalled_at[0])) for name, at in zip(worker.signals, worker.signalled_at, strict=True)]
+
+
+def answer_hook(machine, worker, succeeded):
+    machine.answer(worker, "hook", succeeded)
+    return machine.run(1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps"),
+    [
+        ("", [("TERM", 0), ("KILL", 30)]),
+        ("stop: [QUIT, 20s, TERM x2 every 1s, 5s, KILL]", [("QUIT", 0), ("TERM", 20), ("TERM", 21), ("KILL", 26)]),
+        ("hard_rss: 120MiB", [("KILL", 0)]),
+    ],
+)
+def test_each_step_is_taken_once_and_on_time(settings, steps):
+    machine, worker = offender(settings)
+    machine.run(100)
+    assert timeline(worker) == steps
+
+
+def test_a_step_for_the_parent():
+    machine = Machine(f"{APP}, stop: ['parent:USR1', 5s, KILL]")
+    master, [worker] = machine.server(1, rss=150 * MIB)
+    master.drains_in = inf
+    machine.run(6)
+    assert (master.signals, worker.signals) == (["USR1"], ["KILL"])
+
+
+def test_idle_waits_for_the_job_but_not_for_ever():
+    machine, worker = offender(report=Report(1, busy=1))
+    machine.run(600).report(worker, busy=0)
+    machine.run(40)
+    assert timeline(worker) == [("TERM", 0), ("KILL", 630)]
+    machine, worker = offender(report=Report(1, busy=1))
+    machine.run(4000)
+    assert timeline(worker) == [("TERM", 0), ("KILL", 3630)]
+
+
+def test_a_job_taken_after_an_idle_moment_is_waited_for():
+    machine, worker = offender(report=Report(1, busy=0))
+    machine.run(2).report(worker, busy=1)
+    machine.run(600)
+    assert worker.signals == ["TERM"]
+
+
+def test_a_runaway_is_not_waited_for():
+    for settings, signals in (("", ["TERM", "KILL"]), ("runaway: off", ["TERM"])):
+        machine, worker = offender(settings, report=Report(1, busy=1))
+        machine.run(100)
+        worker.rss = 200 * MIB
+        machine.run(32)
+        assert worker.signals == signals
+
+
+def test_case_17_the_next_owner_of_a_pid_gets_nothing():
+    machine, worker = offender()
+    machine.run(10).exit(worker)
+    newcomer = machine.spawn("app", pid=worker.pid)
+    machine.run(100)
+    assert (worker.signals, newcomer.signals) == (["TERM"], [])
+
+
+def test_case_14_a_worker_that_outlives_kill_is_reported_once_and_blocks_no_other():
+    machine = Machine(f"{APP}, hard_rss: 200MiB")
+    _, [stuck, other, _] = machine.server(3)
+    stuck.rss, stuck.dies_in = 300 * MIB, inf
+    machine.run(60)
+    other.rss = 150 * MIB
+    machine.run(60)
+    assert (stuck.signals, other.signals) == (["KILL"], ["TERM"])
+    assert [event.kind for event in machine.events if isinstance(event, Problem)] == ["stuck"]
+    assert machine.holds() == {"stuck"}
+
+
+def test_a_stop_under_way_survives_a_reload():
+    machine, worker = offender()
+    machine.run(10).reload(f"{APP}, max_age: 9h, stop: [INT, 1s, KILL]")
+    machine.run(60)
+    assert timeline(worker) == [("TERM", 0), ("KILL", 30)]
+
+
+@pytest.mark.parametrize(("draining", "signals"), [(False, ["TERM", "TERM", "KILL"]), (True, ["TERM", "KILL"])])
+def test_after_a_restart_a_draining_worker_is_not_asked_again(draining, signals):
+    machine, worker = offender(report=Report(1))
+    machine.run(5).report(worker, draining=draining)
+    machine.restart_watchdog()
+    machine.run(60)
+    assert worker.signals == signals
+
+
+def test_a_job_that_a_kill_cuts_short_is_counted():
+    machine, _ = offender("stop: [TERM, 1s, KILL]", report=Report(1, busy=2))
+    assert [event.interrupted for event in machine.run(5).events if isinstance(event, Exited)] == [2]
+
+
+def test_the_signal_waits_for_the_before_hook_and_the_after_hook_for_the_exit():
+    machine, worker = offender("hooks: {before: [dump], after: [notify]}", drains_in=3)
+    assert machine.run(5).signalled == []
+    assert answer_hook(machine, worker, False).signalled == [worker]
+    assert [order.when for order in machine.hooks] == ["before"]
+    assert [order.when for order in machine.run(5).hooks] == ["before", "after"]
+
+
+def test_a_veto_postpones_a_graceful_recycle_only():
+    machine, worker = offender("hard_rss: 190MiB, hooks: {before: {run: [ask], veto: true}}")
+    answer_hook(machine.run(1), worker, False)
+    assert (machine.signalled, machine.holds()) == ([], {"veto"})
+    assert len(machine.run(40).hooks) == 2
+    worker.rss = 195 * MIB
+    machine.run(1)
+    assert worker.signals == ["KILL"]
+
+
+def test_a_worker_that_recovers_during_the_hook_is_spared():
+    machine, worker = offender("hooks: {before: [collect-garbage]}")
+    machine.run(1)
+    worker.rss = 50 * MIB
+    assert answer_hook(machine, worker, True).signalled == []
+
+
+def test_a_refused_signal_is_an_error_and_no_recycle():
+    machine, worker = offender(rss=MIB)
+    machine.run(2)
+    worker.rss, worker.permitted = 150 * MIB, False
+    assert machine.run(100).recycles == []
+    assert machine.holds() == {"permission"}
+    assert len(machine.said("may not signal")) == 1
+
+
+def test_a_dry_run_says_it_once_for_each_worker():
+    machine = Machine(APP, dry_run=True)
+    machine.server(3, rss=150 * MIB)
+    assert machine.run(100).signalled == []
+    assert len(machine.said("dry run: would stop worker")) == 3
