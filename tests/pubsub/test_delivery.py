@@ -79,7 +79,9 @@ def test_it_outlives_its_connection_and_acks_what_it_finished_meanwhile(workers,
         workers.wait_lines("started", 1)
         link.cut()
         workers.open_gate()
-        workers.wait(lambda: "cannot pull" in workers.log and workers.report()[0] == "1")
+        workers.wait(
+            lambda: "cannot pull" in workers.log and "cannot send acks" in workers.log and workers.lines("done")
+        )
         time.sleep(2)  # the emulator goes on serving the Pull that was cut off, and would lease it the next message
         link.connect()
         subscription.publish("after")

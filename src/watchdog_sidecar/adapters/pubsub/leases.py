@@ -68,7 +68,7 @@ class Leases:
             self._changed.notify_all()
 
     def _work(self) -> None:
-        renew_at = 0.0
+        renew_at, failing = 0.0, False
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._outbox, renew_at - time.monotonic())
@@ -81,9 +81,12 @@ class Leases:
             try:
                 self._send(changes)
             except PubSubError as error:
-                log.debug("will send acks and renewals again: %s", error)
+                if not failing:
+                    log.warning("cannot send acks and renewals, and will keep trying: %s", error)
+                failing = True
                 time.sleep(_RETRY_SECONDS)
                 continue
+            failing = False
             if due:
                 renew_at = now + self.seconds / 4
             time.sleep(_BATCH_SECONDS)
