@@ -15,6 +15,13 @@ from tests.support.waiting import wait_for
 
 pytestmark = [pytest.mark.skipif(sys.platform != "linux", reason="needs Linux"), pytest.mark.timeout(900)]
 
+# The daemon's next look at the pod, without the minute's wait.
+LATER_LOOK = """
+from watchdog_sidecar.config.load import load
+from watchdog_sidecar.host import pod
+pod._APP_EXPECTED_AT = 0
+print(*pod.pod_mends(load("/etc/watchdog-sidecar/watchdog.yaml")), end="")
+"""
 WORKER = """
 import signal, watchdog_sidecar
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
@@ -104,3 +111,15 @@ def test_a_mistake_in_the_spec_is_logged_with_its_mend(pod, mistake, mend):
     watchdog = pod.start(pod.spec["initContainers"][0])
     wait_for(lambda: mend in watchdog.log.read_text(), watchdog.log.read_text)
     assert watchdog.poll() is None
+
+
+@pytest.mark.parametrize("mounted", [True, False])
+def test_whether_the_app_mounts_the_counter_volume_is_seen_from_the_sidecar(pod, mounted):
+    [sidecar], [app] = pod.spec["initContainers"], pod.spec["containers"]
+    mounts = [mount for mount in app["volumeMounts"] if mounted or mount["name"] != "watchdog-counters"]
+    running = pod.start({**app, "volumeMounts": mounts, "command": ["sh", "-c", "echo up; sleep 600"]})
+    wait_for(lambda: running.log.read_text() == "up\n", running.log.read_text)
+    look = pod.start({**sidecar, "command": ["python", "-c", LATER_LOOK]})
+    assert look.wait() == 0
+    said = look.log.read_text()
+    assert said == "" if mounted else said.startswith("no other container shares counter_dir /run/watchdog")
