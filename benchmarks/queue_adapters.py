@@ -8,7 +8,6 @@ Each figure is the best of many rounds, as other programs on the machine can onl
 import os
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable
 from multiprocessing import Pipe
 from types import SimpleNamespace
@@ -17,6 +16,8 @@ from redis import Redis
 from rq.job import Job
 from rq.worker import BaseWorker
 
+from benchmarks import reporter
+from benchmarks.isolation import isolate
 from tests.support.queues import GEM, ruby_can_require
 from watchdog_sidecar.adapters import celery, rq
 
@@ -48,13 +49,7 @@ print with - without
 
 
 def cost(run: Callable[[], object]) -> float:
-    def one_round() -> float:
-        start = time.thread_time()
-        for _ in range(JOBS):
-            run()
-        return (time.thread_time() - start) / JOBS * 1e6
-
-    return min(one_round() for _ in range(ROUNDS))
+    return reporter.cost("run()", JOBS, ROUNDS, run=run)
 
 
 def ruby(script: str) -> float:
@@ -115,4 +110,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    isolate()
     main()

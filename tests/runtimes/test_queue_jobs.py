@@ -157,6 +157,16 @@ def test_with_several_jobs_per_fork_each_is_judged_by_itself(sandbox, adapter):
     watchdog.wait_log(rf"ending job process {fork} .*\(Report\)")
 
 
+@pytest.mark.parametrize(("kind", "options"), [(Resque, {"FORK_PER_JOB": "false"}), (RQ, {"worker": "SimpleWorker"})])
+def test_a_hung_job_without_a_process_of_its_own_ends_its_worker(sandbox, kind, options):
+    queue = kind(sandbox)
+    worker = queue.start(**options)
+    queue.wait("started", queue.enqueue())
+    watchdog = queue.watch(worker, max_job_time="500ms")
+    assert worker.wait() == -signal.SIGKILL
+    watchdog.wait_log("with 1 job interrupted")
+
+
 def test_a_hung_celery_task_ends_its_child_alone(sandbox):
     queue = Celery(sandbox)
     main = queue.start("-c", 2)
