@@ -26,6 +26,10 @@ def cases(**starts):
     return pytest.mark.parametrize("start", starts.values(), ids=starts)
 
 
+def process(title):
+    return Process(pid=9, start=1, started=1, ppid=1, pgid=8, session=8, uid=0, name="x", cmdline=title, forked=True)
+
+
 def recycled(watchdog):
     return [int(pid) for pid in re.findall(r"recycling worker (\d+)", watchdog.log)]
 
@@ -126,14 +130,26 @@ def test_uwsgi_threads_are_held_in_versions_where_a_stop_can_deadlock(sandbox, r
 )
 def test_a_title_alone_makes_no_worker(runtime, title):
     """A daemon that a request has left behind keeps its worker's title."""
-    daemon = Process(pid=9, start=1, started=1, ppid=1, pgid=8, session=8, uid=0, name="x", cmdline=title, forked=True)
-    assert RUNTIMES[runtime].role(Kin(daemon, None, None, None, inspected=True)) is not Role.WORKER
+    assert RUNTIMES[runtime].role(Kin(process(title), None, None, None, inspected=True)) is not Role.WORKER
 
 
 @pytest.mark.parametrize(("mode", "booted"), [(0o600, False), (0, True), (1, True)])
 def test_gunicorn_21_shows_that_it_has_booted_by_its_heartbeats_mode(mode, booted):
     inspection = Inspection({}, (1.7e9,), frozenset(), frozenset(), 1, marker_modes=(mode,))
     assert RUNTIMES["gunicorn"].booted(Kin(None, None, None, None, True, inspection)) is booted
+
+
+def test_gthread_of_gunicorn_23_is_told_by_its_files():
+    files = {
+        3: "socket:[7]",
+        4: "/tmp/wgunicorn-x (deleted)",
+        5: "anon_inode:[eventpoll]",
+        6: "pipe:[8]",
+        7: "pipe:[8]",
+    }
+    inspection = Inspection(files, (1.0,), frozenset({"USR1", "WINCH"}), frozenset(), 1)
+    kin = Kin(process("gunicorn: worker [app]"), None, None, None, True, inspection)
+    assert RUNTIMES["gunicorn"].needs_adapter(kin)
 
 
 @cases(

@@ -21,8 +21,12 @@ _GUNICORN = program(r"gunicorn[\d.]*", "^gunicorn: master ")
 # Monotonic time counts from boot, so it stays far below any date since 2001.
 _WALL_CLOCK_FROM = 1e9
 _NAMES_ASGI_CLASS = re.compile(r" (?:-k ?|--worker-class[ =])(?:asgi|\S*(?:ASGI|Uvicorn)\w*Worker)(?: |$)")
-# The files of asyncio's or uvloop's event loop, then the pipe that every worker makes before it loads the app.
-_LOOP_BEFORE_APP = re.compile(r"eventpoll (?:socket socket|(?:io_uring )*(?:pipe ){4}eventfd) pipe pipe")
+# What a worker class opens, in order of descriptor. Each ends with the pipe that comes just before the app is loaded.
+_FILES_OF_CLASSES_THAT_DROP = re.compile(
+    r"eventpoll socket socket pipe pipe"  # asgi
+    r"|eventpoll (?:io_uring )*(?:pipe ){4}eventfd pipe pipe"  # asgi on uvloop
+    r"|eventpoll pipe pipe(?! pipe pipe)"  # gthread before gunicorn 24
+)
 _FILE_KIND = re.compile(r"(?:anon_inode:\[)?(\w+)")
 
 
@@ -48,17 +52,17 @@ def _gunicorn_booted(kin: Kin) -> bool | None:
     if not kin.inspection or not kin.inspection.marker_mtimes:
         return None
     stamped = min(kin.inspection.marker_mtimes) < _WALL_CLOCK_FROM
-    return stamped or any(mode in (0, 1) for mode in getattr(kin.inspection, "marker_modes", ()))
+    return stamped or any(mode in (0, 1) for mode in kin.inspection.marker_modes)
 
 
-def _gunicorn_is_asgi(kin: Kin) -> bool:
+def _gunicorn_drops_requests(kin: Kin) -> bool:
     if _NAMES_ASGI_CLASS.search(kin.process.cmdline):
         return True
     if not kin.inspection:
         return False
     kinds = (_FILE_KIND.match(target) for _, target in sorted(kin.inspection.files.items()))
     is_uvicorn = _catches(kin, "USR1") and not _catches(kin, "WINCH")  # it alone drops that handler
-    return bool(is_uvicorn or _LOOP_BEFORE_APP.search(" ".join(kind[1] for kind in kinds if kind)))
+    return bool(is_uvicorn or _FILES_OF_CLASSES_THAT_DROP.search(" ".join(kind[1] for kind in kinds if kind)))
 
 
 _UNICORN = program("unicorn(?:_rails)?")
@@ -116,7 +120,7 @@ _UWSGI_THREADS = "before 2.0.27, a worker with --threads can deadlock when it is
 
 
 def _uwsgi_unsafe(kin: Kin) -> str:
-    """Each request thread has an epoll. Since 2.0.27 a worker stops them by a pipe to itself, and not in its handler."""
+    """Each request thread has an epoll. Since 2.0.27 a worker has a pipe to itself, which stops them safely."""
     files = [target for fd, target in kin.inspection.files.items() if fd > 2] if kin.inspection else []
     threaded = files.count("anon_inode:[eventpoll]") > 1
     if not threaded or any(target.startswith("pipe:") and files.count(target) > 1 for target in files):
@@ -143,9 +147,10 @@ WEB_RUNTIMES = (
         marker=re.compile(r"/wgunicorn-"),
         adapter="gunicorn",
         adapter_mend="Start gunicorn with `-c python:watchdog_sidecar.adapters.gunicorn`",
-        risk_without_adapter="uvicorn and asgi workers drop requests on TERM, and are held. In the others, a request "
-        "is cut at graceful_timeout or 30s, and code on disk that no longer imports halts the master",
-        needs_adapter=_gunicorn_is_asgi,
+        risk_without_adapter="uvicorn and asgi workers, and gthread before gunicorn 24, drop requests on TERM and are "
+        "held. In the others, a request is cut at graceful_timeout or 30s, and code on disk that no longer imports "
+        "halts the master",
+        needs_adapter=_gunicorn_drops_requests,
         surges=True,
         surge_needs_adapter=True,
     ),
