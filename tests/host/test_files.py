@@ -96,10 +96,12 @@ def test_the_file_of_another_user_is_ignored(read, worker, path):
 
 
 def test_a_file_that_is_replaced_or_rewritten_is_followed(read, worker, path, tmp_path):
-    for count in range(1, 4):
-        (tmp_path / "draft").write_text(str(count))
+    for count in range(1, 6, 2):
+        (tmp_path / "draft").write_text(summed(f"{count} start={worker.start}"))
         (tmp_path / "draft").replace(path)
         assert read(worker) == [Report(count)]
+        path.write_text(summed(f"{count + 1} start={worker.start}"))
+        assert read(worker) == [Report(count + 1)]
     path.unlink()
     assert read(worker) == [None]
 

@@ -9,7 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from tests.support.simulation import MIB, Machine
 from watchdog_sidecar.facts import Report
 
-MAX_DEFER, AGE = 10, 300
+MAX_DEFER, AGE = 10, 90
 limits = st.fixed_dictionaries(
     {"rss": st.sampled_from([100, 200]), "jobs": st.sampled_from([10, 1000]), "unavailable": st.integers(1, 2)}
 )
@@ -95,7 +95,7 @@ class Life(RuleBasedStateMachine):
         """One that is stopped before it is ready takes no more capacity away."""
         return not (worker.report.ready or worker.report.jobs)
 
-    @rule(seconds=st.sampled_from([0.01, 0.3, 2, 11, 40, 290]))
+    @rule(seconds=st.sampled_from([0.01, 0.3, 2, 11, 45]))
     def time_passes(self, seconds):
         self.machine.run(seconds)
 
@@ -148,12 +148,19 @@ class Life(RuleBasedStateMachine):
         if not hasattr(self, "machine"):
             return
         offenders = [worker for worker in self.living() if self.broken(worker)]
-        self.machine.run(280)
+        self.machine.run(80)
         left = [worker for worker in offenders if worker.alive and not worker.signals]
         assert not left or self.machine.holds(), "every offender is in the end stopped, or reported as held"
 
 
 TestLife = Life.TestCase
 import os
+
 from hypothesis import Phase
-TestLife.settings = settings(max_examples=int(os.environ.get("N",120)), phases=[Phase.generate], stateful_step_count=30, suppress_health_check=list(HealthCheck))
+
+TestLife.settings = settings(
+    max_examples=int(os.environ.get("N", 120)),
+    phases=[Phase.generate],
+    stateful_step_count=30,
+    suppress_health_check=list(HealthCheck),
+)

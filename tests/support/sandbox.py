@@ -94,7 +94,7 @@ class Sandbox:
             with suppress(OSError, psutil.Error):
                 if os.getsid(pid) in sessions and self._inherited_from_us(psutil.Process(pid)):
                     doomed.add(psutil.Process(pid))
-        for process in list(doomed):
+        for process in doomed & set(self._adopted):
             with suppress(psutil.Error):
                 doomed.update(process.children(recursive=True))
         doomed = [p for p in doomed if alive(p)]

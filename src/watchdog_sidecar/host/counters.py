@@ -11,7 +11,7 @@ from zlib import crc32
 
 from watchdog_sidecar import protocol
 from watchdog_sidecar.facts import Process, Reading, Report
-from watchdog_sidecar.host.files import read_small, written_in_life_of
+from watchdog_sidecar.host.files import keep_open, read_small, written_in_life_of
 
 _TORN_READ_TRIES = 3
 
@@ -50,15 +50,22 @@ def _number(text: str) -> int:
 
 @dataclass(slots=True)
 class _File:
+    name: int
     inode: int = -1  # once it is known to be this process's own
     content: bytes | None = None
+    descriptor: int | None = None  # kept for a writer that works in place, since opening costs five reads
     complained: bool = False
+
+    def close(self) -> None:
+        if self.descriptor is not None:
+            os.close(self.descriptor)
+        self.descriptor = None
 
 
 class Counters:
     def __init__(self, folder: str, complain: Callable[[int, str], bool]) -> None:
         self.folder = folder
-        self.names: set[int] = set()
+        self.names: dict[int, int] = {}  # with their inodes
         self.files: dict[int, _File] = {}
         self._complain = complain
         self._listed: int | None = None
@@ -66,28 +73,46 @@ class Counters:
     def refresh(self) -> None:
         try:
             changed_at = os.stat(self.folder).st_mtime_ns
-            if changed_at != self._listed:
-                self.names = set(map(int, filter(str.isdecimal, os.listdir(self.folder))))
-                # A second change within the same tick of the clock would leave the time as it is.
-                self._listed = changed_at if abs(time.time_ns() - changed_at) > 10**9 else None
+            if changed_at == self._listed:
+                return
+            with os.scandir(self.folder) as entries:
+                self.names = {int(entry.name): entry.inode() for entry in entries if entry.name.isdecimal()}
+            # A second change within the same tick of the clock would leave the time as it is.
+            self._listed = changed_at if abs(time.time_ns() - changed_at) > 10**9 else None
         except OSError:
-            self.names, self._listed = set(), None
+            self.names, self._listed = {}, None
+        for file in self.files.values():
+            if self.names.get(file.name) != file.inode:
+                file.close()
 
     def read(self, process: Process, readings: list[Reading]) -> None:
         """Add a reading if the process's report has changed."""
-        name = process.inner_pid or process.pid
         file = self.files.get(process.pid)
+        if file and file.descriptor is not None:
+            try:
+                content = os.pread(file.descriptor, protocol.MAX_FILE_BYTES, 0)
+            except OSError:
+                content = b""
+            if content == file.content:
+                return
+            if (parsed := parse_report(content)) and parsed[1] == process.start:
+                file.content = content
+                readings.append((process.pid, "report", parsed[0]))
+                return
+            file.close()
+        name = process.inner_pid or process.pid
         if name not in self.names:
-            if file and self.files.pop(process.pid).inode != -1:
+            if self.forget(process.pid) != -1:
                 readings.append((process.pid, "report", None))
             return
-        file = file or self.files.setdefault(process.pid, _File())
-        if why := self._read(process, file, f"{self.folder}/{name}", readings):
+        file = file or self.files.setdefault(process.pid, _File(name))
+        if why := self._open_and_read(process, file, readings):
             message = f"ignoring the counter file of {process.pid}: it {why}"
             file.complained = file.complained or self._complain(process.pid, message)
 
-    def _read(self, process: Process, file: _File, path: str, readings: list[Reading]) -> str | None:
+    def _open_and_read(self, process: Process, file: _File, readings: list[Reading]) -> str | None:
         """Returns what is wrong with the file, if that is worth telling."""
+        path = f"{self.folder}/{file.name}"
         for _ in range(_TORN_READ_TRIES):
             try:
                 status, content = read_small(path, protocol.MAX_FILE_BYTES)
@@ -112,12 +137,20 @@ class Counters:
         ):
             file.inode, file.content = status.st_ino, content
             readings.append((process.pid, "report", report))
+            if start is not None and b" sum=" in content:
+                file.descriptor = keep_open(path, status)
         return None
 
     def repeat(self, pid: int) -> None:
         """Pass the next report on, even if it has not changed."""
         if file := self.files.get(pid):
             file.content = None
+
+    def forget(self, pid: int) -> int:
+        """Returns the inode of the process's own file, or -1."""
+        file = self.files.pop(pid, None) or _File(pid)
+        file.close()
+        return file.inode
 
     def remove(self, process: Process, inode: int) -> None:
         path = f"{self.folder}/{process.inner_pid or process.pid}"

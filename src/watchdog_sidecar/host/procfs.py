@@ -13,14 +13,13 @@ from typing import Any
 
 from watchdog_sidecar.facts import Figure, Inspection, Process, Smaps
 from watchdog_sidecar.host import cgroups
+from watchdog_sidecar.host.files import may_keep
 from watchdog_sidecar.host.source import GONE, RssProbe
 
 TICKS = os.sysconf("SC_CLK_TCK")
 PAGE = resource.getpagesize()
 MAX_CMDLINE = 64 * 1024
 _FORKED, _KERNEL_THREAD = 0x40, 0x200000
-# Descriptors left for scrapes, hooks and pidfds. Past that, a worker's files are opened for each look.
-_SPARE_DESCRIPTORS = 128
 
 # 4127 (gunicorn: worke) S 4120 4120 4120 0 -1 4194368 ...
 # The name may hold anything, so fields are counted from the last ")". These are proc(5)'s numbers, less 3.
@@ -47,7 +46,6 @@ def _signals(mask: bytes) -> frozenset[str]:
 class Procfs:
     def __init__(self, root: str = "/proc") -> None:
         self.root = root
-        self._descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS
         self._loadavg = -1
         with suppress(OSError, ValueError):
             self._trust_loadavg(os.open(f"{root}/loadavg", os.O_RDONLY))
@@ -133,26 +131,18 @@ class Procfs:
     def rss_probe(self, process: Process) -> RssProbe:
         path = f"{self.root}/{process.pid}/statm"
 
-        def verified(value: Any) -> Any:
+        def read_anew() -> bytes:
+            content = _read(path)
             if self.start_of(process.pid) != process.start:
                 raise ProcessLookupError
-            return value
+            return content
 
-        if self._descriptors <= 0:
-            return RssProbe(lambda: verified(_read(path)))
         # An open statm belongs to one process: after exit, and after its pid is reused, it gives ESRCH.
         descriptor = os.open(path, os.O_RDONLY)
-        self._descriptors -= 1
-
-        def close() -> None:
-            os.close(descriptor)
-            self._descriptors += 1
-
-        try:
-            return verified(RssProbe(partial(os.pread, descriptor, 128, 0), close))  # type: ignore[no-any-return]
-        except OSError:
-            close()
-            raise
+        if may_keep(descriptor) and self.start_of(process.pid) == process.start:
+            return RssProbe(partial(os.pread, descriptor, 128, 0), partial(os.close, descriptor))
+        os.close(descriptor)
+        return RssProbe(read_anew)
 
     def rss_of(self, value: bytes) -> int:
         # 9412 6120 2310 1 0 4180 0: size, resident and so on, in pages. All zeros once it has exited.

@@ -157,7 +157,7 @@ class Host:
     def _find_reporters(self) -> None:
         """A counter file can make a worker of a process that nothing watches yet."""
         processes, counters = self._table.processes, self._counters
-        for pid in (counters.names - self._sampler.eyes.keys()) | self._nested:
+        for pid in (counters.names.keys() - self._sampler.eyes.keys()) | self._nested:
             if process := processes.get(pid):
                 counters.read(process, self._seen.readings)
         for pid, eye in self._sampler.eyes.items() if counters.names else ():
@@ -199,8 +199,7 @@ class Host:
         if pid in self._sampler.eyes:
             self._counters.read(process, seen.readings)  # its last word, so that no finished job goes uncounted
             self._sampler.unwatch(pid)
-        if file := self._counters.files.pop(pid, None):
-            self._own_files[pid] = file.inode
+        self._own_files[pid] = self._counters.forget(pid)
         self._nested.discard(pid)
         self._signaller.release(pid)
         if seen.processes:

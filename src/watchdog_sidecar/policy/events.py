@@ -14,6 +14,7 @@ HOLD_CAUSES = (
     "slow_stop",
     "stuck",
     "surge",
+    "unsafe",
     "veto",
 )
 ERROR_KINDS = ("counter_file", "hook", "no_counter_file", "orphan", "permission", "stuck", "unreadable")

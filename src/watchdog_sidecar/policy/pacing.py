@@ -97,11 +97,7 @@ def _take_turns(group: Group, pool: Pool, holds: Holds, turn: Turn) -> bool:
 def _unavailable(group: Group) -> set[Node]:
     """Workers that are stopping, booting or not replaced. A slot counts once, as its latest occupant."""
     nodes = {worker for worker in group.workers.values() if worker.leaving or worker.booting}
-    for slot in group.slots:
-        if slot.replacement:
-            nodes.discard(slot.worker)
-        nodes.add(slot.replacement or slot.worker)
-    return nodes
+    return nodes | {slot.replacement or slot.worker for slot in group.slots}
 
 
 def _missing(group: Group) -> int:
@@ -132,6 +128,8 @@ def _obstacle(worker: Node, offence: Offence, turn: Turn) -> tuple[str, str] | N
             if not turn.passed(config.name, max(worker.process.started + config.boot_time, worker.seen_at + 1)):
                 return _WAITING
             return "needs_adapter", f"{runtime.risk_without_adapter}. {runtime.adapter_mend}"
+        if worker.ready and (why := runtime.unsafe(kin)):
+            return "unsafe", why
         if runtime.loses_signals_in_boot and not worker.ready:
             if not turn.passed(config.name, worker.process.started + 2 * config.boot_time):
                 return _WAITING

@@ -33,7 +33,7 @@ def try_stop(node: Node, offence: Offence, turn: Turn) -> bool:
         # One that its master retires, on a reload or to scale down, has its successor already or needs none.
         retired = node.draining and group.master and node.pool.config.runtime
         if not has_slot and not retired and not node.pool.config.max_unavailable.is_all:
-            group.slots.append(Slot(node))
+            group.slots.append(Slot(node, turn.now))
     node.stop.advance(turn)
     return True
 

@@ -57,10 +57,7 @@ class Roster:
             set_levels(node, turn)
             node.group = group = pool.groups.get(place.master) or self._open_group(place.master, pool, turn)
             group.workers[node.pid] = node
-            for slot in sorted(group.slots, key=lambda slot: slot.exited_at is None):
-                if not slot.replacement and slot.worker.process.start <= node.process.start:
-                    slot.fill(node, turn.now)
-                    break
+            _fill_slots(group, turn)
             pool.memory_limit_due = min(pool.memory_limit_due, turn.now + (5 if pool.memory_limit else 0))
         return node
 
@@ -89,11 +86,7 @@ class Roster:
                     slot.exited_at = turn.now
                 elif slot.replacement is node:
                     slot.replacement = None
-                    # A reload starts new workers while the one that fails to boot is still there.
-                    for other in group.workers.values():
-                        if not (other.replaces or other.leaving) and other.process.start > node.process.start:
-                            slot.fill(other, turn.now)
-                            break
+            _fill_slots(group, turn)
         node.stop = None
 
     def _link(self) -> list[Node]:
@@ -123,6 +116,16 @@ class Roster:
             turn.events.append(Problem(node.pool.name, "" if told else message, "orphan"))
 
 
+def _fill_slots(group: Group, turn: Turn) -> None:
+    """Any worker that came after a stop began can take the place: a reload starts new ones before the old exit."""
+    for slot in group.slots:
+        if slot.exited_at is not None and not slot.replacement:
+            newcomers = (w for w in group.workers.values() if w.seen_at > slot.opened_at)
+            if new := next((w for w in newcomers if not w.replaces and not w.leaving), None):
+                slot.replacement, new.replaces = new, True
+                slot.first_filled_at = slot.first_filled_at or turn.now
+
+
 def set_levels(worker: Node, turn: Turn) -> None:
     """Draw the worker's limits. A level whose rule is unchanged keeps its verdicts."""
     pool, known = worker.pool, {level.rule: level for level in worker.levels}
@@ -144,7 +147,7 @@ def tell_presence(pool: Pool, turn: Turn) -> None:
     starting = any(node.role is Role.UNSURE for node in pool.nodes.values())
     if not starting and turn.passed(pool.name, pool.empty_since + config.boot_time) and pool.first_time("empty"):
         message = (
-            "no worker matches. If they are running, see `watchdog ps` for why; "
+            "no worker matches yet. If they are running, see `watchdog ps` for why; "
             "in a pod, set `shareProcessNamespace: true`"
         )
         turn.events.append(Advice(pool.name, message))

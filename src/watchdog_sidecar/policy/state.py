@@ -163,13 +163,10 @@ class Slot:
     """The place of a recycled worker, until a ready one has taken it."""
 
     worker: Node
+    opened_at: float
     exited_at: float | None = None
     replacement: Node | None = None
     first_filled_at: float | None = None
-
-    def fill(self, replacement: Node, now: float) -> None:
-        self.replacement, replacement.replaces = replacement, True
-        self.first_filled_at = self.first_filled_at or now
 
 
 @dataclass(slots=True, eq=False)

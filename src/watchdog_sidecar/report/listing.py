@@ -53,8 +53,8 @@ def _verdict(node: Node) -> str:
         return f"left alone: {node.place.why or 'a master is never recycled'}"
     notes = ["orphan"] * node.place.orphan + ["draining"] * node.draining
     notes += ["may not be signalled"] * (node.figures.get("may_signal") is False)
-    if node.offence and "dry run" not in node.said and "needs_adapter" in node.pool.holds:
-        notes.append(f"held: {node.pool.holds['needs_adapter']}")
+    if node.offence and "dry run" not in node.said:
+        notes += [f"held: {why}" for cause, why in node.pool.holds.items() if cause in ("needs_adapter", "unsafe")]
     if node.role is Role.WORKER and not node.ready:
         notes.append("booting" if node.booting else "within boot_time")
     notes += [f"{level.rule.kind.key} unknown" for level in node.levels if None in (level.value, level.limit)]
