@@ -94,7 +94,7 @@ class SurgeNote:
 @dataclass(slots=True)
 class Observation:
     now: float
-    gone: list[int] = field(default_factory=list)  # applied first: a pid may be in both lists
+    gone: list[int] = field(default_factory=list)  # a pid may be in both lists; readings are of the one gone
     processes: list[Process] = field(default_factory=list)  # new or changed
     readings: list[Reading] = field(default_factory=list)
     pidfiles: dict[str, Identity | None] = field(default_factory=dict)  # those that changed

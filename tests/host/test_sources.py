@@ -51,7 +51,7 @@ def test_figures(source, sandbox):
     assert source.measure(worker, "cpu_time", None) == pytest.approx(sum(real.cpu_times()[:2]), abs=0.1)
 
 
-def test_a_zombie_is_gone(source, sandbox):
+def test_case_13_a_zombie_is_gone(source, sandbox):
     [real] = Family(sandbox, 1, master="respawn = False").first
     probe = source.rss_probe(source.describe(real.pid, ()))
     real.kill()

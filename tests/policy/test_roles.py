@@ -93,7 +93,7 @@ def test_a_process_that_execs_out_of_the_match_is_dropped():
 def test_the_watchdogs_relatives_and_pid_1_are_never_signalled():
     for pattern in ("init", "bash", "watchdog", "hook"):
         machine = Machine(f"match: {{cmdline: {pattern}}}, hard_rss: 1MiB")
-        machine.spawn("hook", parent=machine.watchdog)
+        machine.spawn("hook", parent=machine.spawn("hook", parent=machine.watchdog, pid=60, session=60))
         assert machine.run(30).signalled == []
 
 
@@ -115,3 +115,26 @@ def test_a_daemonising_master_is_not_taken_for_an_orphan():
     machine.run(0.2)
     master.rss = 500 * MIB
     assert machine.run(30).signalled == []
+
+
+def test_a_server_that_was_started_before_an_exec_of_the_watchdog_is_watched():
+    machine = Machine(APP)
+    worker = machine.fork(machine.spawn("app", parent=machine.watchdog, **BIG), **BIG)
+    assert machine.run(5).signalled == [worker]
+
+
+def test_what_a_worker_forked_is_no_worker_once_that_has_gone():
+    machine = Machine(APP)
+    _, [worker] = machine.server(1)
+    machine.fork(worker, **BIG)
+    machine.run(1).exit(worker)
+    assert machine.run(60).signalled == []
+
+
+def test_a_workers_last_report_does_not_make_a_worker_of_its_pids_next_owner():
+    machine = Machine("runtime: pubsub, max_rss: 100MiB")
+    worker = machine.spawn("subscriber", report=Report(1, adapter="pubsub"))
+    machine.run(1).answer(worker, "report", Report(2, adapter="pubsub"))
+    machine.exit(worker)
+    machine.spawn("postgres", pid=worker.pid, rss=999 * MIB)
+    assert machine.run(60).signalled == []

@@ -158,7 +158,7 @@ class Host:
         """A counter file can make a worker of a process that nothing watches yet."""
         processes, counters = self._table.processes, self._counters
         for pid in (counters.names.keys() - self._sampler.eyes.keys()) | self._nested:
-            if process := processes.get(pid):
+            if (process := processes.get(pid)) and pid not in self._seen.gone:
                 counters.read(process, self._seen.readings)
         for pid, eye in self._sampler.eyes.items() if counters.names else ():
             if pid in counters.names and (not eye.reporter or eye.reporter.pid != pid or pid not in counters.files):

@@ -51,12 +51,15 @@ class Census:
         for path, identity in seen.pidfiles.items():
             changed += filter(None, (tree.find(tree.pidfiles.get(path)), tree.find(identity)))
             tree.pidfiles[path] = identity
+        gone = set(seen.gone)
         for pid, figure, value in seen.readings:
-            if figure == "report" and value and pid in tree.processes:
+            if pid in gone or pid not in tree.processes:  # a process's last word says nothing of its pid's next owner
+                continue
+            if figure == "report" and value:
                 if evidence.adapters.get(pid) != value.adapter:
                     evidence.adapters[pid] = value.adapter
                     changed.append(tree.processes[pid])
-            elif figure == "inspection" and pid in tree.processes:
+            elif figure == "inspection":
                 evidence.inspections[pid] = value
                 self._stale = True
         # A `parent` match makes a process depend on its ancestors.

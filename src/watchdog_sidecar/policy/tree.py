@@ -57,7 +57,10 @@ class Tree:
         family: dict[int, str] = {}
         if own := self.processes.get(self.own_pid):
             family |= {process.pid: "an ancestor of the watchdog" for process in self.ancestors(own)}
-            family |= {process.pid: "started by the watchdog" for process in self.subtree(own)}
+            for child in self.children(own):
+                # A hook leads a session. A server does not, in an entry point like `server & exec watchdog`.
+                spared = self.subtree(child) if child.session == child.pid else [child]
+                family |= {process.pid: "started by the watchdog" for process in spared}
         return family | {self.own_pid: "the watchdog itself"}
 
     def holds(self, match: Match, process: Process) -> bool:
