@@ -8,7 +8,11 @@ from tests.leaks.runs import TaskShop, WebShop, first_suspects
 from tests.support.sandbox import Sandbox
 
 SERVERS = {"gunicorn": WebShop, "celery": TaskShop}
-CASES = [(leak, churn) for leak in ("objects", "buffers", "nothing") for churn in ("objects", "buffers", "cycles")]
+CASES = [
+    *((leak, churn) for leak in ("objects", "buffers") for churn in ("objects", "buffers")),
+    ("objects", "cycles"),
+    ("nothing", "mixed"),
+]
 
 
 def main() -> None:

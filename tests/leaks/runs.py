@@ -35,7 +35,7 @@ class TaskShop(Celery):
     culprit = "shop.search"
 
     def __init__(self, sandbox, env):
-        super().__init__(sandbox)
+        super().__init__(sandbox, worker_prefetch_multiplier=0)
         self.env.update(env)
         self.pool = {"runtime": "celery", "match": self.match(self.start("--concurrency", "1"))}
 
@@ -45,8 +45,7 @@ class TaskShop(Celery):
 
     def send(self, name):
         self.app.send_task(f"shop.{name}")
-        if self.waiting() > 50:
-            wait_for(lambda: self.waiting() <= 50, lambda: f"the queue to shrink:\n{self.log}")
+        wait_for(lambda: self.waiting() + self.redis.hlen("unacked") <= 200, lambda: f"room in the queue:\n{self.log}")
 
 
 def first_suspects(sandbox, shop_class, leak, churn, runs, seed=1):

@@ -1,6 +1,6 @@
 """Ten jobs, as Flask routes and as Celery tasks. `search` leaks; `export` allocates and frees twenty times as much.
 
-LEAK and CHURN say with what: `objects`, `buffers`, `cycles` (which only the garbage collector frees) or `nothing`.
+LEAK and CHURN, in the environment, each name one of KINDS.
 """
 
 import json
@@ -20,13 +20,18 @@ def buffers(size):
 
 
 def cycles(size):
+    """Only the garbage collector frees these."""
     rows = objects(size)
     for row in rows:
         row["table"] = rows
     return rows
 
 
-KINDS = {"objects": objects, "buffers": buffers, "cycles": cycles, "nothing": lambda size: None}
+def mixed(size):
+    return random.choice([objects, buffers, cycles])(size)
+
+
+KINDS = {"objects": objects, "buffers": buffers, "cycles": cycles, "mixed": mixed, "nothing": lambda size: None}
 
 
 def search():

@@ -2,7 +2,7 @@
 
 import gc
 from _thread import allocate_lock
-from math import inf
+from math import isqrt
 from time import monotonic_ns, thread_time_ns
 
 from watchdog_sidecar.adapters.heap import Heap, own_rss
@@ -16,6 +16,9 @@ _ONE_PART_IN = 100  # of the time that passes may be spent here
 _SAVED_UP = 30 * _MS  # and this much at a stretch, so that a fast leak is sampled before it ends the worker
 _LONGEST_PAUSE = 20 * _MS
 _SLOW_READINGS = 3
+# A sample's garbage collection makes what is alive at that moment old, and so slower to be collected. Hence
+# only the first jobs of each name are all sampled, and the rest ever more rarely.
+_FIRST_OF_A_NAME, _FIRST_IN_ALL, _MIN_GAP = 12, 400, 20
 
 
 class Detective:
@@ -25,7 +28,7 @@ class Detective:
     """
 
     def __init__(self) -> None:
-        self.wake_at: float = 0
+        self.wake_at = 0
         self.watching = False
         self.suspects: list[tuple[str, int, int]] = []
         self._ledger = Ledger()
@@ -35,29 +38,35 @@ class Detective:
         self._paid_until = 0
         self._slow_readings = 0
         self._verdict_due = False
+        self._firsts: dict[str, int] = {}
+        self._firsts_left = _FIRST_IN_ALL
+        self._sample_at = 0  # a job count
         self._open: tuple[int, Heap] | None = None  # the job count at the end of the sampled job; the heap before it
         self._gain: tuple[str, int] | None = None
 
-    def between_jobs(self, now: int, done: int) -> None:
-        """A job is about to begin, and no other is running."""
-        if not self._lock.acquire(False):
+    def between_jobs(self, now: int, done: int, name: str) -> None:
+        """A job of this name is about to begin, and no other is running."""
+        affordable = self.watching and self._paid_until <= now
+        wanted = affordable and (done >= self._sample_at or self._is_new(name))
+        look = now >= self._look_at
+        if not (wanted or look or self._open) or not self._lock.acquire(False):
             return
         try:
             began = thread_time_ns()
-            if now >= self._look_at:
-                self._look(now)
-            self.watching = now < self._watch_until and self._slow_readings < _SLOW_READINGS
             sample, gain, self._open, self._gain = self._open, self._gain, None, None
-            if self.watching and (sample or self._paid_until <= now):
-                heap = self._settled_heap()
-                if sample and gain and sample[0] == done:
-                    self._book(*gain, sample[1], heap)
-                if self._verdict_due:
-                    self._judge(heap)
-                self._pay(now, began)
-                if self._paid_until <= now:
-                    self._open = done + 1, heap
-            self.wake_at = 0 if self._open else min(self._look_at, self._paid_until if self.watching else inf)
+            gain = gain if sample and sample[0] == done else None
+            heap = self._read_heap(settle=True) if wanted or gain else None
+            if sample and gain and heap:
+                self._book(*gain, sample[1], heap)
+            if look:
+                self._look(now)
+            if self._verdict_due and (heap or affordable):
+                self._judge(heap or self._read_heap(settle=False))
+            if wanted and heap:
+                self._open = done + 1, heap
+                self._count_sample(now, done, name)
+            self._pay(now, began)
+            self.wake_at = 0 if self.watching or self._open else self._look_at
         finally:
             self._lock.release()
 
@@ -68,11 +77,22 @@ class Detective:
             self._gain = name, Heap.read().since(sample[1])
             self._pay(monotonic_ns(), began)
 
+    def _is_new(self, name: str) -> bool:
+        return self._firsts_left > 0 and self._firsts.get(name, 0) < _FIRST_OF_A_NAME
+
+    def _count_sample(self, now: int, done: int, name: str) -> None:
+        if self._is_new(name):
+            self._firsts[name] = self._firsts.get(name, 0) + 1
+            self._firsts_left -= 1
+        if done >= self._sample_at:
+            gap = max(isqrt(done) // 3, _MIN_GAP)
+            self._sample_at = done + gap // 2 + hash((now, done)) % gap  # uneven, or jobs that take turns could hide
+
     def _book(self, name: str, gain: int, before: Heap, after: Heap) -> None:
-        kept = min(gain, after.since(before))
+        until_next = after.since(before)
         # A full collection frees what earlier jobs dropped, which says nothing of this one.
-        if kept >= 0 or after.full_collections == before.full_collections:
-            self._ledger[name].add(kept)
+        if min(gain, until_next) >= 0 or after.full_collections == before.full_collections:
+            self._ledger[name].add(gain, until_next)
 
     def _look(self, now: int) -> None:
         rss = own_rss()
@@ -85,10 +105,10 @@ class Detective:
             self._peak_rss, self._watch_until = rss, now + max(age, _MIN_WATCH)
         if self._origin and self.suspects and 2 * (rss - self._origin[0]) < self.suspects[0][1]:
             self.suspects = []  # it has been given back
-        self._verdict_due = True
+        self._verdict_due = self.watching = now < self._watch_until and self._slow_readings < _SLOW_READINGS
 
-    def _settled_heap(self) -> Heap:
-        if gc.isenabled() and gc.get_threshold()[0]:
+    def _read_heap(self, settle: bool) -> Heap:
+        if settle and gc.isenabled() and gc.get_threshold()[0]:
             gc.collect(1)  # the young generations only: cycles that the last job dropped are not kept memory
         began = thread_time_ns()
         heap = Heap.read()

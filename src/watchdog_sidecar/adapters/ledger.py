@@ -3,53 +3,69 @@
 from math import sqrt
 
 MAX_NAMES = 256
-_MIN_SAMPLES = 4
+_MIN_SAMPLES = 5
 _STANDARD_ERRORS = 3
 _MIN_SHARE = 0.2  # of the worker's growth
 _MIN_BYTES = 4 * 2**20
+_OWN_BYTES = 512  # a sample also sees the few objects that hold it
 # What seems to keep more than the heap has gained must be losing it again, later than a sample looks.
 _MAX_CLAIM = 2  # times the gain, for one name
 _MAX_PROVEN = 1.25  # for the lower bounds of all suspects together
 
 
 class Account:
-    __slots__ = ("jobs", "largest", "samples", "smallest", "squares", "total")
+    """A sample stands for all jobs of its name since the last one, as early jobs are sampled far more densely."""
 
     def __init__(self) -> None:
-        self.jobs = self.samples = self.total = self.squares = self.largest = self.smallest = 0
+        self.jobs = self.samples = 0
+        self.around = 0  # gained from the start of its jobs to the start of the next
+        self.sampled_jobs = 0
+        self.total = 0
+        self._count = self._sum = self._squares = self._weights = self._weight_squares = 0
+        self._extremes: list[tuple[int, int]] = []  # left out, since one import or one cache flush proves nothing
 
-    def add(self, kept: int) -> None:
+    def add(self, during: int, until_next: int) -> None:
+        """What the heap gained during a job, and from its start to the next one's."""
+        weight = max(self.jobs - self.sampled_jobs, 1)
         self.samples += 1
-        self.total += kept
-        self.squares += kept * kept
-        self.largest, self.smallest = max(self.largest, kept), min(self.smallest, kept)
+        self.sampled_jobs += weight
+        self.around += until_next * weight
+        self._extremes = sorted([*self._extremes, (min(during, until_next), weight)])
+        if len(self._extremes) > 2:
+            kept, weight = self._extremes.pop(1)
+            self.total += kept * weight
+            self._count += 1
+            self._sum += kept
+            self._squares += kept**2
+            self._weights += weight
+            self._weight_squares += weight**2
 
     def estimate(self) -> tuple[float, float]:
-        """What a job keeps, and the margin of error. The largest gain and loss, such as an import, are left out."""
-        count = self.samples - bool(self.largest) - bool(self.smallest)
-        mean = (self.total - self.largest - self.smallest) / count
-        variance = (self.squares - self.largest**2 - self.smallest**2 - count * mean**2) / (count - 1)
-        return mean, _STANDARD_ERRORS * sqrt(max(variance, 0) / count)
+        """What a job keeps, and the margin of error."""
+        mean = self.total / self._weights
+        variance = (self._squares - 2 * mean * self._sum + self._count * mean**2) / (self._count - 1)
+        return mean, _STANDARD_ERRORS * sqrt(max(variance, 0) * self._weight_squares) / self._weights
 
 
 class Ledger(dict[str, Account]):
     def __missing__(self, name: str) -> Account:
         if len(self) >= MAX_NAMES:
-            accounts = sorted(self.copy().items(), key=lambda entry: (entry[1].total - entry[1].largest, entry[1].jobs))
+            accounts = sorted(self.copy().items(), key=lambda entry: (max(entry[1].total, 0), entry[1].jobs))
             for dropped, _ in accounts[: MAX_NAMES // 2]:
                 self.pop(dropped, None)
         return self.setdefault(name, Account())
 
     def suspects(self, heap_growth: int, heap_growth_at_most: int, rss_growth: int) -> list[tuple[str, int, int]]:
         """(name, bytes kept, jobs), the worst first."""
-        known = [(name, a.jobs, *a.estimate()) for name, a in self.copy().items() if a.samples > _MIN_SAMPLES]
+        known = {name: account for name, account in self.copy().items() if account.samples >= _MIN_SAMPLES}
         suspects, claimed = [], 0.0
-        for name, jobs, mean, margin in known:
+        for name, account in known.items():
+            jobs, (mean, margin) = account.jobs, account.estimate()
             if not name or not 0 < _MIN_SHARE * heap_growth <= mean * jobs <= _MAX_CLAIM * heap_growth:
                 continue
-            # What every job keeps, as through a middleware, is no one's fault.
-            others = sorted(other[2] for other in known if other[0] != name)
-            common = max(others[(len(others) - 1) // 2], 0) if others else 0
+            # What every job keeps, as through a middleware or the server itself, is no one's fault.
+            others = sorted(other.around / other.sampled_jobs for other in known.values() if other is not account)
+            common = max(others[(len(others) - 1) // 2] if others else 0, _OWN_BYTES)
             kept = round(min((mean - common) * jobs, heap_growth, rss_growth))
             explains_rss = kept / heap_growth * heap_growth_at_most >= _MIN_SHARE * rss_growth
             if mean - margin > common and kept >= _MIN_BYTES and explains_rss:

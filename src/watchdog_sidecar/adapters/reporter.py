@@ -68,7 +68,7 @@ class Reporter:
         """Report that a job has started, and return the token for `end`."""
         now = monotonic_ns()
         if now >= self._detective.wake_at and not self._running:
-            self._investigate(now)
+            self._investigate(now, name)
         token, field = object(), self._name_fields.get(name) or self._name_field(name)
         with self._lock:
             self._running[token] = now // 1_000_000, field, name
@@ -85,9 +85,9 @@ class Reporter:
         if self._detective.watching:
             self._detective.job_ended(name or begun[2], self._done, len(self._running))
 
-    def _investigate(self, now: int) -> None:
+    def _investigate(self, now: int, name: str) -> None:
         detective, suspects = self._detective, self._detective.suspects
-        detective.between_jobs(now, self._done)  # not under the lock, since it may run the app's finalizers
+        detective.between_jobs(now, self._done, name)  # not under the lock, since it may run the app's finalizers
         if detective.suspects != suspects:
             self.announce(kept=_kept_field(detective.suspects))
 
