@@ -18,6 +18,8 @@ from tests.support.watchdog import Watchdog
 WORKERS = 6
 LONG_JOBS = (40, 40)
 BUILT_IN_JOBS = 10
+# The count stops workers in the middle of a burst; the age stops idle ones, and those with a long job.
+LIMITS = {"max_jobs": "3..12", "max_age": "3s..6s"}
 
 # Each starts the workers as children of one process, and returns their queue and `match`.
 Started = tuple[Queue, dict]
@@ -56,7 +58,7 @@ def workers(queue: Queue) -> list[psutil.Process]:
 
 def by_watchdog(queue: Queue, match: dict, recycles: int) -> int:
     # Unpaced, or each long job would hold up the run.
-    pool = {"runtime": queue.runtime, "match": match, "max_age": "1s..2s", "max_unavailable": "100%"}
+    pool = {"runtime": queue.runtime, "match": match, "max_unavailable": "100%", **LIMITS}
     watchdog = Watchdog(queue.sandbox, {"jobs": pool})
     while (done := int(watchdog.metric("recycles_total"))) < recycles:
         time.sleep(1)  # scraping costs more than the watching does
