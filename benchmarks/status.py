@@ -1,8 +1,10 @@
 """What the status page costs a watchdog with 1,000 idle workers. With --picture, draws the README's picture."""
 
 import argparse
+import os
 import random
 import shutil
+import signal
 import tempfile
 import time
 
@@ -20,8 +22,8 @@ from tests.support.web_servers import Gunicorn
 WORKERS, REQUESTS = 1000, 20
 
 
-def cost(sandbox: Sandbox) -> Watchdog:
-    start_idlers(sandbox, WORKERS)
+def cost(sandbox: Sandbox) -> None:
+    idlers = start_idlers(sandbox, WORKERS)
     watchdog = Watchdog(sandbox, {"idle": pool(sandbox, max_rss="400MiB..500MiB", max_age="6h..8h")}, interval="1s")
     watchdog.wait_metric("workers_ready", WORKERS)
     process = psutil.Process(watchdog.process.pid)
@@ -33,7 +35,7 @@ def cost(sandbox: Sandbox) -> Watchdog:
         print(
             f"{path}: {spent:.0f} ms of CPU, {size / 1000:.0f} kB; RSS then {process.memory_info().rss / 2**20:.1f} MiB"
         )
-    return watchdog
+    os.killpg(idlers.pid, signal.SIGKILL)  # far quicker than one by one
 
 
 def shop_scene(sandbox: Sandbox) -> Watchdog:
@@ -42,13 +44,12 @@ def shop_scene(sandbox: Sandbox) -> Watchdog:
     server = Gunicorn(sandbox, "--preload", app="shop:web()", env={"LEAK": "buffers", "CHURN": "buffers"})
     queue = RQ(sandbox)
     pools = {
-        "web": server.pool(max_rss="100MiB..160MiB", max_age="6h..8h"),
-        "mailers": {"runtime": "rq", "match": queue.match(queue.start(adapter=False)), "max_rss": "300MiB"},
+        "web": server.pool(max_rss="80MiB..120MiB", max_age="6h..8h"),
+        "mailers": {"runtime": "rq", "match": queue.match(queue.start(adapter=False)), "max_rss": "30MiB"},
     }
-    pools["mailers"]["max_age"] = "1m"
     watchdog = Watchdog(sandbox, pools, interval="1s")
     deadline = time.monotonic() + 600
-    while (watchdog.log.count("recycling") < 4 or "holding" not in watchdog.log) and time.monotonic() < deadline:
+    while (watchdog.log.count("recycling") < 3 or "holding" not in watchdog.log) and time.monotonic() < deadline:
         shop_requests(server, 200)
     shop_requests(server, 1500)
     return watchdog
@@ -65,8 +66,10 @@ def main() -> None:
     parser.add_argument("--picture", metavar="PNG")
     picture = parser.parse_args().picture
     with tempfile.TemporaryDirectory() as folder, Sandbox(folder) as sandbox:
-        watchdog = shop_scene(sandbox) if picture else cost(sandbox)
-        if picture:
+        if not picture:
+            cost(sandbox)
+        else:
+            watchdog = shop_scene(sandbox)
             with browser_page(viewport={"width": 1120, "height": 400}, device_scale_factor=1.5) as page:
                 page.goto(f"http://127.0.0.1:{watchdog.port}/")
                 page.screenshot(path=picture, full_page=True)

@@ -32,7 +32,7 @@ def start_worker(sandbox, kept=""):
 
 def start_idlers(sandbox, count):
     script = 'for _ in $(seq "$1"); do (exec -a "$0-worker" sleep 1800) & done; wait'
-    sandbox.start(["bash", "-c", script, sandbox.token, count])
+    return sandbox.start(["bash", "-c", script, sandbox.token, count])
 
 
 def pool(sandbox, **settings):

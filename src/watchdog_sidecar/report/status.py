@@ -151,7 +151,7 @@ def _worker(worker: Node, history: History | None, now: float) -> Row:
     return {
         "pid": worker.pid,
         "state": _state(worker),
-        "offence": offence and str(offence),
+        "broken": offence and offence.rule.kind.key,
         "rss": worker.rss,
         "memory": _memory(worker.levels, worker.rss, worker.fresh_rss),
         "history": history.points(age) if history else [],

@@ -1,5 +1,6 @@
 """A status as one HTML page, which loads nothing else and reads well without its script."""
 
+import re
 from collections.abc import Iterable
 from html import escape
 
@@ -30,6 +31,7 @@ _HEAD = """<!doctype html>
   h2, p { overflow-wrap: anywhere }
   small { font-size: 1rem; font-weight: 400; margin-left: .5rem }
   small, th { color: var(--dim) }
+  a { color: var(--calm) }
   p { margin: .5rem 0 }
   .held, .suspects, #lost { padding: .4rem .75rem; border-left: 4px solid var(--bad); background: #d331 }
   .suspects { border-color: var(--warn); background: #e902 }
@@ -38,7 +40,13 @@ _HEAD = """<!doctype html>
   table { border-collapse: collapse; width: 100% }
   th { font-weight: 500; font-size: .85rem }
   th, td { text-align: left; white-space: nowrap; padding: .3rem 1rem .3rem 0; border-bottom: 1px solid #8883 }
-  td:last-child { white-space: normal; overflow-wrap: anywhere; min-width: 12rem; width: 22% }
+  td:last-child { white-space: normal; overflow-wrap: anywhere; min-width: 12rem; width: 26% }
+  .workers th:nth-child(1) { width: 5% }
+  .workers th:nth-child(2) { width: 14% }
+  .workers th:nth-child(3) { width: 80px }
+  .workers th:nth-child(4) { width: 160px }
+  .workers th:nth-child(5) { width: 13% }
+  .workers th:nth-child(7) { width: 11% }
   .due td:nth-child(7), .stopping td:nth-child(7) { color: var(--bad) }
   svg { display: block; color: var(--calm); overflow: visible }
   .near svg { color: var(--warn) }
@@ -75,6 +83,10 @@ def _text(text: str) -> str:
     return escape(printable(text))
 
 
+def _prose(text: str) -> str:
+    return re.sub("`(.*?)`", r"<code>\1</code>", _text(text))
+
+
 def _cells(texts: Iterable[str]) -> str:
     return "".join(f"<td>{_text(text)}" for text in texts)
 
@@ -96,13 +108,14 @@ def render_page(status: Row) -> str:
 
 
 def _pool(pool: Row) -> str:
-    parts = [f"<section><h2>{_text(pool['name'])} <small>{_text(words.pool_summary(pool))}</small></h2>\n"]
-    parts += (f'<p class="held"><b>Recycles are held:</b> {_text(hold["message"])}</p>' for hold in pool["holds"])
+    title = f"{_text(pool['name'])} <small>{_text(words.pool_summary(pool))}</small>"
+    parts = [f'<section class="workers"><h2>{title}</h2>\n']
+    parts += (f'<p class="held"><b>Recycles are held:</b> {_prose(hold["message"])}</p>' for hold in pool["holds"])
     if suspects := words.suspects(pool):
         parts.append(f'<p class="suspects">Leak {_text(suspects)}</p>')
     heads = "PID", "Memory", "Limit used", "Recent RSS", "Age", "Jobs", "State", "Suspect"
     workers = pool["workers"]
-    parts.append(_table(heads, map(_worker, workers)) if workers else f"<p>{words.NO_WORKERS}</p>")
+    parts.append(_table(heads, map(_worker, workers)) if workers else f"<p>{_prose(words.NO_WORKERS)}</p>")
     if hidden := pool["worker_count"] - len(workers):
         parts.append(f'<p>And {hidden:,} more, further from their limits. <a href="all">Show all</a></p>')
     return f"{''.join(parts)}</section>\n"

@@ -56,7 +56,7 @@ def worker_cells(worker: Row) -> tuple[str, str, str, str]:
     return (
         _out_of(show_duration, worker["age"], worker["max_age"]),
         _out_of(COUNT.show, worker["jobs"], worker["max_jobs"]),
-        f"{state}: {worker['offence']}" if worker["offence"] else state,
+        f"{state} ({worker['broken']})" if worker["broken"] else state,
         _top_suspect(worker),
     )
 
