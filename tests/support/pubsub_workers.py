@@ -95,18 +95,18 @@ class Workers:
         """
         share = messages // (recycles + 1)
         # A worker gets stuck at its share, so that none empties the queue before it is ended.
-        # The tasks of a killed worker record nothing, as if its container had gone with it.
+        # Once its quota is gone, a killed worker's tasks record nothing, as if its container had gone with it.
         script = (
-            "read m; while read quota < quota; [ $(wc -l < done) -ge $quota ]; do sleep 0.02; done; "
-            "kill -0 $PPID && echo $m >> done"
+            "read m; while read quota < quota$TURN || exit; [ $(wc -l < done) -ge $quota ]; do sleep 0.02; done; "
+            "echo $m >> done"
         )
         self.sandbox.write("done", "")
         self.subscription.publish(*range(messages))
         gaps = []
         for turn in range(1, recycles + 2):
             before = len(self.lines("done"))
-            self._set_quota(turn * share if turn <= recycles else 10 * messages)
-            self.start(kind, script, 4)
+            quota = self._set_quota(turn, turn * share if turn <= recycles else 10 * messages)
+            self.start(kind, f"TURN={turn}; {script}", 4)
             self.wait_report("ready=1")
             ready = time.monotonic()
             self.wait(lambda before=before: len(self.lines("done")) > before, 120)
@@ -118,12 +118,14 @@ class Workers:
                     self.process.kill()
                 else:
                     self.drain()
-                    self._set_quota(10 * messages)
+                    self._set_quota(turn, 10 * messages)
                 self.wait_exit(-9 if kill else 0)
+                quota.unlink()
                 after_each()
-        self.wait(lambda: len(set(self.lines("done"))) == messages, 120)
+        wanted = set(map(str, range(messages)))
+        wait_for(lambda: wanted <= set(self.lines("done")), lambda: wanted - set(self.lines("done")), 120)
         self.stop()
         return gaps[1:]
 
-    def _set_quota(self, count):
-        self.sandbox.write("next-quota", str(count)).replace(self.sandbox.folder / "quota")
+    def _set_quota(self, turn, count):
+        return self.sandbox.write("next-quota", f"{count}\n").replace(self.sandbox.folder / f"quota{turn}")
