@@ -149,6 +149,16 @@ assert not readings
     assert [suspect.name for suspect in named(sandbox, script)] == ["x"]
 
 
+def test_a_heap_that_is_slow_to_read_is_left_alone(sandbox):
+    script = """
+detective.thread_time_ns = itertools.count(0, 60 * 10**6).__next__
+run(3000, x=lambda: held.append(b'x' * 30000))
+detective.Heap.read = None
+run(3000, x=lambda: held.append(b'x' * 30000))
+"""
+    assert named(sandbox, script) == []
+
+
 def test_few_collections_are_added_and_none_where_the_app_has_turned_them_off(sandbox):
     script = """
 collections = []

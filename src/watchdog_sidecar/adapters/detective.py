@@ -14,7 +14,7 @@ _GROWTH_STEP = 2**20
 _MIN_WATCH = 60 * _SECOND
 _ONE_PART_IN = 100  # of the time that passes may be spent here
 _SAVED_UP = 30 * _MS  # and this much at a stretch, so that a fast leak is sampled before it ends the worker
-_LONGEST_PAUSE = 20 * _MS
+_LONGEST_PAUSE = 50 * _MS
 _SLOW_READINGS = 3
 # A sample's garbage collection makes what is alive at that moment old, and so slower to be collected. Hence
 # only the first jobs of each name are all sampled, and the rest ever more rarely.
