@@ -100,7 +100,18 @@ def test_term_to_all_of_unicorn_finishes_requests_when_asked_to(sandbox):
     assert server.process.wait(60) == 0
 
 
+@pytest.mark.parametrize("folder", ["/dev/null/missing", "/proc/self"], ids=["missing", "read-only"])
 @pytest.mark.parametrize("kind", [Unicorn, Puma])
-def test_trouble_with_the_counter_folder_fails_no_request(sandbox, kind):
-    server = kind(sandbox, workers=1, adapter=True, env={"WATCHDOG_COUNTER_DIR": "/dev/null/missing"})
+def test_trouble_with_the_counter_folder_fails_no_request(sandbox, kind, folder):
+    server = kind(sandbox, workers=1, adapter=True, env={"WATCHDOG_COUNTER_DIR": folder})
     assert server.post() == server.post("/stream")
+
+
+@pytest.mark.parametrize("kind", [Unicorn, Puma])
+def test_a_full_counter_folder_fails_no_request(sandbox, kind):
+    # With this limit, as on a full disk, a file can be made but not written.
+    fill = 'trap("XFSZ", "IGNORE"); Process.setrlimit(:FSIZE, 0)'
+    sandbox.write("full.ru", f"{fill}\n{REQUIRE}\nrun ->(_) {{ [200, {{}}, [Process.pid.to_s]] }}")
+    server = kind(sandbox, workers=1, adapter=False, app="full.ru")
+    assert (pid := server.post()) == server.post()
+    assert (sandbox.counter_dir / pid.decode()).read_text() == ""

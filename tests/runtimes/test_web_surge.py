@@ -12,13 +12,13 @@ from tests.support.web_servers import Gunicorn, Puma, Unicorn
 SERVERS = pytest.mark.parametrize("kind", [Gunicorn, Unicorn, Puma])
 
 
-def start(sandbox, kind, trouble=None, workers=1):
+def start(sandbox, kind, trouble=None, workers=1, **settings):
     """Returns once the master has been asked for a spare. The file named by `trouble` is in its way."""
     server = kind(sandbox, workers=workers, adapter=True)
     old = server.wait_ready(workers)
     if trouble:
         sandbox.write(trouble, "")
-    watchdog = server.watch(max_jobs=1, surge=True)
+    watchdog = server.watch(max_jobs=1, surge=True, **settings)
     server.post()
     watchdog.wait_log("sent TTIN")
     return server, watchdog, old
@@ -86,7 +86,7 @@ def when_ready(master):
 
 @SERVERS
 def test_the_count_comes_back_after_a_failed_boot(sandbox, kind):
-    server, watchdog, [old] = start(sandbox, kind, "broken")
+    server, watchdog, [old] = start(sandbox, kind, "broken", boot_time="1s")
     watchdog.wait_log("sent TTOU")
     watchdog.wait_metric("pool_held", 1, cause="surge")
     assert assert_count_comes_back(server, watchdog) == [old]
@@ -115,6 +115,13 @@ def test_the_count_comes_back_after_the_watchdog_is_killed(sandbox, kind):
     watchdog.start()
     assert assert_count_comes_back(server, watchdog) != [old]
     assert "TTIN" not in watchdog.log
+
+
+def test_spares_that_are_born_over_the_limit_end_the_recycling(sandbox):
+    server = Unicorn(sandbox, workers=1, adapter=True)
+    watchdog = server.watch(max_rss="1MiB", runaway="off", surge=True)
+    watchdog.wait_metric("pool_held", 1, cause="futile")
+    assert_count_comes_back(server, watchdog)
 
 
 def test_gunicorn_gets_no_spare_without_the_adapter(sandbox):

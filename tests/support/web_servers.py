@@ -152,7 +152,9 @@ class Puma(WebServer):
     def __init__(self, sandbox, config="", workers=3, adapter=True, app="app.ru", env=None):
         super().__init__(sandbox)
         program = need_program("puma", "apt install puma")
-        sandbox.write("puma.rb", f"workers {workers}\nthreads 4, 4\npidfile '{self.pidfile}'\n{config}\n")
+        sandbox.write(
+            "puma.rb", f"workers {workers}\nthreads 4, 4\npidfile '{self.pidfile}'\npreload_app! false\n{config}\n"
+        )
         command = [program, "-e", "production", "-b", f"tcp://127.0.0.1:{self.port}", "-C", "puma.rb", app]
         self._start(command, _ruby_env(adapter, env))
 

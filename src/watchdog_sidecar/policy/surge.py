@@ -80,16 +80,20 @@ def _follow_newcomers(surge: Surge, group: Group) -> None:
     newcomers = [worker for worker in group.workers.values() if worker.process.start > surge.note.newest]
     surge.failed_boots += len(surge.booting - group.workers.keys())
     surge.booting = {worker.pid for worker in newcomers if not worker.ready}
-    for worker in newcomers:
-        worker.replaces = True  # so that one that is born over a limit shows recycling to be futile
+    if not group.slots:  # else a slot takes it
+        for worker in newcomers:
+            worker.replaces = True  # so that a spare that is born over a limit shows recycling to be futile
 
 
 def _await_spare(surge: Surge, group: Group, pool: Pool, turn: Turn) -> None:
     """All the workers of before are still serving. So there was no reload, and TTOU can only take the spare."""
-    if surge.failed_boots >= FAILED_BOOTS or (surge.booting and turn.passed(pool.name, surge.asked_at + LONGEST_WAIT)):
+    overdue = turn.passed(pool.name, surge.asked_at + 2 * pool.config.boot_time)
+    # Spares can fail too fast to be seen. But unicorn's reload looks the same while every worker has a long request.
+    unseen = overdue and not surge.booting and any(w.report and w.report.busy == 0 for w in _serving(group))
+    if unseen or surge.failed_boots >= FAILED_BOOTS or turn.passed(pool.name, surge.asked_at + LONGEST_WAIT):
         group.surge_failed_until = turn.now + RETRY_AFTER
         lower(surge, pool, turn)
-    elif turn.passed(pool.name, surge.asked_at + 2 * pool.config.boot_time):
+    elif overdue:
         group.surge_failed_until = inf
 
 

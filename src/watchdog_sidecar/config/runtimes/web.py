@@ -148,8 +148,8 @@ WEB_RUNTIMES = (
         adapter="gunicorn",
         adapter_mend="Start gunicorn with `-c python:watchdog_sidecar.adapters.gunicorn`",
         risk_without_adapter="uvicorn and asgi workers, and gthread before gunicorn 24, drop requests on TERM and are "
-        "held. In the others, a request is cut at graceful_timeout or 30s, and code on disk that no longer imports "
-        "halts the master",
+        "held. gthread before 27 can drop a keep-alive request. A request is cut at graceful_timeout or 30s. Code on "
+        "disk that no longer imports halts the master",
         needs_adapter=_gunicorn_drops_requests,
         surges=True,
         surge_needs_adapter=True,

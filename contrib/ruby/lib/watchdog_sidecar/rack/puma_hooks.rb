@@ -40,10 +40,11 @@ module WatchdogSidecar
       end
     end
 
-    def handle_request(client, *)
+    # Since puma 8, the client is the second argument.
+    def handle_request(first, second, *)
       return super unless @watchdog_watching
 
-      env = client.env
+      env = (second.is_a?(::Puma::Client) ? second : first).env
       env["HTTP_CONNECTION"] = "close" if @watchdog_closing && !env.key?("HTTP_UPGRADE")
       begin
         Requests.begin(env)

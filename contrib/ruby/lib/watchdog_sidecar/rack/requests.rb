@@ -7,7 +7,7 @@ module WatchdogSidecar
   module Requests
     TOKEN = "watchdog_sidecar.token"
     # A segment that is not a plain word or a version: it has a digit or a symbol, crowded capitals, or is long.
-    ID_LIKE = %r{/(?!v\d+(?:/|\z))(?:[^/]*?(?:[^A-Za-z_./-]|[A-Z][^/]?[A-Z])|[^/]{33})[^/]*}n.freeze
+    ID_LIKE = %r{/(?!v\d+(?:/|\z))(?:[^/]*?(?:[^A-Za-z_./-]|[A-Z][^/]?[A-Z])|[^/]{33})[^/]*}.freeze
     MAX_PATH_BYTES = 256
     MAX_CACHED_PATHS = 256
 
@@ -36,7 +36,8 @@ module WatchdogSidecar
         known_method, name = @names[path]
         return name if known_method == method
 
-        name = "#{method} #{path.b[0, MAX_PATH_BYTES].gsub(ID_LIKE, "/:id")}"
+        text = path.bytesize > MAX_PATH_BYTES || !path.ascii_only? ? path.b[0, MAX_PATH_BYTES] : path
+        name = "#{method} #{text.gsub(ID_LIKE, "/:id")}"
         @names.clear if @names.size >= MAX_CACHED_PATHS
         @names[path] = [method, name]
         name
