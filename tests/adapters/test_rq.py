@@ -4,7 +4,7 @@ import time
 import psutil
 import pytest
 
-from tests.support.queues import RQ, report_of, wait_report
+from tests.support.queues import RQ, assert_reports_and_drains, wait_report
 from tests.support.waiting import wait_for
 
 
@@ -12,21 +12,8 @@ from tests.support.waiting import wait_for
 def test_reports_jobs_in_the_workers_file_and_drains_on_term(sandbox, worker_class):
     queue = RQ(sandbox)
     worker = queue.start(worker=worker_class)
-    wait_report(sandbox, worker.pid, adapter="rq", ready=1, done=0, busy=0)
-    queue.enqueue(0)
-    failing = queue.enqueue(0, name="missing")
-    held = queue.enqueue(name="report")
-    queue.wait("started", held)
-    wait_report(sandbox, worker.pid, done=2, busy=1, job="jobs.report")
-
-    worker.terminate()
-    wait_report(sandbox, worker.pid, draining=1, busy=1)
-    queue.release()
-    assert worker.wait() == 0
-    queue.wait("done", held)
-    assert queue.failed() == [failing]
-    assert report_of(sandbox, worker.pid)["done"] == "3"
-    assert [path.name for path in sandbox.counter_dir.iterdir()] == [str(worker.pid)]
+    runner = assert_reports_and_drains(queue, worker, signal.SIGTERM)
+    assert (runner != worker.pid) == (worker_class == "Worker")
 
 
 @pytest.mark.parametrize("adapter", [True, False])

@@ -200,6 +200,25 @@ class Celery(Queue):
         return [job for job, _ in self.noted("failed")]
 
 
+def assert_reports_and_drains(queue, worker, stop_signal):
+    """Run a job, one that fails and one that is under way at the signal. Returns the pid that ran the last."""
+    sandbox = queue.sandbox
+    wait_report(sandbox, worker.pid, adapter=queue.runtime, ready=1, done=0, busy=0)
+    queue.enqueue(0)
+    failing, held = queue.enqueue(0, name="missing"), queue.enqueue(name="report")
+    queue.wait("started", held)
+    wait_report(sandbox, worker.pid, done=2, busy=1, job=queue.class_name("report"))
+
+    worker.send_signal(stop_signal)
+    wait_report(sandbox, worker.pid, draining=1, busy=1)
+    queue.release()
+    assert worker.wait() == 0
+    assert queue.failed() == [failing]
+    assert report_of(sandbox, worker.pid)["done"] == "3"
+    assert [path.name for path in sandbox.counter_dir.iterdir()] == [str(worker.pid)]
+    return queue.wait("done", held)
+
+
 def report_of(sandbox, pid):
     """The fields of a process's counter file, with its count as `done`; empty if missing or torn."""
     try:
