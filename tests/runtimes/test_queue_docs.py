@@ -10,14 +10,14 @@ from watchdog_sidecar.cli import check
 from watchdog_sidecar.config.pools import POOL_READERS
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = ["migrating.md", "runtimes/resque.md", "runtimes/rq.md", "runtimes/celery.md"]
+PAGES = ["migrating.md", "runtimes/jobs.md", "runtimes/resque.md", "runtimes/rq.md", "runtimes/celery.md"]
 POOL = "pools:\n  app:\n    match: {cmdline: app}\n    max_fds: 10\n"
 
 
 def completed(setting):
     """A whole config around a setting that stands in a sentence or a table."""
     key = setting.partition(":")[0]
-    if key in ("for", "times", "action"):
+    if key in ("for", "times", "action", "descendants"):
         return f"{POOL}    max_rss: {{limit: 1GiB, {setting}}}"
     if key in POOL_READERS:
         return re.sub(rf"    {key}:.*\n", "", POOL) + f"    {setting}"
