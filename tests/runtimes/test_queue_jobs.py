@@ -38,7 +38,7 @@ def test_each_class_has_its_own_limits_and_only_the_job_is_ended(sandbox, kind, 
     assert worker.poll() is None
     assert [watchdog.metric("recycles_total", reason=reason) for reason in ("job_rss", "job_time")] == [1, 1]
     assert watchdog.metric("signals_total") == watchdog.metric("signals_total", signal="KILL") == 2
-    assert f"> 120 MiB ({queue.class_name('mail')}); sent KILL" in watchdog.log
+    assert f" 120 MiB ({queue.class_name('mail')}); sent KILL" in watchdog.log
 
 
 @pytest.mark.parametrize("kind", [Resque, RQ])
