@@ -47,13 +47,14 @@ def by_watchdog(server: WebServer, recycles: int) -> int:
         watchdog.wait_metric("recycles_total", done + 1)
         time.sleep(min(2, (recycles - done - 1) / 10))  # scraping costs more than the watching does
     watchdog.stop()
-    return done
+    return watchdog.log.count("recycling worker")
 
 
 def by_term(server: WebServer, recycles: int) -> int:
     for _ in range(recycles):
-        time.sleep(0.4)  # for the last replacement to boot
-        oldest = server.wait(server.children, "a worker")[0]
+        server.wait(lambda: len(server.children()) == WORKERS, "the replacement")
+        time.sleep(0.4)  # for it to boot
+        oldest = server.children()[0]
         with suppress(psutil.NoSuchProcess):
             oldest.send_signal(signal.SIGTERM)
         server.wait(lambda worker=oldest: not alive(worker), "the worker to exit")
