@@ -103,7 +103,7 @@ def test_case_05_the_next_waits_for_the_replacement_and_not_for_a_timer(sandbox)
 
 def test_case_07_a_parent_that_never_respawns_keeps_its_other_workers(sandbox):
     family = Family(sandbox, master="respawn = False")
-    dog = watch(family, sandbox, 2, max_age="100ms", boot_time="200ms")
+    dog = watch(family, sandbox, 0, max_age="100ms", boot_time="200ms")
     dog.wait_log("holding recycles: nothing has replaced worker")
     dog.wait_polls()
     assert len(family.workers()) == 2
@@ -201,7 +201,7 @@ def test_case_21_a_draining_worker_gets_one_term(sandbox):
 
 def test_case_22_a_hard_limit_cuts_the_drain_short(sandbox):
     family = Family(sandbox, worker=DEAF)
-    dog = watch(family, sandbox, max_rss="60MiB", hard_rss="110MiB")
+    dog = watch(family, sandbox, max_rss="60MiB", hard_rss="110MiB", stop=["TERM", "1h", "KILL"])
     family.tell(worker := family.first[0], "reporter.begin('report'); grow(60)")
     dog.wait(family.signals, "TERM")
     family.tell(worker, "grow(50)")

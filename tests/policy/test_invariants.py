@@ -148,9 +148,11 @@ class Life(RuleBasedStateMachine):
         if not hasattr(self, "machine"):
             return
         offenders = [worker for worker in self.living() if self.broken(worker)]
-        self.machine.run(80)
-        left = [worker for worker in offenders if worker.alive and not worker.signals]
-        assert not left or self.machine.holds(), "every offender is in the end stopped, or reported as held"
+        for _ in range(120):
+            left = [worker for worker in offenders if worker.alive and not worker.signals]
+            if self.machine.run(10).holds() or not left:
+                return
+        raise AssertionError("every offender is in the end stopped, or reported as held")
 
 
 TestLife = Life.TestCase

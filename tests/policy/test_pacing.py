@@ -67,10 +67,11 @@ def test_a_hold_is_logged_once_with_its_mend_and_ends():
 
 def test_case_18_a_worker_due_for_age_that_goes_for_memory_is_counted_once():
     machine = Machine(f"{RSS}, max_age: 90s..90s")
-    _, workers = machine.server(3, drains_in=25, boots_in=1)
-    waiting = next(worker for worker in reversed(workers) if machine.run(1) and not worker.signals)
-    waiting.rss = 150 * MIB
-    machine.run(85)
+    _, workers = machine.server(3, drains_in=15)
+    waiting = [worker for worker in machine.run(1).everyone if worker in workers and not worker.signals][-1]
+    for _ in range(80):  # its turn for age comes while it drains for memory
+        waiting.rss = max(waiting.rss, 110 * MIB) + MIB
+        machine.run(1)
     assert [reason for pid, reason in machine.recycles if pid == waiting.pid] == ["rss"]
     assert len(machine.recycles) == 3
 
@@ -140,3 +141,13 @@ def test_steady_leaks_keep_two_of_three_ready():
         machine.run(60)
     assert len(spare) > 24
     assert set(spare) == {2}
+
+
+def test_a_recycle_out_of_turn_does_not_log_a_hold_anew():
+    machine = Machine(RSS)
+    master, workers = machine.server(4, respawn_in=inf)
+    machine.fork(master, report=Report(0, ready=False), age=60)
+    for worker in workers:
+        worker.rss = 150 * MIB
+    assert len(machine.run(100).recycles) == 3
+    assert len(machine.said("does not get ready")) == 1

@@ -13,6 +13,7 @@ from watchdog_sidecar.policy.surge import has_spare, tend_surge
 
 SLOT_FREED_AFTER = 300.0
 SLOW_STOP = 60.0
+_HOLD_LINGERS = 0.5  # a recycle out of turn hides a hold for a moment, which must not log it anew
 _WAITING = ("", "")  # an obstacle that will pass by itself, and is no hold yet
 
 Holds = dict[str, str]
@@ -30,11 +31,20 @@ def pace(pool: Pool, turn: Turn) -> None:
         holds["futile"] = _why_futile(next(iter(pool.spared.values())))
     if pool.unsure and (runtime := pool.config.runtime):
         holds["ambiguous"] = f"process {min(pool.unsure)} may be a worker or a helper. {runtime.unsure_mend}"
+    if holds or pool.holds:
+        _tell_holds(holds, pool, turn)
+
+
+def _tell_holds(holds: Holds, pool: Pool, turn: Turn) -> None:
     for cause in holds.keys() - pool.holds.keys():
         told = cause in ("permission", "stuck")  # as a problem, when it was found
         turn.events.append(Held(pool.name, "" if told else f"holding recycles: {holds[cause]}", cause))
-    for cause in pool.holds.keys() - holds.keys():
-        turn.events.append(Event(pool.name, f"the hold is over ({cause})"))
+    pool.lifted_at = {cause: pool.lifted_at.get(cause, turn.now) for cause in pool.holds.keys() - holds.keys()}
+    for cause, lifted_at in pool.lifted_at.items():
+        if turn.passed(pool.name, lifted_at + _HOLD_LINGERS):
+            turn.events.append(Event(pool.name, f"the hold is over ({cause})"))
+        else:
+            holds[cause] = pool.holds[cause]
     pool.holds = holds
 
 

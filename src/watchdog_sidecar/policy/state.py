@@ -190,6 +190,7 @@ class Pool:
     groups: dict[Identity | None, Group] = field(default_factory=dict)
     futility: Futility = field(default_factory=Futility)
     holds: dict[str, str] = field(default_factory=dict)  # cause -> message
+    lifted_at: dict[str, float] = field(default_factory=dict)  # of the holds that are ending
     spared: dict[int, Offence] = field(default_factory=dict)  # because recycling is futile
     unsure: set[int] = field(default_factory=set)
     said: set[str] = field(default_factory=set)
