@@ -179,6 +179,14 @@ def test_the_longest_names_leave_the_report_within_its_limit(sandbox):
     assert found[0].name[1:] == "😀" * 79 and path.stat().st_size < 2048
 
 
+def test_one_sample_that_stands_for_many_jobs_does_not_void_the_others():
+    ledger = Ledger()
+    for jobs, kib in [*((1, 128 * (1 + n % 3)) for n in range(12)), (150, 200)]:
+        ledger["x"].jobs += jobs
+        ledger["x"].add(kib * 1024, kib * 1024)
+    assert [name for name, *_ in ledger.suspects(35 * MIB, 35 * MIB, 35 * MIB)] == ["x"]
+
+
 def test_noise_alone_names_nobody_and_names_are_bounded():
     chance = random.Random(1)
     for _ in range(20):

@@ -21,7 +21,7 @@ class Account:
         self.around = 0  # gained from the start of its jobs to the start of the next
         self.sampled_jobs = 0
         self.total = 0
-        self._count = self._sum = self._squares = self._weights = self._weight_squares = 0
+        self._count = self._sum = self._squares = self._weights = 0
         self._extremes: list[tuple[int, int]] = []  # left out, since one import or one cache flush proves nothing
 
     def add(self, during: int, until_next: int) -> None:
@@ -38,13 +38,17 @@ class Account:
             self._sum += kept
             self._squares += kept**2
             self._weights += weight
-            self._weight_squares += weight**2
 
-    def estimate(self) -> tuple[float, float]:
-        """What a job keeps, and the margin of error."""
-        mean = self.total / self._weights
-        variance = (self._squares - 2 * mean * self._sum + self._count * mean**2) / (self._count - 1)
-        return mean, _STANDARD_ERRORS * sqrt(max(variance, 0) * self._weight_squares) / self._weights
+    @property
+    def mean(self) -> float:
+        return self.total / self._weights
+
+    @property
+    def at_least(self) -> float:
+        """What the samples prove that a job keeps. Unweighted, or one heavy sample would void all the others."""
+        mean = self._sum / self._count
+        variance = (self._squares - self._count * mean**2) / (self._count - 1)
+        return min(mean - _STANDARD_ERRORS * sqrt(max(variance, 0) / self._count), self.mean)
 
 
 class Ledger(dict[str, Account]):
@@ -60,7 +64,7 @@ class Ledger(dict[str, Account]):
         known = {name: account for name, account in self.copy().items() if account.samples >= _MIN_SAMPLES}
         suspects, claimed = [], 0.0
         for name, account in known.items():
-            jobs, (mean, margin) = account.jobs, account.estimate()
+            jobs, mean = account.jobs, account.mean
             if not name or not 0 < _MIN_SHARE * heap_growth <= mean * jobs <= _MAX_CLAIM * heap_growth:
                 continue
             # What every job keeps, as through a middleware or the server itself, is no one's fault.
@@ -68,7 +72,7 @@ class Ledger(dict[str, Account]):
             common = max(others[(len(others) - 1) // 2] if others else 0, _OWN_BYTES)
             kept = round(min((mean - common) * jobs, heap_growth, rss_growth))
             explains_rss = kept / heap_growth * heap_growth_at_most >= _MIN_SHARE * rss_growth
-            if mean - margin > common and kept >= _MIN_BYTES and explains_rss:
+            if account.at_least > common and kept >= _MIN_BYTES and explains_rss:
                 suspects.append((name, kept, jobs))
-                claimed += (mean - margin) * jobs
+                claimed += account.at_least * jobs
         return sorted(suspects, key=lambda suspect: -suspect[1]) if claimed <= _MAX_PROVEN * heap_growth else []
