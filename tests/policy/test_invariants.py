@@ -156,13 +156,4 @@ class Life(RuleBasedStateMachine):
 
 
 TestLife = Life.TestCase
-import os
-
-from hypothesis import Phase
-
-TestLife.settings = settings(
-    max_examples=int(os.environ.get("N", 120)),
-    phases=[Phase.generate],
-    stateful_step_count=30,
-    suppress_health_check=list(HealthCheck),
-)
+TestLife.settings = settings(max_examples=150, stateful_step_count=30, suppress_health_check=list(HealthCheck))

@@ -137,7 +137,8 @@ def _obstacle(worker: Node, offence: Offence, turn: Turn) -> tuple[str, str] | N
         if unsafe and not worker.has_adapter and not worker.lone_stop:
             if not turn.passed(config.name, max(worker.process.started + config.boot_time, worker.seen_at + 1)):
                 return _WAITING
-            return "needs_adapter", f"{runtime.risk_without_adapter}. {runtime.adapter_mend}"
+            mend = f"{runtime.adapter_mend}, and let it write to the watchdog's counter_dir"
+            return "needs_adapter", f"{runtime.risk_without_adapter}. {mend}"
         if worker.ready and (why := runtime.unsafe(kin)):
             return "unsafe", why
         if runtime.loses_signals_in_boot and not worker.ready:
