@@ -33,14 +33,18 @@ module WatchdogSidecar
 
       def name(method, env)
         path = env["REQUEST_PATH"] || env["PATH_INFO"] || "/"
-        known_method, name = @names[path]
-        return name if known_method == method
+        key = path.hash ^ method.hash # a string as the key would be copied and interned, for each new id
+        @names[key] || remember(key, "#{method} #{without_ids(path)}")
+      end
 
-        text = path.bytesize > MAX_PATH_BYTES || !path.ascii_only? ? path.b[0, MAX_PATH_BYTES] : path
-        name = "#{method} #{text.gsub(ID_LIKE, "/:id")}"
+      def without_ids(path)
+        path = path.b[0, MAX_PATH_BYTES] if path.bytesize > MAX_PATH_BYTES || !path.ascii_only?
+        path.gsub(ID_LIKE, "/:id")
+      end
+
+      def remember(key, name)
         @names.clear if @names.size >= MAX_CACHED_PATHS
-        @names[path] = [method, name]
-        name
+        @names[key] = name
       end
     end
   end
