@@ -25,8 +25,13 @@ SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGCH
 FINE, SIGNALLED, TOO_EARLY, ASKED_TWICE = range(4)
 
 
+# Mapping pages that exist raises RSS at a fraction of the cost of new ones.
+BALLAST = os.memfd_create("ballast")
+os.write(BALLAST, bytes(30 * 2**20))
+
+
 def hog():
-    return mmap.mmap(-1, 30 * 2**20, mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+    return mmap.mmap(BALLAST, 0, mmap.MAP_SHARED | mmap.MAP_POPULATE)
 
 
 def bystander(token):
