@@ -43,7 +43,10 @@ def start_watchdog(sandbox, pattern, **rules):
 
 
 def start_monit(sandbox, pidfiles, rule):
-    lines = ["set daemon 1", *(f"set {name} {sandbox.folder}/monit.{name}" for name in ("pidfile", "idfile", "statefile"))]
+    lines = [
+        "set daemon 1",
+        *(f"set {name} {sandbox.folder}/monit.{name}" for name in ("pidfile", "idfile", "statefile")),
+    ]
     lines += (f"check process {path.stem} with pidfile {path}\n  {rule}" for path in pidfiles)
     (config := sandbox.write("monitrc", "\n".join(lines) + "\n")).chmod(0o600)
     return Watcher(sandbox.start([need_program("monit", "apt install monit"), "-I", "-c", config]).pid)

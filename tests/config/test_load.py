@@ -86,7 +86,10 @@ def test_a_pool_needs_something_to_match_on():
 
 def test_a_missing_file_is_one_line(tmp_path):
     result = CliRunner().invoke(main, ["--config", str(tmp_path / "none.yaml")])
-    assert (result.exit_code, result.output) == (2, f"{tmp_path}/none.yaml: cannot read it: No such file or directory\n")
+    assert (result.exit_code, result.output) == (
+        2,
+        f"{tmp_path}/none.yaml: cannot read it: No such file or directory\n",
+    )
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_the_worst_goes_first_and_the_others_one_per_max_defer_but_never_the_las
 
 def test_a_hold_is_logged_once_with_its_mend_and_ends():
     machine = Machine(f"{APP}, max_age: 5m..5m")
-    master, workers = machine.server(3, respawn_in=inf, age=400)
+    master, _ = machine.server(3, respawn_in=inf, age=400)
     assert len(machine.run(3600).signalled) == 1
     [line] = machine.said("holding recycles")
     assert "max_unavailable: 100%" in line

@@ -15,7 +15,9 @@ def offender(settings="", **traits):
 
 
 def timeline(worker):
-    return [(name, round(at - worker.signalled_at[0])) for name, at in zip(worker.signals, worker.signalled_at, strict=True)]
+    return [
+        (name, round(at - worker.signalled_at[0])) for name, at in zip(worker.signals, worker.signalled_at, strict=True)
+    ]
 
 
 def answer_hook(machine, worker, succeeded):

@@ -38,5 +38,7 @@ class Family:
     def signals(self, process=None):
         """Those that were caught, in order: as (pid, name), or the names for one process."""
         path = self.folder / "signals"
-        noted = [(int(pid), name) for pid, name in map(str.split, path.read_text().splitlines())] if path.exists() else []
+        noted = (
+            [(int(pid), name) for pid, name in map(str.split, path.read_text().splitlines())] if path.exists() else []
+        )
         return [name for pid, name in noted if pid == process.pid] if process else noted

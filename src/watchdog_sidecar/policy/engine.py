@@ -56,7 +56,9 @@ class Policy:
         for pid, figure, value in seen.readings:
             if node := nodes.get(pid):
                 take_reading(node, figure, value, turn, self._watching_since)
-                dirty += (node, node.owner, *(node.owner or node).job_processes) if node.owner or node.members else (node,)
+                dirty += (
+                    (node, node.owner, *(node.owner or node).job_processes) if node.owner or node.members else (node,)
+                )
         dirty += (self.roster.exited(pid, turn) for pid in seen.gone if pid in nodes)
         if self.census.observe(seen):
             dirty += self.roster.update(self.pools, turn)

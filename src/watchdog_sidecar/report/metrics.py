@@ -54,7 +54,9 @@ class Metrics:
         self._interrupted = counter("jobs_interrupted", "Jobs in progress that a stop cut short.")
         self._gc_runs = counter("gc_runs", "Garbage collections that adapters ran between requests.")
         self._gc_seconds = counter("gc_seconds", "Time spent in those garbage collections.")
-        self._stop_seconds = histogram("stop_duration_seconds", "From the start of a stop to the exit.", 0.1, 0.5, 2, 10, 30, 120, 600, 3600)
+        self._stop_seconds = histogram(
+            "stop_duration_seconds", "From the start of a stop to the exit.", 0.1, 0.5, 2, 10, 30, 120, 600, 3600
+        )
         self._rss_at_recycle = histogram(
             "recycled_rss_bytes", "RSS of a worker at its recycle.", *(64 * _MIB * 2**n for n in range(8))
         )
