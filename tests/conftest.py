@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -9,10 +10,16 @@ from tests.support.sandbox import Sandbox
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# `make test &` and nohup ignore these. Children would inherit that, but they do not inherit a handler.
+for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
+
 
 @pytest.fixture
-def sandbox(tmp_path):
-    with Sandbox(tmp_path) as box:
+def sandbox(tmp_path_factory):
+    # A short name, since servers put Unix sockets there, whose paths have a limit.
+    with Sandbox(tmp_path_factory.mktemp("box")) as box:
         yield box
 
 
