@@ -65,11 +65,12 @@ def costs(sandbox, watchers, seconds, each_second=lambda: None):
     for second in range(-SCRAPE_EVERY, seconds):
         if second == 0:
             began, before = time.monotonic(), [watcher.cpu_seconds() for watcher in watchers]
-        sandbox.start(["sleep", "0.5"])
+        passer_by = sandbox.start(["sleep", "0.5"])
         each_second()
         if second % SCRAPE_EVERY == 0:
             for watcher in watchers:
                 watcher.scrape()
+        passer_by.wait()
         # Slightly more than a second, so that the forks drift through the watchers' cycles.
         time.sleep(max(start + (second + SCRAPE_EVERY + 1) * 1.01 - time.monotonic(), 0))
     elapsed = time.monotonic() - began
