@@ -75,6 +75,11 @@ class Master:
             for _ in range(wanted - self.count(role)):
                 self.fork(role)
 
+    def end(self):
+        for pid in self.children:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
+
     def count(self, role):
         return list(self.children.values()).count(role)
 
@@ -118,6 +123,7 @@ def main(seconds, restarts):
                 own = psutil.Process(dog.process.pid)
                 figures = f"{own.memory_info().rss / 2**20:.1f} MiB, {own.num_fds()} descriptors"
                 click.echo(f"{looks.pop(0) - began:4.0f}s: {figures}, {dog.metric('recycles_total'):,.0f} recycles")
+        master.end()
     outcomes = master.outcomes
     bystanders = sum(count for (role, _), count in outcomes.items() if role is bystander)
     harmed, early = bystanders - outcomes[bystander, FINE], outcomes[worker, TOO_EARLY]
