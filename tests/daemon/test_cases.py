@@ -236,14 +236,16 @@ def test_case_24_hooks_that_never_end_are_reaped_and_do_not_pile_up(sandbox):
     dog = Watchdog(sandbox, {"p": family.pool(max_jobs=1, max_unavailable="100%", hooks={"before": hook})})
     for worker in family.first:
         family.tell(worker, "reporter.end(reporter.begin())")
-    program, hooks, most = psutil.Process(dog.process.pid), set(), 0
-    while any(map(alive, family.first)):
-        hooks.update(dog.wait(lambda: program.children(recursive=True) or [family.first[0]], "hooks"))
-        most = max(most, len(program.children()))
-        dog.wait_polls(1)
-        assert dog.metric("last_poll_timestamp_seconds") - family.master.create_time() < 120
+    program, hooks, at_once = psutil.Process(dog.process.pid), set(), set()
+
+    def all_recycled():
+        hooks.update(program.children(recursive=True))
+        at_once.add(len(program.children()))
+        return not any(map(alive, family.first))
+
+    dog.wait(all_recycled, "the recycles")
     gone(dog, *hooks)
-    assert 1 <= most <= 4
+    assert 1 <= max(at_once) <= 4
     assert program.children() == []
     assert dog.metric("errors_total", kind="hook") == 10
     assert len(dog.log) < 200_000

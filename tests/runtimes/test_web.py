@@ -42,7 +42,8 @@ def gunicorn_with_helpers(sandbox, **options):
     server = Gunicorn(sandbox, *name, *dirty, workers=1, adapter=False, env={"TMPDIR": str(sandbox.folder)}, **options)
 
     def arbiters():
-        return [child for child in server.children() if child.children()]
+        parents = {process.info["ppid"] for process in psutil.process_iter(["ppid"])}
+        return [child for child in server.children() if child.pid in parents]
 
     # Its successor is forked after the worker, and so has the worker's heartbeat file.
     server.post()
