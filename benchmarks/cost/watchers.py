@@ -1,7 +1,6 @@
 """The watchdog and its peers, started on the same processes, and what each costs."""
 
 import time
-import urllib.request
 from dataclasses import dataclass
 
 import psutil
@@ -9,10 +8,9 @@ import psutil
 from tests.support.programs import need_program
 from tests.support.sandbox import free_port, listening
 from tests.support.waiting import wait_for
-from tests.support.watchdog import Watchdog
+from tests.support.watchdog import Watchdog, direct
 
 SCRAPE_EVERY = 15
-_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @dataclass
@@ -26,7 +24,7 @@ class Watcher:
 
     def scrape(self):
         if self.port:
-            _direct.open(f"http://127.0.0.1:{self.port}/metrics").read()
+            direct.open(f"http://127.0.0.1:{self.port}/metrics").read()
 
 
 @dataclass

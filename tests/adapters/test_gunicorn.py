@@ -7,7 +7,12 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.draining import assert_waiting_clients_are_served, held_request, stop_and_see_it_drain
+from tests.support.draining import (
+    assert_reports_its_life,
+    assert_waiting_clients_are_served,
+    held_request,
+    stop_and_see_it_drain,
+)
 from tests.support.sandbox import alive
 from tests.support.web_servers import GUNICORN_CLASSES, Gunicorn
 
@@ -17,21 +22,10 @@ IMPORT = "import watchdog_sidecar.adapters.gunicorn\n"
 
 @pytest.mark.parametrize("worker_class", GUNICORN_CLASSES)
 def test_a_worker_reports_its_life_and_finishes_a_request_that_outlasts_gunicorns_timeouts(sandbox, worker_class):
-    stall = sandbox.write("stall", "")
+    sandbox.write("stall", "")
     server = Gunicorn(sandbox, "--graceful-timeout", 0, worker_class=worker_class, workers=1)
-    [pid] = server.wait(lambda: server.marked("stalled"), "the app to load")
-    assert server.report(pid).items() >= {"adapter": "gunicorn", "ready": "0"}.items()
-    stall.unlink()
-    [worker] = server.wait_ready(1)
-    server.post("/")
-    server.post("/stream")
-    with held_request(server):
-        server.wait(lambda: server.report(pid).get("jobs") == "2", "two requests to be counted")
-        assert server.report(pid).items() >= {"busy": "1", "job": "POST%20/hold"}.items()
-        stop_and_see_it_drain(server, worker)
-        time.sleep(2.2 if worker_class == "gevent" else 0.3)  # gevent looks once a second
-    server.wait(lambda: not alive(worker), "the worker to exit")
-    assert server.report(pid).items() >= {"jobs": "3", "busy": "0"}.items()
+    # gevent looks once a second
+    pid = assert_reports_its_life(server, "gunicorn", hold_for=2.2 if worker_class == "gevent" else 0.3)
     assert server.marked("shut-down") == ([pid] if worker_class in ("asgi", "uvicorn") else [])
     assert "Traceback" not in server.log
 

@@ -1,11 +1,10 @@
 """Real frameworks under the gunicorn adapter: their routes name the jobs, and their features keep working."""
 
-import urllib.request
-
 import pytest
 
 from tests.support.programs import need_module
 from tests.support.sandbox import alive
+from tests.support.watchdog import direct
 from tests.support.web_servers import Gunicorn
 
 # The name at a job's end is not in the counter file by itself, so the app records what the reporter is told.
@@ -58,7 +57,6 @@ def serve(sandbox, framework, source, worker_class, *arguments):
 
 
 def get(server, path):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with direct.open(f"http://127.0.0.1:{server.port}{path}", timeout=60) as reply:
         return reply.read().decode()
 

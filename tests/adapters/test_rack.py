@@ -6,9 +6,13 @@ import time
 
 import pytest
 
-from tests.support.draining import assert_waiting_clients_are_served, held_request, stop_and_see_it_drain
+from tests.support.draining import (
+    assert_reports_its_life,
+    assert_waiting_clients_are_served,
+    held_request,
+    stop_and_see_it_drain,
+)
 from tests.support.programs import need_program
-from tests.support.sandbox import alive
 from tests.support.web_servers import RUBY_LIB, Puma, Unicorn
 
 REQUIRE = 'require "watchdog_sidecar/rack"'
@@ -17,21 +21,9 @@ OPTION = 'require "watchdog_sidecar/unicorn"\nWatchdogSidecar::Unicorn.'
 
 @pytest.mark.parametrize(("kind", "stop"), [(Unicorn, signal.SIGQUIT), (Puma, signal.SIGTERM)])
 def test_a_worker_reports_its_life(sandbox, kind, stop):
-    stall = sandbox.write("stall", "")
+    sandbox.write("stall", "")
     server = kind(sandbox, workers=1, adapter=True)
-    [pid] = server.wait(lambda: server.marked("stalled"), "the app to load")
-    assert server.report(pid).items() >= {"adapter": "rack", "ready": "0"}.items()
-    stall.unlink()
-    [worker] = server.wait_ready(1)
-    server.post("/")
-    server.post("/stream")
-    with held_request(server):
-        server.wait(lambda: server.report(pid).get("jobs") == "2", "two requests to be counted")
-        assert server.report(pid).items() >= {"busy": "1", "job": "POST%20/hold"}.items()
-        worker.send_signal(stop)
-        server.wait(lambda: server.report(pid).get("draining") == "1", "the worker to drain")
-    server.wait(lambda: not alive(worker), "the worker to exit")
-    assert server.report(pid).items() >= {"jobs": "3", "busy": "0"}.items()
+    assert_reports_its_life(server, "rack", stop)
     assert not server.report(server.master.pid)
 
 

@@ -1,5 +1,6 @@
 """Checks that the web adapters' tests share."""
 
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -20,9 +21,27 @@ def held_request(server):
         assert int(reply.result()) == pid
 
 
-def stop_and_see_it_drain(server, worker):
-    worker.terminate()
+def stop_and_see_it_drain(server, worker, stop=signal.SIGTERM):
+    worker.send_signal(stop)
     server.wait(lambda: server.report(worker.pid).get("draining") == "1", "the worker to drain")
+
+
+def assert_reports_its_life(server, adapter, stop=signal.SIGTERM, hold_for=0):
+    """Of a lone worker whose boot the file `stall` holds up. Its last request outlasts the stop by `hold_for`."""
+    [pid] = server.wait(lambda: server.marked("stalled"), "the app to load")
+    assert server.report(pid).items() >= {"adapter": adapter, "ready": "0"}.items()
+    (server.folder / "stall").unlink()
+    [worker] = server.wait_ready(1)
+    server.post("/")
+    server.post("/stream")
+    with held_request(server):
+        server.wait(lambda: server.report(pid).get("jobs") == "2", "two requests to be counted")
+        assert server.report(pid).items() >= {"busy": "1", "job": "POST%20/hold"}.items()
+        stop_and_see_it_drain(server, worker, stop)
+        time.sleep(hold_for)
+    server.wait(lambda: not alive(worker), "the worker to exit")
+    assert server.report(pid).items() >= {"jobs": "3", "busy": "0"}.items()
+    return pid
 
 
 def assert_waiting_clients_are_served(server):

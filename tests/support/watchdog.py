@@ -14,7 +14,7 @@ from tests.support.sandbox import free_port
 from tests.support.waiting import wait_for
 
 COMMAND = [os.path.join(os.path.dirname(sys.executable), "watchdog")]
-_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Watchdog:
@@ -56,7 +56,7 @@ class Watchdog:
         return self.process.log.read_text()
 
     def get(self, path):
-        with _direct.open(f"http://127.0.0.1:{self.port}{path}", timeout=30) as reply:
+        with direct.open(f"http://127.0.0.1:{self.port}{path}", timeout=30) as reply:
             return reply.read().decode()
 
     def metric(self, name, **labels):

@@ -54,9 +54,8 @@ def permission_advice(node: Node) -> str:
 
 def _take_report(worker: Node, report: Report, elapsed: float, turn: Turn, watching_since: float) -> None:
     # What was done before the watchdog started would look like a burst of jobs after each restart.
-    old = worker.report or (report if turn.now - watching_since < turn.interval else Report(0))
-    if worker.process.started >= watching_since and not worker.report:
-        old = Report(0)
+    found_at_start = worker.process.started < watching_since and turn.now - watching_since < turn.interval
+    old = worker.report or (report if found_at_start else Report(0))
     jobs, gc_runs = max(report.jobs - old.jobs, 0), max(report.gc_runs - old.gc_runs, 0)
     if jobs or gc_runs:
         gc_seconds = max(report.gc_seconds - old.gc_seconds, 0)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from redis import RedisError
 
+from watchdog_sidecar.config.units import counted
+
 if TYPE_CHECKING:
     from watchdog_sidecar.queues.jobs import Job
     from watchdog_sidecar.queues.layout import Resque
@@ -25,7 +27,7 @@ def some(names: list[str]) -> str:
 
 
 def jobs(count: int) -> str:
-    return f"{count:,} job{'' if count == 1 else 's'}"
+    return counted(count, "job")
 
 
 def arguments(job: Job) -> str:

@@ -8,9 +8,7 @@ from watchdog_sidecar.config.units import show_duration, show_size
 from watchdog_sidecar.facts import Process
 from watchdog_sidecar.policy.engine import Policy
 from watchdog_sidecar.policy.state import Node, Pool
-from watchdog_sidecar.report.log import printable
-
-Row = dict[str, Any]
+from watchdog_sidecar.report.status_words import Row, table
 
 
 def list_processes(policy: Policy, now: float) -> dict[str, Any]:
@@ -67,9 +65,8 @@ def show_listing(listing: dict[str, Any]) -> Iterator[str]:
         workers = sum(row["role"] == "worker" for row in rows)
         yield f"{pool['name']}: {workers} worker{'s' * (workers != 1)}"
         if rows:
-            table = [("PID", "ROLE", "NAME", "RSS", "AGE", "JOBS", "VERDICT"), *_cells(rows)]
-            widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-            yield from ("  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in table)
+            heads = "PID", "ROLE", "NAME", "RSS", "AGE", "JOBS", "VERDICT"
+            yield from (f"  {line}" for line in table(heads, list(_cells(rows))))
 
 
 def _cells(rows: list[Row]) -> Iterator[tuple[str, ...]]:
@@ -84,9 +81,9 @@ def _cells(rows: list[Row]) -> Iterator[tuple[str, ...]]:
         yield (
             f"{'  ' * depth}{row['pid']}",
             row["role"],
-            printable(row["name"]),
+            row["name"],
             "-" if row["rss"] is None else show_size(row["rss"]),
             show_duration(row["age"]),
             "-" if row["jobs"] is None else f"{row['jobs']:,}",
-            printable(row["verdict"]),
+            row["verdict"],
         )

@@ -91,20 +91,20 @@ def show_status(status: Row, everything: bool) -> Iterator[str]:
         lines = [f"held: {hold['message']}" for hold in pool["holds"]] + [suspects(pool)]
         workers = pool["workers"][: None if everything else SHOWN_WORKERS]
         rows = [(str(one["pid"]), memory(one), _spark(one), *worker_cells(one)) for one in workers]
-        lines += _table(("PID", "Memory", "RSS", "Age", "Jobs", "State", "Suspect"), rows) if rows else [NO_WORKERS]
+        lines += table(("PID", "Memory", "RSS", "Age", "Jobs", "State", "Suspect"), rows) if rows else [NO_WORKERS]
         if hidden := pool["worker_count"] - len(workers):
             lines.append(f"and {hidden:,} more, further from their limits; --all shows them")
         yield "\n" + printable(f"{pool['name']}: {pool_summary(pool)}")
         yield from (printable(f"  {line}") for line in lines if line)
     if recycles := status["recycles"][: None if everything else SHOWN_RECYCLES]:
         yield "\nRecent recycles"
-        yield from (f"  {line}" for line in _table(RECYCLE_HEADS, list(map(recycle_cells, recycles))))
+        yield from (f"  {line}" for line in table(RECYCLE_HEADS, list(map(recycle_cells, recycles))))
 
 
-def _table(heads: tuple[str, ...], rows: list[Any]) -> list[str]:
-    table = [[printable(cell) for cell in row] for row in (map(str.upper, heads), *rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+def table(heads: tuple[str, ...], rows: list[Any]) -> list[str]:
+    cells = [[printable(cell) for cell in row] for row in (map(str.upper, heads), *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
 def _spark(worker: Row) -> str:
