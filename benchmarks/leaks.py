@@ -4,8 +4,8 @@ import argparse
 import tempfile
 
 from benchmarks.isolation import isolate
-from tests.leaks.runs import TaskShop, WebShop, first_suspects
-from tests.support.sandbox import Sandbox
+from harness.leak_runs import TaskShop, WebShop, first_suspects
+from harness.sandbox import Sandbox
 
 SERVERS = {"gunicorn": WebShop, "celery": TaskShop}
 CASES = [

@@ -7,10 +7,10 @@ import tempfile
 import time
 
 from benchmarks.isolation import isolate
-from tests.support.emulator import Emulator, Subscription
-from tests.support.sandbox import Sandbox
-from tests.support.waiting import wait_for
-from tests.support.watchdog import COMMAND
+from harness.emulator import Emulator, Subscription
+from harness.sandbox import Sandbox
+from harness.waiting import wait_for
+from harness.watchdog import COMMAND
 
 MESSAGES, ROUNDS = 4000, 5
 

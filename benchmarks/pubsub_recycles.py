@@ -4,9 +4,9 @@ import statistics
 import tempfile
 
 from benchmarks.isolation import isolate
-from tests.support.emulator import Emulator, Subscription
-from tests.support.pubsub_workers import KINDS, Workers
-from tests.support.sandbox import Sandbox
+from harness.emulator import Emulator, Subscription
+from harness.pubsub_workers import KINDS, Workers
+from harness.sandbox import Sandbox
 
 MESSAGES, RECYCLES = 1000, 20
 

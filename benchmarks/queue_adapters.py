@@ -18,7 +18,7 @@ from rq.worker import BaseWorker
 
 from benchmarks import reporter
 from benchmarks.isolation import isolate
-from tests.support.queues import GEM, ruby_can_require
+from harness.queues import GEM, ruby_can_require
 from watchdog_sidecar.adapters import celery, rq
 
 JOBS, ROUNDS = 5_000, 60

@@ -9,8 +9,8 @@ import time
 import redis
 
 from benchmarks.isolation import isolate
-from tests.support.redis_server import start_redis
-from tests.support.sandbox import Sandbox
+from harness.redis_server import start_redis
+from harness.sandbox import Sandbox
 from watchdog_sidecar.queues import move
 from watchdog_sidecar.queues.jobs import ACTIVE_JOB
 

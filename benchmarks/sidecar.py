@@ -9,11 +9,11 @@ from pathlib import Path
 import psutil
 
 from benchmarks.isolation import isolate
-from tests.deploy.images import build_images
-from tests.deploy.pods import Pod, passes
-from tests.support.http_load import HttpLoad
-from tests.support.sandbox import Sandbox
-from tests.support.waiting import wait_for
+from harness.http_load import HttpLoad
+from harness.images import build_images
+from harness.pods import Pod, passes
+from harness.sandbox import Sandbox
+from harness.waiting import wait_for
 
 SCRAPE_EVERY = 15
 

@@ -15,8 +15,8 @@ import psutil
 from setproctitle import setproctitle
 
 from benchmarks.isolation import isolate
-from tests.support.sandbox import Sandbox
-from tests.support.watchdog import Watchdog
+from harness.sandbox import Sandbox
+from harness.watchdog import Watchdog
 from watchdog_sidecar.adapters.reporter import reporter
 
 WORKERS, BYSTANDERS = 40, 20

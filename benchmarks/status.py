@@ -11,13 +11,13 @@ import time
 import psutil
 
 from benchmarks.isolation import isolate
-from tests.leaks import shop
-from tests.status.scene import pool, start_idlers
-from tests.support.browser import browser_page
-from tests.support.queues import RQ
-from tests.support.sandbox import Sandbox
-from tests.support.watchdog import Watchdog
-from tests.support.web_servers import Gunicorn
+from harness import shop
+from harness.browser import browser_page
+from harness.queues import RQ
+from harness.sandbox import Sandbox
+from harness.scene import pool, start_idlers
+from harness.watchdog import Watchdog
+from harness.web_servers import Gunicorn
 
 WORKERS, REQUESTS = 1000, 20
 

@@ -5,9 +5,9 @@ import tempfile
 import click
 
 from benchmarks.isolation import isolate
-from tests.support.sandbox import Sandbox
-from tests.support.watchdog import Watchdog
-from tests.support.web_servers import GUNICORN_CLASSES, Gunicorn
+from harness.sandbox import Sandbox
+from harness.watchdog import Watchdog
+from harness.web_servers import GUNICORN_CLASSES, Gunicorn
 
 
 def measure(worker_class: str, surge: bool, recycles: int) -> str:

@@ -17,7 +17,7 @@ from gunicorn.config import Config
 
 from benchmarks.isolation import isolate
 from benchmarks.queue_adapters import RUBY, cost
-from tests.support.web_servers import RUBY_LIB
+from harness.web_servers import RUBY_LIB
 from watchdog_sidecar.adapters.gunicorn.asgi import WatchedLoop
 from watchdog_sidecar.adapters.gunicorn.wsgi import WatchedWsgi
 

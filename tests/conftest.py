@@ -4,8 +4,8 @@ import signal
 import pytest
 from hypothesis import settings
 
-from tests.support.programs import UNINSTALLABLE
-from tests.support.sandbox import Sandbox
+from harness.programs import UNINSTALLABLE
+from harness.sandbox import Sandbox
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -8,7 +8,7 @@ import click
 
 from benchmarks.cost import reaction, steady
 from benchmarks.isolation import isolate
-from tests.support.sandbox import Sandbox
+from harness.sandbox import Sandbox
 
 CROWDS = {
     "8 workers": {"workers": 8, "processes": 8},

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import psutil
 
-from tests.support.programs import need_program
-from tests.support.sandbox import free_port, listening
-from tests.support.waiting import wait_for
-from tests.support.watchdog import Watchdog, direct
+from harness.programs import need_program
+from harness.sandbox import free_port, listening
+from harness.waiting import wait_for
+from harness.watchdog import Watchdog, direct
 
 SCRAPE_EVERY = 15
 

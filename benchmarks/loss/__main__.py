@@ -12,7 +12,7 @@ import pytest
 from benchmarks.isolation import isolate
 from benchmarks.loss import queues, web
 from benchmarks.loss.rows import Mode, Result
-from tests.support.sandbox import Sandbox
+from harness.sandbox import Sandbox
 
 ROWS = {row.name: row for row in [*web.ROWS, *queues.ROWS]}
 NOT_INSTALLED = "not run"

@@ -9,11 +9,11 @@ from functools import partial
 import psutil
 
 from benchmarks.loss.rows import Mode, Result, Row
-from tests.support.queue_load import QueueLoad
-from tests.support.queues import RQ, Celery, Queue, Resque
-from tests.support.sandbox import Sandbox, alive
-from tests.support.waiting import wait_for
-from tests.support.watchdog import Watchdog
+from harness.queue_load import QueueLoad
+from harness.queues import RQ, Celery, Queue, Resque
+from harness.sandbox import Sandbox, alive
+from harness.waiting import wait_for
+from harness.watchdog import Watchdog
 
 WORKERS = 6
 LONG_JOBS = (40, 40)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 
-from tests.support.sandbox import Sandbox
+from harness.sandbox import Sandbox
 
 
 class Mode(Enum):

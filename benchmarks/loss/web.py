@@ -9,9 +9,9 @@ from functools import partial
 import psutil
 
 from benchmarks.loss.rows import Mode, Result, Row
-from tests.support.http_load import HttpLoad
-from tests.support.sandbox import Sandbox, alive
-from tests.support.web_servers import Gunicorn, PhpFpm, Puma, Unicorn, Uwsgi, WebServer
+from harness.http_load import HttpLoad
+from harness.sandbox import Sandbox, alive
+from harness.web_servers import Gunicorn, PhpFpm, Puma, Unicorn, Uwsgi, WebServer
 
 WORKERS = 3
 BUILT_IN_REQUESTS = 50

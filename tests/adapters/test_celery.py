@@ -4,9 +4,9 @@ import signal
 import psutil
 import pytest
 
-from tests.support.programs import need_module
-from tests.support.queues import Celery, report_of, wait_report
-from tests.support.waiting import wait_for
+from harness.programs import need_module
+from harness.queues import Celery, report_of, wait_report
+from harness.waiting import wait_for
 
 
 def file_broker(sandbox):

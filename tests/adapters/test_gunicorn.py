@@ -7,14 +7,14 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.draining import (
+from harness.draining import (
     assert_reports_its_life,
     assert_waiting_clients_are_served,
     held_request,
     stop_and_see_it_drain,
 )
-from tests.support.sandbox import alive
-from tests.support.web_servers import GUNICORN_CLASSES, Gunicorn
+from harness.sandbox import alive
+from harness.web_servers import GUNICORN_CLASSES, Gunicorn
 
 CONCURRENT = [name for name in GUNICORN_CLASSES if name != "sync"]
 IMPORT = "import watchdog_sidecar.adapters.gunicorn\n"

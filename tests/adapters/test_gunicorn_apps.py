@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.support.programs import need_module
-from tests.support.sandbox import alive
-from tests.support.watchdog import direct
-from tests.support.web_servers import Gunicorn
+from harness.programs import need_module
+from harness.sandbox import alive
+from harness.watchdog import direct
+from harness.web_servers import Gunicorn
 
 # The name at a job's end is not in the counter file by itself, so the app records what the reporter is told.
 SPY = """

@@ -6,14 +6,14 @@ import time
 
 import pytest
 
-from tests.support.draining import (
+from harness.draining import (
     assert_reports_its_life,
     assert_waiting_clients_are_served,
     held_request,
     stop_and_see_it_drain,
 )
-from tests.support.programs import need_program
-from tests.support.web_servers import RUBY_LIB, Puma, Unicorn
+from harness.programs import need_program
+from harness.web_servers import RUBY_LIB, Puma, Unicorn
 
 REQUIRE = 'require "watchdog_sidecar/rack"'
 OPTION = 'require "watchdog_sidecar/unicorn"\nWatchdogSidecar::Unicorn.'

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.support.queues import report_of
+from harness.queues import report_of
 
 PRELUDE = """
 import os, resource, shutil, signal, sys, threading, time

@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from tests.support.queues import Resque, assert_reports_and_drains, need_gem, wait_report
+from harness.queues import Resque, assert_reports_and_drains, need_gem, wait_report
 
 
 @pytest.mark.parametrize("fork_per_job", ["true", "false"])

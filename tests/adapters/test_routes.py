@@ -2,8 +2,8 @@ import subprocess
 
 import pytest
 
-from tests.support.programs import need_program
-from tests.support.web_servers import RUBY_LIB
+from harness.programs import need_program
+from harness.web_servers import RUBY_LIB
 from watchdog_sidecar.adapters.routes import path_name
 
 NAMES = {

@@ -4,8 +4,8 @@ import time
 import psutil
 import pytest
 
-from tests.support.queues import RQ, assert_reports_and_drains, wait_report
-from tests.support.waiting import wait_for
+from harness.queues import RQ, assert_reports_and_drains, wait_report
+from harness.waiting import wait_for
 
 
 @pytest.mark.parametrize("worker_class", ["Worker", "SimpleWorker"])

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from tests.support.programs import need_program
-from tests.support.queues import GEM, report_of
+from harness.programs import need_program
+from harness.queues import GEM, report_of
 
 PRELUDE = """
 require "watchdog_sidecar"

@@ -39,7 +39,7 @@ def test_check_prints_every_effective_limit(tmp_path):
         assert line in lines
 
 
-def test_case_20_every_mistake_is_refused_with_its_line_and_mend(tmp_path):
+def test_every_mistake_is_refused_with_its_line_and_mend(tmp_path):
     result = check(tmp_path, f"{WEB}    max_rss: 100\n    max_age: 1:30\n    max_rs: 1GiB\n")
     assert result.exit_code == 2
     assert sorted(result.output.replace(f"{tmp_path}/", "").splitlines()) == [

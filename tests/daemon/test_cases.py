@@ -7,12 +7,12 @@ import sys
 import psutil
 import pytest
 
-from tests.support.family import READY, Family
-from tests.support.namespaces import need_root, new_pid_namespace
-from tests.support.programs import need_program
-from tests.support.sandbox import alive
-from tests.support.waiting import wait_for
-from tests.support.watchdog import COMMAND, Watchdog
+from harness.family import READY, Family
+from harness.namespaces import need_root, new_pid_namespace
+from harness.programs import need_program
+from harness.sandbox import alive
+from harness.waiting import wait_for
+from harness.watchdog import COMMAND, Watchdog
 
 MIB = 2**20
 DEAF = f"drains_in = None; {READY}"
@@ -28,7 +28,7 @@ def gone(dog, *processes):
     dog.wait(lambda: not any(map(alive, processes)), f"{processes} to end")
 
 
-def test_case_02_a_pattern_that_matches_everything_spares_the_watchdogs_own(sandbox):
+def test_a_pattern_that_matches_everything_spares_the_watchdogs_own(sandbox):
     sandbox.write(
         "all.yaml",
         """
@@ -60,7 +60,7 @@ def test_case_02_a_pattern_that_matches_everything_spares_the_watchdogs_own(sand
     assert not (sandbox.folder / "signalled").exists()
 
 
-def test_case_03_a_pool_over_budget_loses_one_worker(sandbox):
+def test_a_pool_over_budget_loses_one_worker(sandbox):
     family = Family(sandbox, worker=DEAF)
     dog = watch(family, sandbox, max_pool_memory="150MiB", max_unavailable="100%")
     family.tell(large := family.first[1], "grow(200)")
@@ -73,7 +73,7 @@ def test_case_03_a_pool_over_budget_loses_one_worker(sandbox):
     assert dog.metric("recycles_total", reason="pool_memory") == 1
 
 
-def test_case_04_a_limit_below_a_fresh_workers_size_backs_off(sandbox):
+def test_a_limit_below_a_fresh_workers_size_backs_off(sandbox):
     family = Family(sandbox, 2, worker=f"reporter.announce(ready=0); grow(110); {READY}")
     dog = watch(family, sandbox, 1, max_rss="100MiB")
     dog.wait_log(r"holding recycles: new workers start at 1\d\d MiB, above max_rss 100 MiB. Raise it")
@@ -84,7 +84,7 @@ def test_case_04_a_limit_below_a_fresh_workers_size_backs_off(sandbox):
     assert dog.metric("pool_held", cause="futile") == 1
 
 
-def test_case_05_the_next_waits_for_the_replacement_and_not_for_a_timer(sandbox):
+def test_the_next_waits_for_the_replacement_and_not_for_a_timer(sandbox):
     family = Family(sandbox, 4, worker="drains_in = None; reporter.announce(ready=0)")
     for worker in family.first:
         family.tell(worker, "reporter.end(reporter.begin())")
@@ -101,7 +101,7 @@ def test_case_05_the_next_waits_for_the_replacement_and_not_for_a_timer(sandbox)
     assert sorted(family.signals()) == [(worker.pid, "TERM") for worker in family.first]
 
 
-def test_case_07_a_parent_that_never_respawns_keeps_its_other_workers(sandbox):
+def test_a_parent_that_never_respawns_keeps_its_other_workers(sandbox):
     family = Family(sandbox, master="respawn = False")
     dog = watch(family, sandbox, 0, max_age="100ms", boot_time="200ms")
     dog.wait_log("holding recycles: nothing has replaced worker")
@@ -110,7 +110,7 @@ def test_case_07_a_parent_that_never_respawns_keeps_its_other_workers(sandbox):
     assert dog.metric("pool_held", cause="no_replacement") == 1
 
 
-def test_case_08_shared_pages_count_once(sandbox):
+def test_shared_pages_count_once(sandbox):
     family = Family(sandbox, 4, master="grow(200)", worker=DEAF)
     levels = [{"limit": "300MiB", "action": "log"}, {"limit": "500MiB"}]
     dog = watch(family, sandbox, 4, max_uss="100MiB", max_pool_memory=levels)
@@ -125,7 +125,7 @@ def test_case_08_shared_pages_count_once(sandbox):
     assert dog.metric("recycles_total") == dog.metric("recycles_total", reason="uss") == 1
 
 
-def test_case_10_a_worker_is_charged_with_its_descendants_once(sandbox):
+def test_a_worker_is_charged_with_its_descendants_once(sandbox):
     family = Family(sandbox, worker=DEAF)
     levels = [{"limit": f"{size}MiB", "descendants": True} for size in (200, 500)]
     dog = watch(family, sandbox, max_rss=levels)
@@ -138,7 +138,7 @@ def test_case_10_a_worker_is_charged_with_its_descendants_once(sandbox):
     assert dog.metric("violations_total") == 1
 
 
-def test_case_11_kill_takes_the_workers_helpers_and_nobody_else(sandbox):
+def test_kill_takes_the_workers_helpers_and_nobody_else(sandbox):
     family = Family(sandbox, worker=DEAF)
     worker, *siblings = family.first
     helpers = "import subprocess; [subprocess.Popen(['sleep', '999'], start_new_session=new) for new in (0, 1)]"
@@ -152,7 +152,7 @@ def test_case_11_kill_takes_the_workers_helpers_and_nobody_else(sandbox):
     assert {pid for pid, _ in family.signals()} <= {worker.pid}
 
 
-def test_case_12_orphans_stay_workers(sandbox):
+def test_orphans_stay_workers(sandbox):
     family = Family(sandbox)
     dog = watch(family, sandbox, max_rss="60MiB", select="children")
     family.master.kill()
@@ -162,7 +162,7 @@ def test_case_12_orphans_stay_workers(sandbox):
     assert dog.log.count("orphans") == 1
 
 
-def test_case_13_zombies_are_no_capacity_and_get_no_kill(sandbox):
+def test_zombies_are_no_capacity_and_get_no_kill(sandbox):
     family = Family(sandbox, 12, master="respawn = False")
     dog = watch(family, sandbox, 12, max_rss="60MiB", stop=["TERM", "3s", "KILL"])
     for worker in family.first[2:]:
@@ -176,7 +176,7 @@ def test_case_13_zombies_are_no_capacity_and_get_no_kill(sandbox):
     assert [row["pid"] for row in listing if row["role"] == "worker"] == [family.first[1].pid]
 
 
-def test_case_19_an_odd_title_stays_text(sandbox):
+def test_an_odd_title_stays_text(sandbox):
     name = b"a) (b\nx\xff"
     rename = f"open('/proc/self/comm', 'wb').write({name!r}); {READY}  # password=hunter2 {'x' * 8192}"
     family = Family(sandbox, 1, worker=rename)
@@ -187,7 +187,7 @@ def test_case_19_an_odd_title_stays_text(sandbox):
     assert "hunter2" not in dog.log + dog.get("/metrics") + listing
 
 
-def test_case_21_a_draining_worker_gets_one_term(sandbox):
+def test_a_draining_worker_gets_one_term(sandbox):
     family = Family(sandbox, worker="drains_in = None")
     dog = watch(family, sandbox, max_rss="60MiB", max_unavailable="100%")
     family.tell(worker := family.first[0], "grow(60)")
@@ -199,7 +199,7 @@ def test_case_21_a_draining_worker_gets_one_term(sandbox):
     assert dog.metric("recycles_total") == dog.metric("signals_total") == 1
 
 
-def test_case_22_a_hard_limit_cuts_the_drain_short(sandbox):
+def test_a_hard_limit_cuts_the_drain_short(sandbox):
     family = Family(sandbox, worker=DEAF)
     dog = watch(family, sandbox, max_rss="60MiB", hard_rss="110MiB", stop=["TERM", "1h", "KILL"])
     family.tell(worker := family.first[0], "reporter.begin('report'); grow(60)")
@@ -209,7 +209,7 @@ def test_case_22_a_hard_limit_cuts_the_drain_short(sandbox):
     assert dog.metric("jobs_interrupted_total") == dog.metric("recycles_total") == 1
 
 
-def test_case_23_a_slow_stop_delays_no_other_pool(sandbox):
+def test_a_slow_stop_delays_no_other_pool(sandbox):
     slow, quick = Family(sandbox, 1, worker=DEAF), Family(sandbox, 1)
     pools = {"slow": slow.pool(max_rss="60MiB", stop=["TERM", "1h", "KILL"]), "quick": quick.pool(max_rss="60MiB")}
     dog = Watchdog(sandbox, pools)
@@ -230,7 +230,7 @@ def test_a_worker_that_ignores_term_gets_one_and_then_kill_at_the_deadline(sandb
     assert dog.metric("stop_duration_seconds_sum") >= 2
 
 
-def test_case_24_hooks_that_never_end_are_reaped_and_do_not_pile_up(sandbox):
+def test_hooks_that_never_end_are_reaped_and_do_not_pile_up(sandbox):
     family = Family(sandbox, 10)
     hook = {"run": ["sh", "-c", "sleep 999 & exec yes"], "timeout": "500ms"}
     dog = Watchdog(sandbox, {"p": family.pool(max_jobs=1, max_unavailable="100%", hooks={"before": hook})})
@@ -251,7 +251,7 @@ def test_case_24_hooks_that_never_end_are_reaped_and_do_not_pile_up(sandbox):
     assert len(dog.log) < 200_000
 
 
-def test_case_26_another_users_worker_is_an_error_and_never_a_recycle(sandbox):
+def test_another_users_worker_is_an_error_and_never_a_recycle(sandbox):
     need_root()
     family = Family(sandbox, 1, worker="os.chmod('.', 0o777); os.setuid(65534)")
     without_kill = [need_program("setpriv", "apt install util-linux"), "--bounding-set", "-kill"]
@@ -262,7 +262,7 @@ def test_case_26_another_users_worker_is_an_error_and_never_a_recycle(sandbox):
     assert (dog.metric("errors_total", kind="permission"), dog.metric("recycles_total")) == (1, 0)
 
 
-def test_case_27_nothing_matches(sandbox):
+def test_nothing_matches(sandbox):
     dog = Watchdog(sandbox, {"p": {"match": {"cmdline": f"{sandbox.token}-none"}, "max_rss": "1GiB"}})
     dog.wait_log("no worker matches.*shareProcessNamespace")
     dog.wait_polls(12)

@@ -7,9 +7,9 @@ from time import monotonic
 
 import psutil
 
-from tests.support.fake_proc import FIRST_PID
-from tests.support.family import READY, Family
-from tests.support.watchdog import Watchdog
+from harness.fake_proc import FIRST_PID
+from harness.family import READY, Family
+from harness.watchdog import Watchdog
 from watchdog_sidecar.daemon import Daemon
 from watchdog_sidecar.facts import Process
 from watchdog_sidecar.host.source import RssProbe
@@ -51,7 +51,7 @@ class Crowd:
         return value
 
 
-def test_case_25_fifty_thousand_workers_leave_nothing_behind(sandbox):
+def test_fifty_thousand_workers_leave_nothing_behind(sandbox):
     pools = "{p: {match: {cmdline: app}, max_rss: 99B, max_age: 1h}}"
     config = sandbox.write("w.yaml", f"{{interval: 10ms, counter_dir: counters, pools: {pools}}}")
     crowd = Crowd()
@@ -71,7 +71,7 @@ def test_case_25_fifty_thousand_workers_leave_nothing_behind(sandbox):
     assert later_series == series
 
 
-def test_case_25_real_recycles_leave_no_descriptor(sandbox):
+def test_real_recycles_leave_no_descriptor(sandbox):
     family = Family(sandbox, 8, worker=f"{READY}; reporter.end(reporter.begin())")
     dog = Watchdog(sandbox, {"p": family.pool(max_jobs=1, max_unavailable=4)})
     dog.wait_metric("recycles_total", 100)

@@ -11,12 +11,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support import watchdog
-from tests.support.http_load import HttpLoad
-from tests.support.programs import need_module, need_program
-from tests.support.sandbox import alive, free_port, listening
-from tests.support.waiting import wait_for
-from tests.support.watchdog import Watchdog
+from harness import watchdog
+from harness.http_load import HttpLoad
+from harness.programs import need_module, need_program
+from harness.sandbox import alive, free_port, listening
+from harness.waiting import wait_for
+from harness.watchdog import Watchdog
 
 ROOT = Path(__file__).parents[2]
 RULES = {"rss": {"max_rss": "45MiB..50MiB"}, "age": {"max_age": "300ms..600ms"}, "jobs": {"max_jobs": "10..20"}}
@@ -143,7 +143,7 @@ def test_the_master_is_never_signalled(sandbox, way, titles):
     assert len(server.found("Handling signal: term")) == (way == "USR2")
 
 
-def test_case_01_only_workers_are_candidates_and_ps_says_why(sandbox):
+def test_only_workers_are_candidates_and_ps_says_why(sandbox):
     server = Server(sandbox, wrap=["sh", "-c", '"$@"; exit', "sh"])
     [master] = server.masters()
     wait_for(lambda: listening(server.port))

@@ -8,10 +8,10 @@ import sys
 
 import pytest
 
-from tests.support.family import READY, Family
-from tests.support.programs import need_program
-from tests.support.sandbox import alive
-from tests.support.watchdog import Watchdog
+from harness.family import READY, Family
+from harness.programs import need_program
+from harness.sandbox import alive
+from harness.watchdog import Watchdog
 
 MIB = 2**20
 

@@ -8,11 +8,11 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from tests.support.family import READY, Family
-from tests.support.namespaces import need_root, new_pid_namespace, unshare
-from tests.support.programs import need_program
-from tests.support.sandbox import alive
-from tests.support.watchdog import Watchdog
+from harness.family import READY, Family
+from harness.namespaces import need_root, new_pid_namespace, unshare
+from harness.programs import need_program
+from harness.sandbox import alive
+from harness.watchdog import Watchdog
 
 
 def assert_enforced(dog, family, told_once):

@@ -8,10 +8,10 @@ import subprocess
 import pytest
 import yaml
 
-from tests.deploy.contrib import CONDA_KUBERNETES, CONTRIB, output, rendered
-from tests.support.programs import need_program
-from tests.support.sandbox import Sandbox, free_port
-from tests.support.waiting import wait_for
+from harness.contrib import CONDA_KUBERNETES, CONTRIB, output, rendered
+from harness.programs import need_program
+from harness.sandbox import Sandbox, free_port
+from harness.waiting import wait_for
 
 K8S = CONTRIB / "k8s"
 

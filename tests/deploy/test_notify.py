@@ -10,7 +10,7 @@ from math import inf
 
 import pytest
 
-from tests.support.watchdog import Watchdog
+from harness.watchdog import Watchdog
 from watchdog_sidecar.host.systemd import Notifier
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")

@@ -8,10 +8,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.deploy.images import build_images
-from tests.deploy.pods import Pod, need_namespaces, passes
-from tests.support.http_load import HttpLoad
-from tests.support.waiting import wait_for
+from harness.http_load import HttpLoad
+from harness.images import build_images
+from harness.pods import Pod, need_namespaces, passes
+from harness.waiting import wait_for
 
 pytestmark = [pytest.mark.skipif(sys.platform != "linux", reason="needs Linux"), pytest.mark.timeout(900)]
 

@@ -9,10 +9,10 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 
-from tests.deploy.contrib import CONTRIB, ROOT, output
-from tests.support.programs import need_module, need_program
-from tests.support.sandbox import Sandbox, free_port, listening
-from tests.support.waiting import wait_for
+from harness.contrib import CONTRIB, ROOT, output
+from harness.programs import need_module, need_program
+from harness.sandbox import Sandbox, free_port, listening
+from harness.waiting import wait_for
 
 FOLDER = CONTRIB / "prometheus"
 RULES = yaml.safe_load((FOLDER / "alerts.yaml").read_text())["groups"][0]["rules"]

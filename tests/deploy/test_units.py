@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.deploy.contrib import CONTRIB, output
-from tests.deploy.pods import need_namespaces
-from tests.support.programs import need_program
-from tests.support.sandbox import alive
-from tests.support.watchdog import COMMAND, Watchdog
+from harness.contrib import CONTRIB, output
+from harness.pods import need_namespaces
+from harness.programs import need_program
+from harness.sandbox import alive
+from harness.watchdog import COMMAND, Watchdog
 from watchdog_sidecar.protocol import DEFAULT_COUNTER_DIR
 
 UNITS = CONTRIB / "systemd"

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from tests.support.fake_proc import FakeProc
+from harness.fake_proc import FakeProc
 
 if sys.platform != "linux":
     pytest.skip("needs Linux", allow_module_level=True)

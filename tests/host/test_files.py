@@ -7,7 +7,7 @@ from zlib import crc32
 
 import pytest
 
-from tests.support.fake_proc import FIRST_PID as PID
+from harness.fake_proc import FIRST_PID as PID
 from watchdog_sidecar.facts import Report
 from watchdog_sidecar.host.counters import Counters
 from watchdog_sidecar.host.pidfiles import Pidfiles
@@ -70,7 +70,7 @@ def test_an_empty_or_torn_read_keeps_the_last_report(read, worker, path, text):
     assert read(worker) == [Report(2)]
 
 
-def test_case_16_no_count_is_inherited(read, worker, path):
+def test_no_count_is_inherited(read, worker, path):
     path.write_text("5000")
     date_back(path)
     assert read(worker) == []
@@ -119,12 +119,12 @@ def test_a_pidfile(worker, path, text):
 
 
 @pytest.mark.parametrize("text", ["", "0", "-1", "abc", "1x", "1" * 5000])
-def test_case_16_a_bad_pidfile_names_nobody(worker, path, text):
+def test_a_bad_pidfile_names_nobody(worker, path, text):
     path.write_text(text)
     assert named_by(path, worker)[1] is None
 
 
-def test_case_16_a_pidfile_does_not_name_the_next_owner_of_its_pid(worker, path):
+def test_a_pidfile_does_not_name_the_next_owner_of_its_pid(worker, path):
     path.write_text(str(PID))
     pidfiles, _ = named_by(path, worker)
     assert pidfiles.changes({PID: replace(worker, start=worker.start + 1)}) == {}

@@ -5,10 +5,10 @@ import selectors
 import time
 from dataclasses import replace
 
-from tests.support.fake_proc import FIRST_PID as PID
-from tests.support.family import Family
-from tests.support.simulation import config_of
-from tests.support.waiting import wait_for
+from harness.fake_proc import FIRST_PID as PID
+from harness.family import Family
+from harness.simulation import config_of
+from harness.waiting import wait_for
 from watchdog_sidecar.host.procfs import Procfs
 from watchdog_sidecar.host.signals import Signaller
 from watchdog_sidecar.host.system import Host
@@ -42,7 +42,7 @@ class DryRun:
         return node and node.levels[0].value is not None
 
 
-def test_case_15_an_impossible_age_causes_no_signal(proc, tmp_path):
+def test_an_impossible_age_causes_no_signal(proc, tmp_path):
     proc.add(PID, age=1)
     proc.add(PID + 1, age=-86400)
     run = DryRun(proc, tmp_path, "max_age: 8s")
@@ -52,7 +52,7 @@ def test_case_15_an_impossible_age_causes_no_signal(proc, tmp_path):
     assert not run.said(f"worker {PID + 1}") + run.said(f"worker {PID + 2}")
 
 
-def test_case_15_the_wall_clock_moves_no_age(proc, tmp_path, monkeypatch):
+def test_the_wall_clock_moves_no_age(proc, tmp_path, monkeypatch):
     proc.add(PID, age=10)
     run = DryRun(proc, tmp_path, "max_age: 1h")
     real = time.time
@@ -64,7 +64,7 @@ def test_case_15_the_wall_clock_moves_no_age(proc, tmp_path, monkeypatch):
     assert not run.said("would stop")
 
 
-def test_case_14_a_hung_read_is_told_once_and_blinds_it_to_no_other(proc, tmp_path):
+def test_a_hung_read_is_told_once_and_blinds_it_to_no_other(proc, tmp_path):
     proc.add(PID, state="D")
     (cmdline := proc.root / f"{PID}/cmdline").unlink()
     os.mkfifo(cmdline)
@@ -85,7 +85,7 @@ def test_a_new_title_is_noticed(proc, tmp_path):
     assert len(run.said(f"would stop worker {PID}")) == 1
 
 
-def test_case_17_a_signal_goes_to_an_identity_not_to_a_pid(sandbox):
+def test_a_signal_goes_to_an_identity_not_to_a_pid(sandbox):
     family, source = Family(sandbox, 1, worker="drains_in = None"), Procfs()
     [real] = family.first
     process = source.describe(real.pid, ())

@@ -1,14 +1,14 @@
 import pytest
 
-from tests.support.fake_proc import FIRST_PID as PID
-from tests.support.simulation import config_of
+from harness.fake_proc import FIRST_PID as PID
+from harness.simulation import config_of
 from watchdog_sidecar.facts import Smaps
 from watchdog_sidecar.host.surroundings import shortcomings
 
 GIB = 2**30
 
 
-def test_case_19_titles_do_not_shift_the_fields(proc):
+def test_titles_do_not_shift_the_fields(proc):
     plain = proc.add(PID)
     odd = proc.add(PID + 1, b"a) (b\n\xff" + b"x" * 8192 + b"\0end" + b"\0" * 300, name=b"a) S 9 (b\n\xff")
     assert (odd.ppid, odd.session, odd.name) == (plain.ppid, PID + 1, "a) S 9 (b\n\ufffd")

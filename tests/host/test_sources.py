@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from tests.support.family import Family
-from tests.support.sandbox import alive
-from tests.support.waiting import wait_for
+from harness.family import Family
+from harness.sandbox import alive
+from harness.waiting import wait_for
 from watchdog_sidecar.host.portable import Portable
 from watchdog_sidecar.host.procfs import Procfs
 from watchdog_sidecar.host.source import GONE
@@ -51,7 +51,7 @@ def test_figures(source, sandbox):
     assert source.measure(worker, "cpu_time", None) == pytest.approx(sum(real.cpu_times()[:2]), abs=0.1)
 
 
-def test_case_13_a_zombie_is_gone(source, sandbox):
+def test_a_zombie_is_gone(source, sandbox):
     [real] = Family(sandbox, 1, master="respawn = False").first
     probe = source.rss_probe(source.describe(real.pid, ()))
     real.kill()

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.leaks.runs import TaskShop, WebShop, first_suspects
-from tests.support.queues import report_of
+from harness.leak_runs import TaskShop, WebShop, first_suspects
+from harness.queues import report_of
 from watchdog_sidecar.adapters.ledger import MAX_NAMES, Ledger
 from watchdog_sidecar.facts import Report
 from watchdog_sidecar.policy.leaks import suspects, suspects_note
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and
 # A clock that gives each job 0.1 s makes the number of samples the same on any machine.
 LOOP = """
 import itertools, mmap, random
-from tests.leaks.shop import KIB, buffers, cycles, objects
+from harness.shop import KIB, buffers, cycles, objects
 from watchdog_sidecar.adapters import detective, reporter as module
 from watchdog_sidecar.adapters.reporter import reporter
 clock = 10**12

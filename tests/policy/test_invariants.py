@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
-from tests.support.simulation import MIB, Machine
+from harness.simulation import MIB, Machine
 from watchdog_sidecar.facts import Report
 
 MAX_DEFER, AGE = 10, 90

@@ -2,7 +2,7 @@ from math import inf
 
 import pytest
 
-from tests.support.simulation import MIB, Machine
+from harness.simulation import MIB, Machine
 from watchdog_sidecar.facts import Report
 
 APP = "match: {cmdline: app}"
@@ -65,7 +65,7 @@ def test_a_hold_is_logged_once_with_its_mend_and_ends():
     assert len(machine.said("the hold is over")) == 1
 
 
-def test_case_18_a_worker_due_for_age_that_goes_for_memory_is_counted_once():
+def test_a_worker_due_for_age_that_goes_for_memory_is_counted_once():
     machine = Machine(f"{RSS}, max_age: 90s..90s")
     _, workers = machine.server(3, drains_in=15)
     waiting = [worker for worker in machine.run(1).everyone if worker in workers and not worker.signals][-1]

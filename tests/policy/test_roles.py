@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.simulation import MIB, Machine
+from harness.simulation import MIB, Machine
 from watchdog_sidecar.facts import Report
 
 APP = "match: {cmdline: app}, max_rss: 100MiB"

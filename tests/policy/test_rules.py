@@ -2,7 +2,7 @@ from math import inf
 
 import pytest
 
-from tests.support.simulation import MIB, Machine
+from harness.simulation import MIB, Machine
 from watchdog_sidecar.facts import Report, Smaps
 from watchdog_sidecar.policy.events import Problem, Violated
 
@@ -107,7 +107,7 @@ def test_time_without_a_job_does_not_wait_for_the_hung_one():
     assert worker.signals == ["TERM", "KILL"]
 
 
-def test_case_09_swap_counts_only_when_asked_for():
+def test_swap_counts_only_when_asked_for():
     for swap in (False, True):
         rule = f"max_rss: {{limit: 200MiB, swap: {swap}}}"
         machine, worker = lone(rule, rss=80 * MIB, figures={"swap": 400 * MIB})
@@ -124,7 +124,7 @@ def test_a_percentage_is_of_the_workers_cgroup_and_unknown_without_it():
     assert machine.run(120).signalled == [worker]
 
 
-def test_case_06_each_worker_keeps_its_own_draw():
+def test_each_worker_keeps_its_own_draw():
     rules = f"{APP}, max_age: 6h..8h"
     machine = Machine(rules)
     _, workers = machine.server(8)

@@ -2,7 +2,7 @@ from math import inf
 
 import pytest
 
-from tests.support.simulation import MIB, Machine
+from harness.simulation import MIB, Machine
 from watchdog_sidecar.facts import Report
 from watchdog_sidecar.policy.events import Exited, Problem
 
@@ -73,7 +73,7 @@ def test_a_runaway_is_not_waited_for():
         assert worker.signals == signals
 
 
-def test_case_17_the_next_owner_of_a_pid_gets_nothing():
+def test_the_next_owner_of_a_pid_gets_nothing():
     machine, worker = offender()
     machine.run(10).exit(worker)
     newcomer = machine.spawn("app", pid=worker.pid)
@@ -81,7 +81,7 @@ def test_case_17_the_next_owner_of_a_pid_gets_nothing():
     assert (worker.signals, newcomer.signals) == (["TERM"], [])
 
 
-def test_case_14_a_worker_that_outlives_kill_is_reported_once_and_blocks_no_other():
+def test_a_worker_that_outlives_kill_is_reported_once_and_blocks_no_other():
     machine = Machine(f"{APP}, hard_rss: 200MiB")
     _, [stuck, other, _] = machine.server(3)
     stuck.rss, stuck.dies_in = 300 * MIB, inf

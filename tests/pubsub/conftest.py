@@ -1,9 +1,9 @@
 import pytest
 
-from tests.support.emulator import Emulator, Subscription
-from tests.support.programs import need_module
-from tests.support.pubsub_workers import KINDS, Workers
-from tests.support.sandbox import Sandbox
+from harness.emulator import Emulator, Subscription
+from harness.programs import need_module
+from harness.pubsub_workers import KINDS, Workers
+from harness.sandbox import Sandbox
 
 
 @pytest.fixture(scope="session")

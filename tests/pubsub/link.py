@@ -4,8 +4,8 @@ import socket
 import threading
 from contextlib import suppress
 
-from tests.support.emulator import client_env
-from tests.support.sandbox import free_port
+from harness.emulator import client_env
+from harness.sandbox import free_port
 
 
 class Link:

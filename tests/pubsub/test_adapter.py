@@ -4,7 +4,7 @@ import signal
 import sys
 import textwrap
 
-from tests.support.pubsub_workers import GATED
+from harness.pubsub_workers import GATED
 
 PROGRAM = """
 import os, sys, threading, time

@@ -6,9 +6,9 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from tests.support.emulator import client_env
-from tests.support.programs import need_module
-from tests.support.sandbox import free_port
+from harness.emulator import client_env
+from harness.programs import need_module
+from harness.sandbox import free_port
 from watchdog_sidecar.cli import main, pubsub
 
 SOURCE = ["-project", "p", "-subscription", "s"]

@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import pytest
 
+from harness.emulator import Subscription
+from harness.pubsub_workers import GATED, KINDS, RECORD, Workers
 from tests.pubsub.link import Link
-from tests.support.emulator import Subscription
-from tests.support.pubsub_workers import GATED, KINDS, RECORD, Workers
 
 
 def with_subscription(**settings):

@@ -8,10 +8,10 @@ from datetime import datetime
 import psutil
 import pytest
 
-from tests.support.emulator import PROJECT
-from tests.support.pubsub_workers import GATED, RECORD
-from tests.support.sandbox import alive
-from tests.support.watchdog import COMMAND
+from harness.emulator import PROJECT
+from harness.pubsub_workers import GATED, RECORD
+from harness.sandbox import alive
+from harness.watchdog import COMMAND
 
 # A child, a grandchild, an orphan, and one in a group of its own. All ignore TERM.
 FAMILY = """

@@ -5,10 +5,10 @@ import sys
 import psutil
 import pytest
 
+from harness.pubsub_workers import GATED, RECORD
+from harness.sandbox import alive
+from harness.watchdog import Watchdog
 from tests.pubsub.link import Link
-from tests.support.pubsub_workers import GATED, RECORD
-from tests.support.sandbox import alive
-from tests.support.watchdog import Watchdog
 
 # A message that a worker left leased would not come back within the test.
 long_leases = pytest.mark.parametrize("subscription", [{"ackDeadlineSeconds": 600}], indirect=True, ids=[""])
@@ -32,7 +32,7 @@ def test_max_jobs_recycles_worker_after_worker_and_each_message_runs_once(sandbo
     assert subscription.unacked() == []
 
 
-def test_case_28_a_subscriber_that_stops_receiving_is_recycled(sandbox, workers, emulator, kind):
+def test_a_subscriber_that_stops_receiving_is_recycled(sandbox, workers, emulator, kind):
     with Link(emulator) as link:
         workers.env = link.env
         deaf = workers.start(kind, RECORD)
@@ -47,7 +47,7 @@ def test_case_28_a_subscriber_that_stops_receiving_is_recycled(sandbox, workers,
 
 
 @long_leases
-def test_case_29_three_running_are_acked_and_five_prefetched_are_released(sandbox, workers, subscription):
+def test_three_running_are_acked_and_five_prefetched_are_released(sandbox, workers, subscription):
     subscription.publish(*range(8))
     workers.start("adapter", GATED, 3, prefetch=5)
     workers.wait_lines("started", 3)

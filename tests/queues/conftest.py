@@ -1,7 +1,7 @@
 import pytest
 
+from harness.sandbox import Sandbox
 from tests.queues.store import Store
-from tests.support.sandbox import Sandbox
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,8 @@ import json
 import os
 import subprocess
 
-from tests.support.redis_server import start_redis
-from tests.support.watchdog import COMMAND
+from harness.redis_server import start_redis
+from harness.watchdog import COMMAND
 
 
 def job(job_class, *args):

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from harness.waiting import wait_for
 from tests.queues.store import active_job, job
-from tests.support.waiting import wait_for
 
 FIND = ["find", "default", "--class", "Report"]
 MOVE = ["move", "default", "slow", "--class", "Report"]

@@ -12,9 +12,9 @@ from subprocess import PIPE
 
 import psutil
 
+from harness.sandbox import alive
+from harness.waiting import wait_for
 from tests.queues.store import job
-from tests.support.sandbox import alive
-from tests.support.waiting import wait_for
 
 KILLS = 55
 MOVE = ["move", "default", "slow", "--class", "Report"]

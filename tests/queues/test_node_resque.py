@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.programs import need_program
+from harness.programs import need_program
 
 HERE = Path(__file__).parent
 

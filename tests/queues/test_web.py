@@ -5,9 +5,9 @@ from urllib.parse import urlencode, urlsplit
 import psutil
 import pytest
 
+from harness.browser import browser_page
+from harness.waiting import wait_for
 from tests.queues.store import job
-from tests.support.browser import browser_page
-from tests.support.waiting import wait_for
 
 BIG = 2**53 + 1
 MARKUP = "\"'><img src=x onerror=alert(1)>&amp;"

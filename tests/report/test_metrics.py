@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from tests.support.simulation import MIB, Machine
+from harness.simulation import MIB, Machine
 from watchdog_sidecar import __version__
 from watchdog_sidecar.report.metrics import Metrics
 

@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from tests.support.queues import RQ, Celery, Resque, need_gem, wait_report
-from tests.support.sandbox import alive
+from harness.queues import RQ, Celery, Resque, need_gem, wait_report
+from harness.sandbox import alive
 
 FORKING = {
     "resque": (Resque, {}),

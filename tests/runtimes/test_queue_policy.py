@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.simulation import MIB, Machine
+from harness.simulation import MIB, Machine
 from watchdog_sidecar.config.runtimes.model import Role
 from watchdog_sidecar.facts import Report
 

@@ -7,11 +7,11 @@ import time
 import psutil
 import pytest
 
-from tests.support.programs import need_module
-from tests.support.queues import APPS, RQ, Celery, Resque, need_gem
-from tests.support.sandbox import alive
-from tests.support.waiting import wait_for
-from tests.support.watchdog import Watchdog
+from harness.programs import need_module
+from harness.queues import APPS, RQ, Celery, Resque, need_gem
+from harness.sandbox import alive
+from harness.waiting import wait_for
+from harness.watchdog import Watchdog
 
 titles = pytest.mark.parametrize("titles", [True, False], ids=["titles", "no titles"])
 

@@ -9,10 +9,10 @@ from functools import partial
 import psutil
 import pytest
 
-from tests.support.draining import held_request
-from tests.support.sandbox import alive
-from tests.support.watchdog import COMMAND, Watchdog
-from tests.support.web_servers import Gunicorn, PhpFpm, Puma, Unicorn, Uwsgi
+from harness.draining import held_request
+from harness.sandbox import alive
+from harness.watchdog import COMMAND, Watchdog
+from harness.web_servers import Gunicorn, PhpFpm, Puma, Unicorn, Uwsgi
 from watchdog_sidecar.config.runtimes import RUNTIMES
 from watchdog_sidecar.config.runtimes.model import Kin, Role
 from watchdog_sidecar.config.steps import show_steps

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from tests.support.draining import held_request
-from tests.support.sandbox import alive
-from tests.support.web_servers import Gunicorn, Puma, Unicorn
+from harness.draining import held_request
+from harness.sandbox import alive
+from harness.web_servers import Gunicorn, Puma, Unicorn
 
 SERVERS = pytest.mark.parametrize("kind", [Gunicorn, Unicorn, Puma])
 

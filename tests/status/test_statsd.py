@@ -2,10 +2,10 @@ import socket
 import threading
 from contextlib import contextmanager
 
-from tests.status.scene import pool, start_worker
-from tests.support.programs import need_module
-from tests.support.waiting import wait_for
-from tests.support.watchdog import Watchdog
+from harness.programs import need_module
+from harness.scene import pool, start_worker
+from harness.waiting import wait_for
+from harness.watchdog import Watchdog
 from watchdog_sidecar.policy.events import Exited, Recycled, Worked
 from watchdog_sidecar.report.statsd import MAX_WAITING, Statsd
 

@@ -7,10 +7,10 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import click
 import pytest
 
-from tests.status.scene import pool, start_idlers, start_worker
-from tests.support.browser import browser_page
-from tests.support.sandbox import free_port
-from tests.support.watchdog import COMMAND, Watchdog
+from harness.browser import browser_page
+from harness.sandbox import free_port
+from harness.scene import pool, start_idlers, start_worker
+from harness.watchdog import COMMAND, Watchdog
 from watchdog_sidecar.cli.status import base_url
 
 MIB = 2**20

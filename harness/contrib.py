@@ -5,9 +5,9 @@ from pathlib import Path
 
 import yaml
 
-from tests.support.programs import need_program
+from harness.programs import need_program
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 CONTRIB = ROOT / "contrib"
 CONDA_KUBERNETES = (
     "micromamba create -p DIR -c conda-forge etcd kubernetes-client kubernetes-server; add DIR/bin to PATH"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.waiting import wait_for
+from harness.waiting import wait_for
 
 _ports_given = set()
 

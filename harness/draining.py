@@ -5,7 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
-from tests.support.sandbox import alive
+from harness.sandbox import alive
 
 
 @contextmanager

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import psutil
 
-from tests.leaks.shop import JOBS
-from tests.support.programs import need_module
-from tests.support.queues import Celery
-from tests.support.waiting import wait_for
-from tests.support.watchdog import Watchdog
-from tests.support.web_servers import Gunicorn
+from harness.programs import need_module
+from harness.queues import Celery
+from harness.shop import JOBS
+from harness.waiting import wait_for
+from harness.watchdog import Watchdog
+from harness.web_servers import Gunicorn
 
 GROWTH = 40 * 2**20  # at which a leaking worker is recycled
 JOBS_WITHOUT_LEAK = 1500

@@ -10,9 +10,9 @@ from http.client import HTTPConnection
 import psutil
 import pytest
 
-from tests.deploy.contrib import rendered
-from tests.support.programs import need_program
-from tests.support.waiting import wait_for
+from harness.contrib import rendered
+from harness.programs import need_program
+from harness.waiting import wait_for
 
 _UNSHARE = ["unshare", "--pid", "--net", "--ipc", "--mount-proc", "--fork", "--kill-child"]
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.sandbox import alive
-from tests.support.waiting import wait_for
+from harness.sandbox import alive
+from harness.waiting import wait_for
 
 PUPPET = Path(__file__).with_name("puppet.py")
 READY = "reporter.announce(ready=1)"

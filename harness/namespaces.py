@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support.programs import need_program
+from harness.programs import need_program
 
 
 def unshare(*kinds):

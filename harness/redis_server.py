@@ -1,8 +1,8 @@
 """A real redis-server, on loopback and without persistence."""
 
-from tests.support.programs import need_module, need_program
-from tests.support.sandbox import free_port
-from tests.support.waiting import wait_for
+from harness.programs import need_module, need_program
+from harness.sandbox import free_port
+from harness.waiting import wait_for
 
 
 def start_redis(sandbox, *options):

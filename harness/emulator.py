@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.programs import UNINSTALLABLE
-from tests.support.sandbox import free_port, listening
-from tests.support.waiting import wait_for
+from harness.programs import UNINSTALLABLE
+from harness.sandbox import free_port, listening
+from harness.waiting import wait_for
 
 PROJECT = "test-project"
 _PROGRAM = "cloud-pubsub-emulator"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.deploy.contrib import CONTRIB, ROOT
+from harness.contrib import CONTRIB, ROOT
 
 _PYTHON = "/usr/bin/python3"
 

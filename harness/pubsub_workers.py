@@ -3,9 +3,9 @@
 import sys
 import time
 
-from tests.support.emulator import PROJECT
-from tests.support.waiting import wait_for
-from tests.support.watchdog import COMMAND
+from harness.emulator import PROJECT
+from harness.waiting import wait_for
+from harness.watchdog import COMMAND
 
 RECORD = 'echo "$(cat)" >> done'
 # Each message waits until the test creates the file `go`.

@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 
-from tests.support.programs import need_module, need_program
+from harness.programs import need_module, need_program
 
 _OFFLINE = [
     "--disable-background-networking",

@@ -11,13 +11,13 @@ from zlib import crc32
 
 import pytest
 
-from tests.support.programs import UNINSTALLABLE, need_module, need_program
-from tests.support.redis_server import start_redis
-from tests.support.waiting import wait_for
-from tests.support.watchdog import Watchdog
+from harness.programs import UNINSTALLABLE, need_module, need_program
+from harness.redis_server import start_redis
+from harness.waiting import wait_for
+from harness.watchdog import Watchdog
 
 APPS = Path(__file__).with_name("queue_apps")
-GEM = Path(__file__).parents[2] / "contrib" / "ruby" / "lib"
+GEM = Path(__file__).parents[1] / "contrib" / "ruby" / "lib"
 QUEUE = "work"
 
 

@@ -10,15 +10,15 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.fastcgi import FastCgiConnection
-from tests.support.http_load import HttpLoad
-from tests.support.programs import need_module, need_program
-from tests.support.sandbox import alive, free_port, listening
-from tests.support.waiting import wait_for
-from tests.support.watchdog import Watchdog
+from harness.fastcgi import FastCgiConnection
+from harness.http_load import HttpLoad
+from harness.programs import need_module, need_program
+from harness.sandbox import alive, free_port, listening
+from harness.waiting import wait_for
+from harness.watchdog import Watchdog
 
 APPS = Path(__file__).with_name("web_apps")
-RUBY_LIB = Path(__file__).parents[2] / "contrib/ruby/lib"
+RUBY_LIB = Path(__file__).parents[1] / "contrib/ruby/lib"
 GUNICORN_CLASSES = {
     "sync": ["-k", "sync"],
     "gthread": ["-k", "gthread", "--threads", "4"],

@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.support.queues import wait_report
+from harness.queues import wait_report
 
 _WORKER = """
 import os, signal, sys, time

@@ -10,8 +10,8 @@ import urllib.request
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.sandbox import free_port
-from tests.support.waiting import wait_for
+from harness.sandbox import free_port
+from harness.waiting import wait_for
 
 COMMAND = [os.path.join(os.path.dirname(sys.executable), "watchdog")]
 direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -1,0 +1,1 @@
+"""What the tests and the benchmarks share: real servers, loads, a sandbox and a simulated machine."""
