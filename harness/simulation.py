@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from math import inf
 
 from watchdog_sidecar.config.load import parse
-from watchdog_sidecar.facts import Observation, Process, Report, Smaps
 from watchdog_sidecar.host.sampler import next_multiple
-from watchdog_sidecar.policy import actions, events
+from watchdog_sidecar.messages import actions, events
+from watchdog_sidecar.messages.readings import Observation, Process, Report, Smaps
 from watchdog_sidecar.policy.engine import Policy
 
 MIB = 2**20

@@ -10,7 +10,6 @@ from watchdog_sidecar import __version__
 from watchdog_sidecar.config.document import ConfigError
 from watchdog_sidecar.config.load import load
 from watchdog_sidecar.config.model import Config, show_address
-from watchdog_sidecar.config.units import counted
 from watchdog_sidecar.host import surroundings
 from watchdog_sidecar.host.config_file import ConfigFile
 from watchdog_sidecar.host.notes import load_notes
@@ -18,15 +17,16 @@ from watchdog_sidecar.host.pod import pod_mends
 from watchdog_sidecar.host.source import Source
 from watchdog_sidecar.host.system import Host
 from watchdog_sidecar.host.systemd import Notifier
-from watchdog_sidecar.policy.actions import RunHook
+from watchdog_sidecar.messages.actions import RunHook
+from watchdog_sidecar.messages.events import Advice, Event
 from watchdog_sidecar.policy.engine import Policy
-from watchdog_sidecar.policy.events import Advice, Event
 from watchdog_sidecar.report.hooks import Hooks
 from watchdog_sidecar.report.log import Log
 from watchdog_sidecar.report.metrics import Metrics
 from watchdog_sidecar.report.server import TEXT, Reply, Server
 from watchdog_sidecar.report.statsd import Statsd
 from watchdog_sidecar.report.status import Status
+from watchdog_sidecar.units import counted
 
 _STALLED_AFTER = 10.0  # beyond the interval
 _SURROUNDINGS_EVERY = 60.0

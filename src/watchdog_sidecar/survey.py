@@ -7,8 +7,8 @@ from watchdog_sidecar.config.model import Config
 from watchdog_sidecar.host.source import default_source
 from watchdog_sidecar.host.surroundings import prepare
 from watchdog_sidecar.host.system import Host
+from watchdog_sidecar.messages.events import Event, Problem
 from watchdog_sidecar.policy.engine import Policy
-from watchdog_sidecar.policy.events import Event, Problem
 
 _LONGEST = 5.0
 

@@ -1,7 +1,7 @@
 import pytest
 
-from watchdog_sidecar.config.steps import parse_steps, show_steps
-from watchdog_sidecar.config.units import parse_duration, parse_size, show_duration, show_size
+from watchdog_sidecar.steps import parse_steps, show_steps
+from watchdog_sidecar.units import parse_duration, parse_size, show_duration, show_size
 
 
 @pytest.mark.parametrize(

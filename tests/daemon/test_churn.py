@@ -11,8 +11,8 @@ from harness.fake_proc import FIRST_PID
 from harness.family import READY, Family
 from harness.watchdog import Watchdog
 from watchdog_sidecar.daemon import Daemon
-from watchdog_sidecar.facts import Process
 from watchdog_sidecar.host.source import RssProbe
+from watchdog_sidecar.messages.readings import Process
 
 
 class Crowd:

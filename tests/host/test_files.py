@@ -8,9 +8,9 @@ from zlib import crc32
 import pytest
 
 from harness.fake_proc import FIRST_PID as PID
-from watchdog_sidecar.facts import Report
 from watchdog_sidecar.host.counters import Counters
 from watchdog_sidecar.host.pidfiles import Pidfiles
+from watchdog_sidecar.messages.readings import Report
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ import pytest
 
 from harness.fake_proc import FIRST_PID as PID
 from harness.simulation import config_of
-from watchdog_sidecar.facts import Smaps
 from watchdog_sidecar.host.surroundings import shortcomings
+from watchdog_sidecar.messages.readings import Smaps
 
 GIB = 2**30
 

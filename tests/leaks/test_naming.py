@@ -10,7 +10,7 @@ import pytest
 from harness.leak_runs import TaskShop, WebShop, first_suspects
 from harness.queues import report_of
 from watchdog_sidecar.adapters.ledger import MAX_NAMES, Ledger
-from watchdog_sidecar.facts import Report
+from watchdog_sidecar.messages.readings import Report
 from watchdog_sidecar.policy.leaks import suspects, suspects_note
 
 MIB = 2**20

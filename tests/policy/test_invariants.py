@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from harness.simulation import MIB, Machine
-from watchdog_sidecar.facts import Report
+from watchdog_sidecar.messages.readings import Report
 
 MAX_DEFER, AGE = 10, 90
 limits = st.fixed_dictionaries(

@@ -3,7 +3,7 @@ from math import inf
 import pytest
 
 from harness.simulation import MIB, Machine
-from watchdog_sidecar.facts import Report
+from watchdog_sidecar.messages.readings import Report
 
 APP = "match: {cmdline: app}"
 RSS = f"{APP}, max_rss: 100MiB"

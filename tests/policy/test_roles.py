@@ -1,7 +1,7 @@
 import pytest
 
 from harness.simulation import MIB, Machine
-from watchdog_sidecar.facts import Report
+from watchdog_sidecar.messages.readings import Report
 
 APP = "match: {cmdline: app}, max_rss: 100MiB"
 BIG = {"rss": 150 * MIB}

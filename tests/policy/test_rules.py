@@ -3,8 +3,8 @@ from math import inf
 import pytest
 
 from harness.simulation import MIB, Machine
-from watchdog_sidecar.facts import Report, Smaps
-from watchdog_sidecar.policy.events import Problem, Violated
+from watchdog_sidecar.messages.events import Problem, Violated
+from watchdog_sidecar.messages.readings import Report, Smaps
 
 APP = "match: {cmdline: app}"
 

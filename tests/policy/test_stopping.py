@@ -3,8 +3,8 @@ from math import inf
 import pytest
 
 from harness.simulation import MIB, Machine
-from watchdog_sidecar.facts import Report
-from watchdog_sidecar.policy.events import Exited, Problem
+from watchdog_sidecar.messages.events import Exited, Problem
+from watchdog_sidecar.messages.readings import Report
 
 APP = "match: {cmdline: app}, max_rss: 100MiB"
 

@@ -3,8 +3,8 @@
 import pytest
 
 from harness.simulation import MIB, Machine
-from watchdog_sidecar.config.runtimes.model import Role
-from watchdog_sidecar.facts import Report
+from watchdog_sidecar.messages.readings import Report
+from watchdog_sidecar.runtimes.model import Role
 
 
 def resque(settings, *, worker_rss, job_rss, name="Mail"):

@@ -13,10 +13,11 @@ from harness.draining import held_request
 from harness.sandbox import alive
 from harness.watchdog import COMMAND, Watchdog
 from harness.web_servers import Gunicorn, PhpFpm, Puma, Unicorn, Uwsgi
-from watchdog_sidecar.config.runtimes import RUNTIMES
-from watchdog_sidecar.config.runtimes.model import Kin, Role
-from watchdog_sidecar.config.steps import show_steps
-from watchdog_sidecar.facts import Inspection, Process
+from watchdog_sidecar.messages.inspection import Inspection
+from watchdog_sidecar.messages.readings import Process
+from watchdog_sidecar.runtimes import RUNTIMES
+from watchdog_sidecar.runtimes.model import Evidence, Role
+from watchdog_sidecar.steps import show_steps
 
 REQUIRE = 'require "watchdog_sidecar/rack"'
 RUBY_HELPER = "fork { sleep }"
@@ -131,13 +132,13 @@ def test_uwsgi_threads_are_held_in_versions_where_a_stop_can_deadlock(sandbox, r
 )
 def test_a_title_alone_makes_no_worker(runtime, title):
     """A daemon that a request has left behind keeps its worker's title."""
-    assert RUNTIMES[runtime].role(Kin(process(title), None, None, None, inspected=True)) is not Role.WORKER
+    assert RUNTIMES[runtime].role(Evidence(process(title), None, None, None, inspected=True)) is not Role.WORKER
 
 
 @pytest.mark.parametrize(("mode", "booted"), [(0o600, False), (0, True), (1, True)])
 def test_gunicorn_21_shows_that_it_has_booted_by_its_heartbeats_mode(mode, booted):
     inspection = Inspection({}, (1.7e9,), frozenset(), frozenset(), 1, marker_modes=(mode,))
-    assert RUNTIMES["gunicorn"].booted(Kin(None, None, None, None, True, inspection)) is booted
+    assert RUNTIMES["gunicorn"].booted(Evidence(None, None, None, None, True, inspection)) is booted
 
 
 def test_gthread_of_gunicorn_23_is_told_by_its_files():
@@ -149,7 +150,7 @@ def test_gthread_of_gunicorn_23_is_told_by_its_files():
         7: "pipe:[8]",
     }
     inspection = Inspection(files, (1.0,), frozenset({"USR1", "WINCH"}), frozenset(), 1)
-    kin = Kin(process("gunicorn: worker [app]"), None, None, None, True, inspection)
+    kin = Evidence(process("gunicorn: worker [app]"), None, None, None, True, inspection)
     assert RUNTIMES["gunicorn"].needs_adapter(kin)
 
 
@@ -219,7 +220,7 @@ def test_workers_that_term_would_cost_requests_are_held_without_the_adapter(sand
     server.post()
     watchdog = server.watch(max_age="100ms", boot_time="200ms")
     watchdog.wait_metric("pool_held", 1, cause="needs_adapter")
-    watchdog.wait_log(re.escape(RUNTIMES[server.runtime].adapter_mend))
+    watchdog.wait_log(re.escape(RUNTIMES[server.runtime].adapter.advice))
     assert watchdog.metric("signals_total") == 0
 
 

@@ -6,7 +6,7 @@ from harness.programs import need_module
 from harness.scene import pool, start_worker
 from harness.waiting import wait_for
 from harness.watchdog import Watchdog
-from watchdog_sidecar.policy.events import Exited, Recycled, Worked
+from watchdog_sidecar.messages.events import Exited, Recycled, Worked
 from watchdog_sidecar.report.statsd import MAX_WAITING, Statsd
 
 

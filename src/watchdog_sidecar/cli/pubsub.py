@@ -12,17 +12,17 @@ from typing import Any, TypeVar
 import click
 
 from watchdog_sidecar.pubsub.settings import Settings
+from watchdog_sidecar.units import parse_duration
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-_SECONDS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_TERM = rf"(\d+(?:\.\d*)?|\.\d+)({'|'.join(_SECONDS)})"
 
 
 def _go_duration(value: str, if_zero: str | None = None) -> float:
-    text = "".join(value.split()).lower()
-    if not re.fullmatch(rf"\+?(0|({_TERM})+)", text):
-        raise ValueError(f"{value!r} is not a duration such as 500ms, 90s or 1h30m")
-    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_TERM, text))
+    text = value.strip().removeprefix("+")
+    try:
+        seconds = 0.0 if text == "0" else parse_duration(text)
+    except ValueError:
+        raise ValueError(f"{value!r} is not a duration such as 500ms, 90s or 1h30m") from None
     if not seconds and if_zero:
         raise ValueError(f"zero would {if_zero}")
     return seconds

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from watchdog_sidecar.text import printable
+
 if TYPE_CHECKING:
     from redis import Redis
 
@@ -112,7 +114,7 @@ def find(source: str, job_class: str, args: str, limit: int, as_json: bool, url:
         found = [{"class": j.job_class, "args": j.args, "payload": j.payload.decode()} for j in result.jobs]
         click.echo(json.dumps({**counts, "jobs": found}))
     else:
-        listed = [f"{text.printable(job.job_class)} {text.arguments(job)}" for job in result.jobs]
+        listed = [f"{printable(job.job_class)} {text.arguments(job)}" for job in result.jobs]
         click.echo("\n".join([*listed, text.found(result, source), *text.remarks(result)]))
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from watchdog_sidecar.config.rules import Rule
-from watchdog_sidecar.config.runtimes.model import JOB_STOP, STOP, Runtime
-from watchdog_sidecar.config.steps import Steps
+from watchdog_sidecar.messages.actions import Hook
+from watchdog_sidecar.runtimes.model import JOB_STOP, STOP, Runtime
+from watchdog_sidecar.steps import Steps
 
 Address = tuple[str, int]
 DEFAULT_LISTEN: Address = ("127.0.0.1", 10393)
@@ -33,13 +34,6 @@ class Match:
         for nested in (self.parent, self.exclude):
             if nested:
                 yield from nested.walk()
-
-
-@dataclass(frozen=True)
-class Hook:
-    command: tuple[str, ...]
-    timeout: float = 30.0
-    veto: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,7 +65,7 @@ class PoolConfig:
     # Job name -> rule key -> levels, where no levels means `off`. The name "" has the pool's own limits.
     jobs: Mapping[str, Mapping[str, tuple[Rule, ...]]] = field(default_factory=dict)
     runaway: float | None = 2.0
-    stop: Steps = STOP
+    stop: Steps | None = None  # in place of the runtime's
     job_stop: Steps = JOB_STOP
     max_unavailable: Share = Share(1)
     max_defer: float = 10.0
@@ -79,6 +73,18 @@ class PoolConfig:
     surge: bool = False
     before: Hook | None = None
     after: Hook | None = None
+
+    @property
+    def usual_stop(self) -> Steps:
+        return self.stop or (self.runtime.stop if self.runtime else STOP)
+
+    @property
+    def forks_jobs(self) -> bool:
+        return bool(self.runtime and self.runtime.job_processes)
+
+    @property
+    def adapter_advice(self) -> str:
+        return self.runtime.adapter.advice if self.runtime and self.runtime.adapter else "Have the worker write one"
 
     @cached_property
     def uses_percent(self) -> bool:

@@ -8,11 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from watchdog_sidecar.config.document import Mistakes, Value
-from watchdog_sidecar.config.model import Hook, Match, PoolConfig, Share
+from watchdog_sidecar.config.model import Match, PoolConfig, Share
 from watchdog_sidecar.config.rules import JOB_KEYS, KINDS, Rule, parse_period, read_rule
-from watchdog_sidecar.config.runtimes import RUNTIMES
-from watchdog_sidecar.config.steps import Signal, Steps, parse_steps
-from watchdog_sidecar.config.units import parse_count, parse_duration, parse_factor, parse_percent
+from watchdog_sidecar.messages.actions import Hook
+from watchdog_sidecar.runtimes import RUNTIMES
+from watchdog_sidecar.runtimes.model import JobProcesses
+from watchdog_sidecar.steps import Signal, Steps, parse_steps
+from watchdog_sidecar.units import parse_count, parse_duration, parse_factor, parse_percent
 
 Readers = dict[str, Callable[[Value], Any]]
 
@@ -145,7 +147,7 @@ def read_pool(name: str, value: Value, defaults: dict[str, Value]) -> PoolConfig
     rules = tuple(rule for key in KINDS for rule in keys.pop(key, ()))
     hooks = keys.pop("hooks", {})
     if runtime := keys.get("runtime"):
-        keys = {"stop": runtime.stop, "job_stop": runtime.job_stop} | keys
+        keys.setdefault("job_stop", (runtime.job_processes or JobProcesses()).stop)
     pool = PoolConfig(name, rules=rules, jobs=jobs, **hooks, **keys)
 
     if not runtime and replace(pool.match, exclude=None) == Match():
@@ -154,7 +156,7 @@ def read_pool(name: str, value: Value, defaults: dict[str, Value]) -> PoolConfig
         value.refuse("has no rule. Add one, like `max_rss: 512MiB`")
     if runtime and "select" in own:
         entries["select"].refuse(f"runtime {runtime.name} finds its own workers. Remove `select`")
-    if pool.surge and not (runtime and runtime.surges):
-        able = ", ".join(name for name, runtime in RUNTIMES.items() if runtime.surges)
+    if pool.surge and not (runtime and runtime.spare):
+        able = ", ".join(name for name, runtime in RUNTIMES.items() if runtime.spare)
         entries["surge"].refuse(f"needs a master that can add a worker. Use it with runtime {able}")
     return pool

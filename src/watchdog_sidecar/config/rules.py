@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import Literal
 
 from watchdog_sidecar.config.document import Value
-from watchdog_sidecar.config.units import (
+from watchdog_sidecar.units import (
     COUNT,
     DURATION,
     FACTOR,

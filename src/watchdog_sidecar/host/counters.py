@@ -10,8 +10,8 @@ from urllib.parse import unquote
 from zlib import crc32
 
 from watchdog_sidecar import protocol
-from watchdog_sidecar.facts import Process, Reading, Report
 from watchdog_sidecar.host.files import keep_open, read_small, written_in_life_of
+from watchdog_sidecar.messages.readings import Process, Reading, Report
 
 _TORN_READ_TRIES = 3
 
@@ -36,6 +36,7 @@ def parse_report(content: bytes) -> tuple[Report, int | None] | None:
             gc_runs=_number(fields.get("gc_runs", "0")),
             gc_seconds=_number(fields.get("gc_ms", "0")) / 1000,
             kept=fields.get("kept", ""),
+            drains=fields.get("drains") != "0",
         )
         return report, _number(fields["start"]) if "start" in fields else None
     except ValueError:

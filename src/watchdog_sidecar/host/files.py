@@ -5,7 +5,7 @@ import resource
 import stat
 import time
 
-from watchdog_sidecar.facts import Process
+from watchdog_sidecar.messages.readings import Process
 
 # Start times and file times are both rounded down to a clock tick.
 _CLOCK_SLACK = 0.02

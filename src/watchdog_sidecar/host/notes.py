@@ -4,8 +4,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from watchdog_sidecar.facts import Identity, SurgeNote
 from watchdog_sidecar.host.files import read_small
+from watchdog_sidecar.messages.readings import Identity, SurgeNote
 
 
 def load_notes(folder: str) -> list[SurgeNote]:

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Mapping
 
-from watchdog_sidecar.facts import Identity, Process
 from watchdog_sidecar.host.files import read_small, written_in_life_of
+from watchdog_sidecar.messages.readings import Identity, Process
 
 
 class Pidfiles:

@@ -9,8 +9,8 @@ from typing import Any
 
 import psutil
 
-from watchdog_sidecar.facts import Figure, Process, Smaps
 from watchdog_sidecar.host.source import GONE, RssProbe
+from watchdog_sidecar.messages.readings import Figure, Process, Smaps
 
 _TICKS = os.sysconf("SC_CLK_TCK")
 

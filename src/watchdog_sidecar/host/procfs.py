@@ -3,7 +3,6 @@
 import os
 import re
 import resource
-import signal
 import threading
 import time
 from collections.abc import Collection
@@ -11,10 +10,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from watchdog_sidecar.facts import Figure, Inspection, Process, Smaps
 from watchdog_sidecar.host import cgroups
 from watchdog_sidecar.host.files import may_keep
+from watchdog_sidecar.host.inspection import inspect
 from watchdog_sidecar.host.source import GONE, RssProbe
+from watchdog_sidecar.messages.readings import Figure, Process, Smaps
 
 TICKS = os.sysconf("SC_CLK_TCK")
 PAGE = resource.getpagesize()
@@ -37,10 +37,6 @@ def _read(path: str, limit: int = 4096) -> bytes:
 
 def _kilobytes(key: bytes, text: bytes) -> int:
     return 1024 * sum(map(int, re.findall(rb"^%b:\s+(\d+)" % key, text, re.M)))
-
-
-def _signals(mask: bytes) -> frozenset[str]:
-    return frozenset(s.name[3:] for s in signal.Signals if s < 32 and int(mask) >> (s - 1) & 1)
 
 
 class Procfs:
@@ -162,10 +158,7 @@ class Procfs:
             return int(stat[_THREADS])
         if figure == "cpu_time":
             return (int(stat[_UTIME]) + int(stat[_STIME])) / TICKS
-        files, marked = self._open_files(folder, marker) if marker else ({}, None)
-        mtimes = None if marked is None else tuple(status.st_mtime for status in marked)
-        modes = tuple(status.st_mode & 0o777 for status in marked or ())
-        return Inspection(files, mtimes, _signals(stat[_CAUGHT]), _signals(stat[_IGNORED]), int(stat[_THREADS]), modes)
+        return inspect(folder, marker, int(stat[_CAUGHT]), int(stat[_IGNORED]), int(stat[_THREADS]))
 
     def _smaps(self, folder: str) -> Smaps:
         rollup = f"{folder}/smaps_rollup"
@@ -175,18 +168,6 @@ class Procfs:
             raise ProcessLookupError
         private = _kilobytes(b"Private_(?:Clean|Dirty|Hugetlb)", text)
         return Smaps(_kilobytes(b"Pss", text), private, _kilobytes(b"SwapPss", text), _kilobytes(b"Rss", text))
-
-    def _open_files(self, folder: str, marker: re.Pattern[str]) -> tuple[dict[int, str], list[os.stat_result] | None]:
-        files, marked = {}, []
-        try:
-            for name in os.listdir(f"{folder}/fd"):
-                with suppress(*GONE):
-                    files[int(name)] = target = os.readlink(f"{folder}/fd/{name}")
-                    if marker.search(target):
-                        marked.append(os.stat(f"{folder}/fd/{name}"))
-        except PermissionError:
-            return {}, None
-        return files, marked
 
     def memory_limit(self, pids: Collection[int]) -> int | None:
         limit = cgroups.memory_limit(self.root, pids)

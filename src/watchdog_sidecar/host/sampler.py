@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
-from watchdog_sidecar.facts import Process, Reading
 from watchdog_sidecar.host.counters import Counters
 from watchdog_sidecar.host.source import GONE, RssProbe, Source
-from watchdog_sidecar.policy.actions import Watch
+from watchdog_sidecar.messages.actions import Watch
+from watchdog_sidecar.messages.readings import Process, Reading
 
 _UNREAD = object()
 

@@ -5,8 +5,8 @@ import selectors
 import signal
 from typing import Literal
 
-from watchdog_sidecar.facts import Process
 from watchdog_sidecar.host.source import GONE, Source
+from watchdog_sidecar.messages.readings import Process
 
 POLL_WITHOUT_PIDFD = 0.05
 

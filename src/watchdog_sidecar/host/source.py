@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from watchdog_sidecar.facts import Figure, Process
+from watchdog_sidecar.messages.readings import Figure, Process
 
 GONE = (FileNotFoundError, ProcessLookupError)
 

@@ -10,7 +10,6 @@ from time import monotonic
 from typing import Any
 
 from watchdog_sidecar.config.model import Config
-from watchdog_sidecar.facts import Figure, Observation, Process
 from watchdog_sidecar.host.counters import Counters
 from watchdog_sidecar.host.errands import SLOW_AFTER, Errands
 from watchdog_sidecar.host.notes import keep_note
@@ -19,8 +18,9 @@ from watchdog_sidecar.host.sampler import Sampler, next_multiple
 from watchdog_sidecar.host.signals import POLL_WITHOUT_PIDFD, Signaller, may_signal
 from watchdog_sidecar.host.source import GONE, Source
 from watchdog_sidecar.host.table import RESCAN_EVERY, ProcessTable
-from watchdog_sidecar.policy import actions
-from watchdog_sidecar.policy.events import Event, Problem
+from watchdog_sidecar.messages import actions
+from watchdog_sidecar.messages.events import Event, Problem
+from watchdog_sidecar.messages.readings import Figure, Observation, Process
 
 EAGER_SCAN = 1 / 16
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from math import inf
 from typing import Any
 
-from watchdog_sidecar.facts import Process
 from watchdog_sidecar.host.errands import NOTHING, Errands
 from watchdog_sidecar.host.source import GONE, Source
+from watchdog_sidecar.messages.readings import Process
 
 # Between fork and exec, setsid or a new title, a process looks like something that it is not.
 SETTLES_IN = 0.05

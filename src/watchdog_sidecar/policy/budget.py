@@ -2,11 +2,11 @@
 
 from math import inf
 
-from watchdog_sidecar.config.runtimes.model import Role
 from watchdog_sidecar.policy.gauges import SMAPS_SECONDS_PER_BYTE, smaps_period
 from watchdog_sidecar.policy.judging import tell_violation
 from watchdog_sidecar.policy.levels import Level, Offence
 from watchdog_sidecar.policy.state import Node, Pool, Turn
+from watchdog_sidecar.runtimes.model import Role
 
 
 class Budget:

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from watchdog_sidecar.config.model import PoolConfig
-from watchdog_sidecar.config.runtimes.model import Role
-from watchdog_sidecar.facts import Identity, Observation, Process
+from watchdog_sidecar.messages.readings import Identity, Observation, Process
 from watchdog_sidecar.policy.roles import DAEMONISES_WITHIN, Evidence, Place, Roles
 from watchdog_sidecar.policy.tree import Tree
+from watchdog_sidecar.runtimes.model import Role
 
 
 class Census:

@@ -3,8 +3,8 @@
 from math import inf
 
 from watchdog_sidecar.config.model import Config
-from watchdog_sidecar.facts import Observation, SurgeNote
-from watchdog_sidecar.policy.actions import FindMemoryLimit, KeepNote
+from watchdog_sidecar.messages.actions import FindMemoryLimit, KeepNote
+from watchdog_sidecar.messages.readings import Observation, SurgeNote
 from watchdog_sidecar.policy.budget import Budget
 from watchdog_sidecar.policy.census import Census
 from watchdog_sidecar.policy.intake import take_reading

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from math import ceil, log2
 
 from watchdog_sidecar.config.rules import KINDS
-from watchdog_sidecar.facts import Figure, Smaps
+from watchdog_sidecar.messages.readings import Figure, Smaps
 from watchdog_sidecar.policy.levels import Level
 from watchdog_sidecar.policy.state import Node, Pool, Turn
 

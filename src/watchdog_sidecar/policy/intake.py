@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from watchdog_sidecar.config.runtimes.model import Role
-from watchdog_sidecar.facts import Figure, Report
-from watchdog_sidecar.policy.events import Worked
+from watchdog_sidecar.messages.events import Worked
+from watchdog_sidecar.messages.readings import Figure, Report
 from watchdog_sidecar.policy.state import Node, Turn
+from watchdog_sidecar.runtimes.model import Role
 
 _UNREADABLE = {
     "smaps": "PSS and USS",

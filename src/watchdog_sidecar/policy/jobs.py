@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 from watchdog_sidecar.config.model import PoolConfig
 from watchdog_sidecar.config.rules import JOB_KEYS, KINDS, Rule
-from watchdog_sidecar.config.runtimes.model import Role
-from watchdog_sidecar.facts import Report
-from watchdog_sidecar.policy.events import Advice, Violated
+from watchdog_sidecar.messages.events import Advice, Violated
+from watchdog_sidecar.messages.readings import Report
 from watchdog_sidecar.policy.gauges import time_since
 from watchdog_sidecar.policy.levels import Level, Offence
 from watchdog_sidecar.policy.state import Node, Turn
 from watchdog_sidecar.protocol import MAX_NAME_CHARS
+from watchdog_sidecar.runtimes.model import Role
 
 _WORKER_LIMITS = ("max_rss", "max_pss", "max_uss")
 
@@ -81,12 +81,17 @@ def _job_of_process(node: Node, worker: Node, turn: Turn) -> Job:
     worker.job_process_at = turn.now
     runtime, last = node.pool.config.runtime, node.job
     own, report = node.figures.get("report"), worker.figures.get("report")
-    if own and runtime and own.adapter == runtime.adapter:  # it runs several jobs in turn
+    if own and runtime and runtime.has_adapter(own):  # it runs several jobs in turn
         return _reported_job(node, own)
     mark, name = (last.mark, last.name) if last else (None, "")
     if report and report.busy == 1 and len(worker.job_processes) == 1:
         name = report.job
-    elif runtime and runtime.job_title and (title := runtime.job_title.search(node.process.cmdline)):
+    elif (
+        runtime
+        and (jobs := runtime.job_processes)
+        and jobs.title
+        and (title := jobs.title.search(node.process.cmdline))
+    ):
         if title.lastgroup == "idle":
             return Job(title[0])
         if mark not in (None, title[0]):
@@ -102,7 +107,7 @@ def _job_of_process(node: Node, worker: Node, turn: Turn) -> Job:
 def _job_in_worker(worker: Node, turn: Turn) -> Job | None:
     report, runtime = worker.figures.get("report"), worker.pool.config.runtime
     if not report:
-        if not (runtime and runtime.forks_jobs):
+        if not (runtime and runtime.job_processes):
             _miss_adapter(worker, "it does not report its jobs, so limits on them cannot apply", worker, turn)
         return None
     if report.busy:
@@ -131,7 +136,7 @@ def _miss_adapter(worker: Node, effect: str, node: Node, turn: Turn) -> None:
     # A job's title, or a worker's report, may still be on its way.
     due = max(worker.process.started + config.boot_time, node.seen_at + turn.interval)
     if turn.passed(node.pid, due) and node.pool.first_time("job limits"):
-        mend = (config.runtime and config.runtime.adapter_mend) or "Have it write a counter file"
+        mend = config.adapter_advice
         turn.events.append(Advice(config.name, f"worker {worker.pid}: {effect}. {mend}"))
 
 

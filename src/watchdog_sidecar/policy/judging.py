@@ -1,13 +1,13 @@
 """Holds each process to its pool's rules, and notes its worst offence."""
 
-from watchdog_sidecar.config.runtimes.model import Role
-from watchdog_sidecar.config.units import show_size
-from watchdog_sidecar.policy.events import Advice, Violated
+from watchdog_sidecar.messages.events import Advice, Violated
 from watchdog_sidecar.policy.futility import GROWN
 from watchdog_sidecar.policy.gauges import GAUGES, Pending
 from watchdog_sidecar.policy.jobs import job_offences
 from watchdog_sidecar.policy.levels import Level, Offence
 from watchdog_sidecar.policy.state import Node, Turn
+from watchdog_sidecar.runtimes.model import Role
+from watchdog_sidecar.units import show_size
 
 
 def judge(node: Node, turn: Turn) -> None:
@@ -125,7 +125,7 @@ def _miss_counter_file(worker: Node, key: str, turn: Turn) -> None:
     config = worker.pool.config
     patience = max(worker.process.started + config.boot_time, worker.seen_at + turn.interval)
     if turn.passed(worker.pid, patience) and worker.first_time("no_counter_file"):
-        mend = (config.runtime and config.runtime.adapter_mend) or "Have the worker write one"
+        mend = config.adapter_advice
         message = (
             f"{key} cannot apply: worker {worker.pid} has no counter file. {mend}; it must be able to write "
             "to the watchdog's counter_dir (in a pod, mount one volume there in both containers)"

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from watchdog_sidecar import protocol
-from watchdog_sidecar.config.units import counted, show_size
 from watchdog_sidecar.policy.state import Node
+from watchdog_sidecar.units import counted, show_size
 
 _ENTRY = re.compile(r"(.+):([0-9]{1,18}):([0-9]{1,18})")
 

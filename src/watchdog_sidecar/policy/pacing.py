@@ -3,13 +3,13 @@
 from math import inf
 
 from watchdog_sidecar.config.rules import Urgency
-from watchdog_sidecar.config.units import counted, show_duration
-from watchdog_sidecar.policy.events import Event, Held
+from watchdog_sidecar.messages.events import Event, Held
 from watchdog_sidecar.policy.intake import permission_advice
 from watchdog_sidecar.policy.levels import Offence
 from watchdog_sidecar.policy.recycling import VETO_PAUSE, try_stop
 from watchdog_sidecar.policy.state import Group, Node, Pool, Slot, Turn
 from watchdog_sidecar.policy.surge import has_spare, tend_surge
+from watchdog_sidecar.units import counted, show_duration
 
 SLOT_FREED_AFTER = 300.0
 SLOW_STOP = 60.0
@@ -30,7 +30,7 @@ def pace(pool: Pool, turn: Turn) -> None:
     if pool.spared:
         holds["futile"] = _why_futile(next(iter(pool.spared.values())))
     if pool.unsure and (runtime := pool.config.runtime):
-        holds["ambiguous"] = f"process {min(pool.unsure)} may be a worker or a helper. {runtime.unsure_mend}"
+        holds["ambiguous"] = f"process {min(pool.unsure)} may be a worker or a helper. {runtime.unsure_advice}"
     if holds or pool.holds:
         _tell_holds(holds, pool, turn)
 
@@ -131,17 +131,12 @@ def _obstacle(worker: Node, offence: Offence, turn: Turn) -> tuple[str, str] | N
         return ("permission", permission_advice(worker)) if "may_signal" in worker.figures else _WAITING
     if offence.at_once or (offence.runaway and not _may_lose_signal(worker, turn)):
         return None
-    if runtime := config.runtime:
-        kin = turn.census.evidence.kin(worker.process, None)
-        unsafe = runtime.holds_without_adapter or (worker.ready and runtime.needs_adapter(kin))
-        if unsafe and not worker.has_adapter and not worker.lone_stop:
-            if not turn.passed(config.name, max(worker.process.started + config.boot_time, worker.seen_at + 1)):
-                return _WAITING
-            mend = f"{runtime.adapter_mend}, and let it write to the watchdog's counter_dir"
-            return "needs_adapter", f"{runtime.risk_without_adapter}. {mend}"
-        if worker.ready and (why := runtime.unsafe(kin)):
-            return "unsafe", why
-        if runtime.loses_signals_in_boot and not worker.ready:
+    if config.runtime:
+        plan = worker.stop_plan(turn)
+        if plan.hold:
+            due = max(worker.process.started + config.boot_time, worker.seen_at + 1)
+            return plan.hold if plan.hold.cause == "unsafe" or turn.passed(config.name, due) else _WAITING
+        if plan.wait:
             if not turn.passed(config.name, worker.process.started + 2 * config.boot_time):
                 return _WAITING
             return "not_ready", f"worker {worker.pid} does not get ready. See the server's log for why"
@@ -153,7 +148,7 @@ def _obstacle(worker: Node, offence: Offence, turn: Turn) -> tuple[str, str] | N
 def _may_lose_signal(worker: Node, turn: Turn) -> bool:
     """Even a runaway gets `boot_time` to boot, since a lost signal would only end in KILL."""
     config = worker.pool.config
-    if worker.ready or not config.runtime or not config.runtime.loses_signals_in_boot:
+    if worker.ready or not config.runtime:
         return False
     return not turn.passed(config.name, worker.process.started + config.boot_time)
 
@@ -161,8 +156,8 @@ def _may_lose_signal(worker: Node, turn: Turn) -> bool:
 def _surge_obstacle(worker: Node, group: Group, turn: Turn) -> tuple[str, str] | None:
     pool, runtime = worker.pool, worker.pool.config.runtime
     master = turn.census.tree.find(group.master)
-    if runtime and runtime.surge_needs_adapter and not worker.has_adapter:
-        return "needs_adapter", f"`surge` needs the adapter. {runtime.adapter_mend}"
+    if runtime and runtime.spare and runtime.spare.needs_adapter and not worker.has_adapter:
+        return "needs_adapter", f"`surge` needs the adapter. {pool.config.adapter_advice}"
     if not master or turn.census.protection(master, pool.config):
         return "surge", "the master is gone, or is never signalled (for PID 1, set `allow_pid1: true`)"
     if not turn.passed(pool.name, group.surge_failed_until):

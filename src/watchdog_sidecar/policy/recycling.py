@@ -1,12 +1,12 @@
 """Starts, escalates and calls off the stop of one process."""
 
-from watchdog_sidecar.config.runtimes.model import Role
-from watchdog_sidecar.config.steps import show_steps
-from watchdog_sidecar.policy.events import Event
+from watchdog_sidecar.messages.events import Event
 from watchdog_sidecar.policy.intake import deny
 from watchdog_sidecar.policy.levels import Offence
 from watchdog_sidecar.policy.state import Node, Slot, Turn
 from watchdog_sidecar.policy.stopping import Stop, describe, steps_for
+from watchdog_sidecar.runtimes.model import Role
+from watchdog_sidecar.steps import show_steps
 
 VETO_PAUSE = 30.0
 _CONFIRMED_FOR = 0.25
@@ -16,7 +16,7 @@ def try_stop(node: Node, offence: Offence, turn: Turn) -> bool:
     """Begin the stop, unless the process must first be read again: it may have become something else."""
     if turn.dry_run:
         if node.first_time("dry run"):
-            steps = show_steps(steps_for(node, offence))
+            steps = show_steps(steps_for(node, offence, turn))
             message = f"dry run: would stop {describe(node, offence, turn.now)}; with {steps}"
             turn.events.append(Event(node.pool.name, message))
         return True

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from watchdog_sidecar.config.model import PoolConfig
-from watchdog_sidecar.config.runtimes.model import Kin, Role, Runtime
-from watchdog_sidecar.facts import Identity, Inspection, Process
+from watchdog_sidecar.messages.inspection import Inspection
+from watchdog_sidecar.messages.readings import Identity, Process
 from watchdog_sidecar.policy.tree import Tree
+from watchdog_sidecar.runtimes.model import Evidence as Kin
+from watchdog_sidecar.runtimes.model import Role, Runtime
 
 _WRAPPERS = {"sh", "bash", "dash", "ash", "zsh", "tini", "dumb-init", "uv", "sudo", "su", "runuser", "timeout", "flock"}
 DAEMONISES_WITHIN = 2.0
@@ -55,7 +57,7 @@ class Roles:
         runtime, pid = self.config.runtime, process.pid
         if runtime:
             adapter = self._evidence.adapters.get(pid)
-            found = bool(runtime.finds(process) or (adapter and adapter == runtime.adapter))
+            found = bool(runtime.finds(process) or (runtime.adapter and adapter == runtime.adapter.name))
         else:
             found = self._tree.includes(self.config.match, process)
         concerned = found or pid in self.candidates or pid in self.places or process.ppid in self.places
@@ -128,7 +130,7 @@ class Roles:
             return orphan
         before = self._before(process)
         kin = self._evidence.kin(process, above.role if above else None)
-        kin.was = before.role if before else None
+        kin.previous_role = before.role if before else None
         role = runtime.role(kin)
         if role is None:
             return None

@@ -1,14 +1,14 @@
 """Keeps a node for each process that the census places in a pool, and follows workers as they come and go."""
 
-from watchdog_sidecar.config.runtimes.model import Role
-from watchdog_sidecar.config.units import counted
-from watchdog_sidecar.facts import Identity, SurgeNote
-from watchdog_sidecar.policy.actions import KeepNote, RemoveCounterFile, Unwatch
-from watchdog_sidecar.policy.events import Advice, Event, Problem
+from watchdog_sidecar.messages.actions import KeepNote, RemoveCounterFile, Unwatch
+from watchdog_sidecar.messages.events import Advice, Event, Problem
+from watchdog_sidecar.messages.readings import Identity, SurgeNote
 from watchdog_sidecar.policy.levels import Level
 from watchdog_sidecar.policy.roles import Place
 from watchdog_sidecar.policy.state import Group, Node, Pool, Turn
 from watchdog_sidecar.policy.surge import Surge
+from watchdog_sidecar.runtimes.model import Role
+from watchdog_sidecar.units import counted
 
 
 class Roster:

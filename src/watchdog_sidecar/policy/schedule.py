@@ -2,9 +2,9 @@
 
 from math import ceil, inf, log2
 
-from watchdog_sidecar.config.runtimes.model import Role
-from watchdog_sidecar.policy.actions import Watch
+from watchdog_sidecar.messages.actions import Watch
 from watchdog_sidecar.policy.state import Node, Turn
+from watchdog_sidecar.runtimes.model import Role
 
 # A steady worker is looked at often enough to catch a sudden leak of this many bytes a second...
 SUDDEN_LEAK = 200e6

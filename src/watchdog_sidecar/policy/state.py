@@ -7,15 +7,14 @@ from math import inf
 from typing import TYPE_CHECKING, Any
 
 from watchdog_sidecar.config.model import PoolConfig
-from watchdog_sidecar.config.runtimes.model import Role
-from watchdog_sidecar.config.steps import Steps
-from watchdog_sidecar.facts import Figure, Identity, Process, Report
-from watchdog_sidecar.policy.actions import Action, Measure
+from watchdog_sidecar.messages.actions import Action, Measure
+from watchdog_sidecar.messages.events import Event, Problem
+from watchdog_sidecar.messages.readings import Figure, Identity, Process, Report
 from watchdog_sidecar.policy.census import Census
-from watchdog_sidecar.policy.events import Event, Problem
 from watchdog_sidecar.policy.futility import Futility
 from watchdog_sidecar.policy.levels import Level, Offence
 from watchdog_sidecar.policy.roles import Place
+from watchdog_sidecar.runtimes.model import STOP, Role, StopPlan, Worker
 
 if TYPE_CHECKING:
     from watchdog_sidecar.policy.budget import Budget
@@ -122,13 +121,13 @@ class Node:
     @property
     def has_adapter(self) -> bool:
         runtime = self.pool.config.runtime
-        return bool(runtime and self.report and self.report.adapter == runtime.adapter)
+        return bool(runtime and runtime.has_adapter(self.report))
 
-    @property
-    def lone_stop(self) -> Steps:
-        """The safe way to stop it, where it has neither a master nor the adapter and its runtime knows one."""
-        runtime = self.pool.config.runtime
-        return runtime.lone_stop if runtime and not self.place.ruled and not self.has_adapter else ()
+    def stop_plan(self, turn: Turn) -> StopPlan:
+        if not (runtime := self.pool.config.runtime):
+            return StopPlan(STOP)
+        seen = turn.census.evidence.kin(self.process, None)
+        return runtime.stop_plan(Worker(seen, self.report, self.ready, self.place.ruled, self.has_adapter))
 
     def seed(self, turn: Turn) -> str:
         return f"{turn.boot_id} {self.pid} {self.process.start}"

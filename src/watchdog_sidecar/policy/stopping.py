@@ -1,13 +1,13 @@
 """Walks one process through its stop sequence. Each step is taken once."""
 
-from watchdog_sidecar.config.runtimes.model import Role
-from watchdog_sidecar.config.steps import KILL, Signal, Steps, Wait
-from watchdog_sidecar.config.units import counted, show_duration
-from watchdog_sidecar.policy.actions import RunHook, Send
-from watchdog_sidecar.policy.events import Event, Exited, Problem, Recycled, Signalled
+from watchdog_sidecar.messages.actions import RunHook, Send
+from watchdog_sidecar.messages.events import Event, Exited, Problem, Recycled, Signalled
 from watchdog_sidecar.policy.leaks import suspects_note
 from watchdog_sidecar.policy.levels import Offence
 from watchdog_sidecar.policy.state import Node, Turn
+from watchdog_sidecar.runtimes.model import Role
+from watchdog_sidecar.steps import KILL, Signal, Steps, Wait
+from watchdog_sidecar.units import counted, show_duration
 
 STUCK_AFTER = 10.0
 # Time for a signalled worker to stop taking jobs, before it is killed for the one that broke a limit.
@@ -21,13 +21,13 @@ def describe(node: Node, offence: Offence, now: float) -> str:
     return f"worker {node.pid}: {offence}, after {show_duration(now - node.process.started)}{jobs}"
 
 
-def steps_for(node: Node, offence: Offence) -> Steps:
+def steps_for(node: Node, offence: Offence, turn: Turn) -> Steps:
     config = node.pool.config
     if offence.is_hard:
         return (KILL,)
     if node.role is Role.JOB:
         return config.job_stop
-    return node.lone_stop if node.lone_stop and config.runtime and config.stop is config.runtime.stop else config.stop
+    return config.stop or node.stop_plan(turn).steps
 
 
 class Stop:
@@ -41,7 +41,8 @@ class Stop:
         self.stuck = False
         self.hooked = False  # waiting for the `before` hook
         self._after = node.pool.config.after
-        self._steps = steps_for(node, offence)
+        self._steps = steps_for(node, offence, turn)
+        self._presumed_busy = node.stop_plan(turn).presumed_busy
         self._index = 0
         self._step_began = turn.now
         self._idle: tuple[int, float] | None = None  # the `idle` step still in force, and its deadline
@@ -119,12 +120,12 @@ class Stop:
         return not hurry and self._busy() and not turn.passed(self.node.pid, deadline)
 
     def _busy(self) -> bool:
-        node, runtime = self.node, self.node.pool.config.runtime
+        node = self.node
         if node.job_processes:
             return True
         if node.report and node.report.busy is not None:
             return node.report.busy > 0
-        return bool(runtime and runtime.busy_unless_told)
+        return self._presumed_busy
 
     def _only_the_bad_job_is_left(self) -> bool:
         offence, report = self.node.offence, self.node.report

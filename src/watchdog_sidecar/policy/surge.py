@@ -6,9 +6,9 @@ A master does not tell its count, and a reload may set it anew at any moment. Bo
 from dataclasses import dataclass, field, replace
 from math import inf
 
-from watchdog_sidecar.facts import SurgeNote
-from watchdog_sidecar.policy.actions import KeepNote, Send
-from watchdog_sidecar.policy.events import Event, Signalled
+from watchdog_sidecar.messages.actions import KeepNote, Send
+from watchdog_sidecar.messages.events import Event, Signalled
+from watchdog_sidecar.messages.readings import SurgeNote
 from watchdog_sidecar.policy.state import Group, Node, Pool, Turn
 
 # A count that stands this long is the one that the master wants.
@@ -63,7 +63,7 @@ def tend_surge(group: Group, pool: Pool, wanted: bool, turn: Turn) -> None:
     elif settled and extra != 1 and not (extra > 1 and wanted):
         turn.events.append(Event(pool.name, f"master {surge.note.master[0]} has set its worker count anew"))
         _end(surge, group, pool, turn)
-    elif pool.config.runtime and pool.config.runtime.surge_needs_adapter:
+    elif pool.config.runtime and pool.config.runtime.spare and pool.config.runtime.spare.needs_adapter:
         _keep_spare(surge, group, pool, turn)
 
 

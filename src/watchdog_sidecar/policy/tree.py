@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from watchdog_sidecar.config.model import Match
-from watchdog_sidecar.facts import Identity, Process
+from watchdog_sidecar.messages.readings import Identity, Process
 
 _COMM_CHARS = 15
 

@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 from watchdog_sidecar.queues import text
 from watchdog_sidecar.queues.operations import Result
+from watchdog_sidecar.text import printable
 
 HEAD = """<!doctype html>
 <html lang="en">
@@ -54,7 +55,7 @@ def notes(sentences: list[str]) -> str:
 def search(form: Form, lengths: dict[str, int], classes: list[str]) -> str:
     options = "".join(
         f'<option value="{escape(name)}"{" selected" if name == form.source else ""}>'
-        f"{escape(text.printable(name))} ({length:,})</option>"
+        f"{escape(printable(name))} ({length:,})</option>"
         for name, length in lengths.items()
     )
     return f"""<form>
@@ -75,7 +76,7 @@ def choose_target(form: Form, queues: list[str]) -> str:
 
 
 def confirm(form: Form, result: Result, target: str) -> str:
-    question = text.printable(f"Move {text.jobs(result.matched)} from {form.source} to {target}?")
+    question = printable(f"Move {text.jobs(result.matched)} from {form.source} to {target}?")
     return f"""{paragraph(question, "status")}
 <p>Matching jobs that arrive in the meantime move too.</p>
 <form method="post">{_hidden(form, *form._fields)}<button>Confirm move</button>{back(form, "Cancel")}</form>
@@ -84,7 +85,7 @@ def confirm(form: Form, result: Result, target: str) -> str:
 
 def table(result: Result) -> str:
     rows = "".join(
-        f"<tr><td>{number}<td>{escape(text.printable(job.job_class))}<td>{escape(text.arguments(job))}\n"
+        f"<tr><td>{number}<td>{escape(printable(job.job_class))}<td>{escape(text.arguments(job))}\n"
         for number, job in enumerate(result.jobs, 1)
     )
     return f"<table><thead><tr><th>#<th>Class<th>Arguments<tbody>\n{rows}</table>\n"

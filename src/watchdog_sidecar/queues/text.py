@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from redis import RedisError
 
-from watchdog_sidecar.config.units import counted
+from watchdog_sidecar.text import printable
+from watchdog_sidecar.units import counted
 
 if TYPE_CHECKING:
     from watchdog_sidecar.queues.jobs import Job
@@ -15,11 +16,6 @@ if TYPE_CHECKING:
     from watchdog_sidecar.queues.operations import Result
 
 MAX_ARGS_CHARS = 1000
-
-
-def printable(text: str) -> str:
-    """Job text must not steer a terminal, or reverse the text around it."""
-    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
 
 
 def some(names: list[str]) -> str:

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from watchdog_sidecar.config.model import Config, Match, PoolConfig, show_address
 from watchdog_sidecar.config.rules import Urgency
-from watchdog_sidecar.config.steps import show_steps
-from watchdog_sidecar.config.units import FACTOR, counted, show_duration
 from watchdog_sidecar.policy.jobs import job_rules
-from watchdog_sidecar.report.log import printable
+from watchdog_sidecar.steps import show_steps
+from watchdog_sidecar.text import printable
+from watchdog_sidecar.units import FACTOR, counted, show_duration
 
 
 def explain(config: Config) -> Iterator[str]:
@@ -42,14 +42,12 @@ def _pool_rows(pool: PoolConfig) -> Iterator[tuple[str, str]]:
     job_rows = [
         (key, f"{' and '.join(map(str, levels)) or 'off'}{f', for {name}' if name else ''}")
         for name in pool.jobs
-        for key, levels in job_rules(pool, name, own_process=bool(runtime and runtime.forks_jobs)).items()
+        for key, levels in job_rules(pool, name, own_process=pool.forks_jobs).items()
         if (levels and not name) or key in pool.jobs[name]
     ]
     yield from job_rows
-    yield "stop", show_steps(pool.stop)
-    if runtime and runtime.lone_stop and pool.stop is runtime.stop:
-        yield "  alone, no adapter", show_steps(runtime.lone_stop)
-    if job_rows and runtime and runtime.forks_jobs:
+    yield "stop", show_steps(pool.usual_stop)
+    if job_rows and pool.forks_jobs:
         yield "job_stop", show_steps(pool.job_stop)
     yield "max_unavailable", f"{pool.max_unavailable}{', with a spare started first' if pool.surge else ''}"
     yield "max_defer", show_duration(pool.max_defer)
@@ -60,11 +58,8 @@ def _pool_rows(pool: PoolConfig) -> Iterator[tuple[str, str]]:
                 f"{when} hook",
                 f"{hook.command[0]}, for {show_duration(hook.timeout)} at most" + ", veto" * hook.veto,
             )
-    if runtime and runtime.risk_without_adapter:
-        held = ", so graceful recycles are held" if runtime.holds_without_adapter else ""
-        yield "without the adapter", f"{runtime.risk_without_adapter}{held}. {runtime.adapter_mend}"
-    if runtime and runtime.caveat:
-        yield "caveat", runtime.caveat
+    if runtime:
+        yield from runtime.notes
 
 
 def _show_match(match: Match) -> str:

@@ -12,9 +12,9 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from watchdog_sidecar.config.units import show_duration
-from watchdog_sidecar.policy.actions import RunHook
-from watchdog_sidecar.policy.events import Event, Problem
+from watchdog_sidecar.messages.actions import RunHook
+from watchdog_sidecar.messages.events import Event, Problem
+from watchdog_sidecar.units import show_duration
 
 MAX_RUNNING = 4
 MAX_WAITING = 64

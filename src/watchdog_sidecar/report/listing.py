@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from watchdog_sidecar.config.runtimes.model import Role
-from watchdog_sidecar.config.units import show_duration, show_size
-from watchdog_sidecar.facts import Process
+from watchdog_sidecar.messages.readings import Process
 from watchdog_sidecar.policy.engine import Policy
 from watchdog_sidecar.policy.state import Node, Pool
 from watchdog_sidecar.report.status_words import Row, table
+from watchdog_sidecar.runtimes.model import Role
+from watchdog_sidecar.units import show_duration, show_size
 
 
 def list_processes(policy: Policy, now: float) -> dict[str, Any]:

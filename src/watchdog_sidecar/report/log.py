@@ -7,14 +7,10 @@ import threading
 import time
 from queue import SimpleQueue
 
-from watchdog_sidecar.policy.events import Advice, Event
+from watchdog_sidecar.messages.events import Advice, Event
+from watchdog_sidecar.text import printable
 
 MAX_WAITING = 2000
-
-
-def printable(text: str) -> str:
-    """Names come from other programs, and must not start a line or move a terminal's cursor."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 class Log:

@@ -17,12 +17,12 @@ from prometheus_client.core import GaugeMetricFamily
 from watchdog_sidecar import __version__
 from watchdog_sidecar.config.model import Config, PoolConfig
 from watchdog_sidecar.config.rules import Rule
-from watchdog_sidecar.config.steps import Signal
-from watchdog_sidecar.config.units import DURATION, SIZE
-from watchdog_sidecar.policy import events
+from watchdog_sidecar.messages import events
 from watchdog_sidecar.policy.engine import Policy
 from watchdog_sidecar.policy.jobs import job_rules
 from watchdog_sidecar.policy.state import Pool
+from watchdog_sidecar.steps import Signal
+from watchdog_sidecar.units import DURATION, SIZE
 
 _MIB = 2**20
 
@@ -86,7 +86,7 @@ class Metrics:
             for reason in _reasons(pool):
                 self._recycles.labels(pool.name, reason)
                 self._violations.labels(pool.name, reason)
-            steps = {step.name for step in (*pool.stop, *pool.job_stop) if isinstance(step, Signal)}
+            steps = {step.name for step in (*pool.usual_stop, *pool.job_stop) if isinstance(step, Signal)}
             for name in sorted(steps | {"KILL"} | ({"TTIN", "TTOU"} if pool.surge else set())):
                 self._signals.labels(pool.name, name)
             for kind in events.ERROR_KINDS:
@@ -159,7 +159,7 @@ def _reasons(pool: PoolConfig) -> list[str]:
 
 
 def _rules(pool: PoolConfig, job_name: str) -> list[Rule]:
-    of_jobs = job_rules(pool, job_name, own_process=bool(pool.runtime and pool.runtime.forks_jobs))
+    of_jobs = job_rules(pool, job_name, own_process=pool.forks_jobs)
     return [*pool.rules, *(rule for levels in of_jobs.values() for rule in levels)]
 
 

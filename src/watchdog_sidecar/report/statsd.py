@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from queue import SimpleQueue
 
 from watchdog_sidecar.config.model import Address, show_address
-from watchdog_sidecar.policy.events import Advice, Event, Exited, Recycled, Worked
+from watchdog_sidecar.messages.events import Advice, Event, Exited, Recycled, Worked
 
 MAX_WAITING = 1000
 

@@ -7,9 +7,9 @@ from math import inf
 from typing import Any
 
 from watchdog_sidecar import __version__
+from watchdog_sidecar.messages.events import Event, Exited, Recycled
 from watchdog_sidecar.policy import leaks
 from watchdog_sidecar.policy.engine import Policy
-from watchdog_sidecar.policy.events import Event, Exited, Recycled
 from watchdog_sidecar.policy.levels import Level
 from watchdog_sidecar.policy.state import Node, Pool
 from watchdog_sidecar.report.history import History

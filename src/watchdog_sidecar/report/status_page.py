@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from html import escape
 
-from watchdog_sidecar.config.units import show_duration, show_size
 from watchdog_sidecar.report import status_words as words
-from watchdog_sidecar.report.log import printable
 from watchdog_sidecar.report.status_words import Row
+from watchdog_sidecar.text import printable
+from watchdog_sidecar.units import show_duration, show_size
 
 _WIDTH, _HEIGHT = 160, 30
 _NEAR = 0.85  # of its limit

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from watchdog_sidecar.config.units import COUNT, counted, show_duration, show_size
 from watchdog_sidecar.policy.leaks import Suspect, show_suspects
-from watchdog_sidecar.report.log import printable
+from watchdog_sidecar.text import printable
+from watchdog_sidecar.units import COUNT, counted, show_duration, show_size
 
 Row = dict[str, Any]
 

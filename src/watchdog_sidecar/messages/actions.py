@@ -3,9 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from watchdog_sidecar.config.model import Hook
-from watchdog_sidecar.facts import Figure, Identity, Process, SurgeNote
-from watchdog_sidecar.policy.events import Event
+from watchdog_sidecar.messages.events import Event
+from watchdog_sidecar.messages.readings import Figure, Identity, Process, SurgeNote
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +40,13 @@ class Send:
     signal: str
     about: int  # the pid that is told of a refusal
     if_delivered: tuple[Event, ...]
+
+
+@dataclass(frozen=True)
+class Hook:
+    command: tuple[str, ...]
+    timeout: float = 30.0
+    veto: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from signal import Signals
 
-from watchdog_sidecar.config.units import parse_duration, show_duration
+from watchdog_sidecar.units import parse_duration, show_duration
 
 MAX_REPEATS = 100
 

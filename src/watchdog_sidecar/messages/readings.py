@@ -1,6 +1,5 @@
 """What the host finds out and the policy is told. Plain values; times are monotonic seconds."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -59,6 +58,7 @@ class Report:
     gc_runs: int = 0
     gc_seconds: float = 0.0
     kept: str = ""  # memory kept by job name, as written; policy/leaks.py reads it
+    drains: bool = True  # False where the adapter does not know this server, and changes nothing
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,18 +67,6 @@ class Smaps:
     uss: int
     swap_pss: int
     rss: int  # at the time of the reading
-
-
-@dataclass(frozen=True, slots=True)
-class Inspection:
-    """What tells a runtime's workers from its helpers, and booted ones from booting ones."""
-
-    files: Mapping[int, str]  # descriptor -> what it is open on; read only for a runtime with a `marker`
-    marker_mtimes: tuple[float, ...] | None  # of the open files that match it; None where not permitted
-    caught: frozenset[str]  # signals with a handler: "TERM" and so on
-    ignored: frozenset[str]
-    threads: int
-    marker_modes: tuple[int, ...] = ()  # the permission bits of the files in `marker_mtimes`
 
 
 @dataclass(frozen=True, slots=True)

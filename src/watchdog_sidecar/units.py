@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-_NUMBER = r"(\d{1,15}(?:\.\d+)?|\.\d+)"
+_NUMBER = r"(\d{1,15}(?:\.\d*)?|\.\d+)"
 _BYTES = {"b": 1} | {
     prefix + suffix: base**power
     for power, prefix in enumerate("kmgt", 1)
@@ -13,6 +13,8 @@ _BYTES = {"b": 1} | {
 _SECONDS = {
     name: seconds
     for seconds, names in (
+        (1e-9, "ns"),
+        (1e-6, "us \u00b5s \u03bcs"),
         (0.001, "ms"),
         (1, "s sec secs second seconds"),
         (60, "m min mins minute minutes"),
@@ -35,7 +37,7 @@ def parse_size(text: str) -> float:
 def parse_duration(text: str) -> float:
     if re.fullmatch(_NUMBER, text):
         raise ValueError(f"{text} has no unit. Write {text}s, {text}m or {text}h")
-    part = rf"{_NUMBER}\s*([a-z]+)\s*"
+    part = rf"{_NUMBER}\s*([^\W\d]+)\s*"
     parts = re.findall(part, text.lower()) if re.fullmatch(f"(?:{part})+", text.lower()) else []
     if not parts or any(unit not in _SECONDS for _, unit in parts):
         raise ValueError(f"{text!r} is not a duration. Write it like 500ms, 90s or 1h30m")

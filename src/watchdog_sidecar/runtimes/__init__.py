@@ -1,0 +1,11 @@
+"""One module for each kind of server: how its processes are recognised, and how a worker is safely stopped."""
+
+from importlib import import_module
+
+from watchdog_sidecar.runtimes.model import Runtime
+
+_MODULES = ("gunicorn", "unicorn", "puma", "uwsgi", "php_fpm", "resque", "rq", "celery", "pubsub")
+
+RUNTIMES: dict[str, Runtime] = {
+    runtime.name: runtime for runtime in (import_module(f"{__name__}.{name}").RUNTIME for name in _MODULES)
+}

@@ -1,0 +1,69 @@
+"""Celery."""
+
+import re
+
+from watchdog_sidecar.runtimes.model import (
+    STOP,
+    Adapter,
+    Evidence,
+    Role,
+    Runtime,
+    StopPlan,
+    Worker,
+    program,
+    when_booted,
+)
+from watchdog_sidecar.steps import parse_steps, show_steps
+
+_CELERY = program(r"celery(?: \S+)*(?<! -A)(?<! --app) worker", r"^\[celeryd: ")
+_CELERY_ONE_PROCESS = re.compile(r" (?:-P ?|--pool[ =])(?:solo|threads|gevent|eventlet)\b")
+_ADAPTER = Adapter("celery", "Start it with `celery worker -I watchdog_sidecar.adapters.celery`")
+_RISK = "any signal that ends a pool child loses its task"
+_STOP = parse_steps("USR2, idle 1h, 30s, KILL")
+
+
+def _role(seen: Evidence) -> Role | None:
+    cmdline = seen.process.cmdline
+    if cmdline.startswith("[celery beat]"):
+        return Role.HELPER
+    if seen.parent_role is Role.WORKER:
+        return None
+    if seen.adapter == "celery" or (seen.parent_role is Role.MASTER and "PoolWorker-" in cmdline):
+        return Role.WORKER
+    if seen.forked_by_master or (seen.parent_role is Role.MASTER and cmdline.endswith(" --billiard-fork")):
+        if not seen.inspection:
+            return Role.UNSURE
+        return Role.WORKER if "INT" in seen.inspection.ignored else Role.HELPER
+    if not _CELERY.search(cmdline) or "PoolWorker-" in cmdline:  # the latter was forked by a task
+        return None
+    return Role.WORKER if _CELERY_ONE_PROCESS.search(cmdline) else Role.MASTER
+
+
+def _booted(seen: Evidence) -> bool | None:
+    """Until the main process has set up its handlers, TERM ends it outright."""
+    return "TERM" in seen.inspection.caught if seen.inspection and seen.parent_role is not Role.MASTER else None
+
+
+def _stop_plan(worker: Worker) -> StopPlan:
+    if worker.has_adapter:
+        return when_booted(worker, _STOP)
+    if worker.has_master:
+        return when_booted(worker, _STOP, _ADAPTER.missing(_RISK))
+    return when_booted(worker, STOP)  # a main process that runs tasks itself shuts down warm
+
+
+RUNTIME = Runtime(
+    "celery",
+    _CELERY,
+    _role,
+    _stop_plan,
+    stop=_STOP,
+    booted=_booted,
+    inspects=True,
+    unsure_advice=_ADAPTER.advice,
+    adapter=_ADAPTER,
+    notes=(
+        ("alone, no adapter", show_steps(STOP)),
+        ("without the adapter", f"{_RISK}, so graceful recycles are held. {_ADAPTER.advice}"),
+    ),
+)

@@ -1,0 +1,150 @@
+"""What a runtime is asked, and what it can answer. All of it is pure."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
+
+from watchdog_sidecar.messages.inspection import Inspection
+from watchdog_sidecar.messages.readings import Process, Report
+from watchdog_sidecar.steps import Steps, parse_steps
+
+STOP = parse_steps("TERM, idle 1h, 30s, KILL")
+JOB_STOP = parse_steps("TERM, 5s, KILL")
+
+
+class Role(Enum):
+    WORKER = "worker"
+    MASTER = "master"
+    WRAPPER = "wrapper"
+    HELPER = "helper"
+    JOB = "job"
+    CHILD = "child"  # any other descendant of a worker
+    UNSURE = "unsure"  # a worker or a helper
+    PROTECTED = "protected"
+
+
+@dataclass(slots=True)
+class Evidence:
+    """What is known of one process."""
+
+    process: Process
+    parent: Process | None
+    parent_role: Role | None
+    adapter: str | None  # as its counter file names it; None without one
+    inspected: bool = False
+    inspection: Inspection | None = None  # None until inspected, and where there is no /proc
+    previous_role: Role | None = None
+
+    @property
+    def forked_by_master(self) -> bool:
+        """A daemonising master is forked by a master too, but it starts a session of its own."""
+        return (
+            self.parent_role is Role.MASTER
+            and self.process.forked
+            and self.parent is not None
+            and self.parent.session == self.process.session
+        )
+
+    def catches(self, *signals: str) -> bool | None:
+        """Whether it has a handler for each. Without titles, handlers tell what it is and whether it has booted."""
+        return self.inspection.caught.issuperset(signals) if self.inspection else None
+
+
+@dataclass(frozen=True, slots=True)
+class Worker:
+    """A worker that is to be stopped."""
+
+    seen: Evidence
+    report: Report | None
+    ready: bool
+    has_master: bool
+    has_adapter: bool  # its runtime's, and that adapter can drain it
+
+
+class Hold(NamedTuple):
+    cause: str  # one of events.HOLD_CAUSES
+    message: str  # what is wrong, and what to do about it
+
+
+@dataclass(frozen=True, slots=True)
+class StopPlan:
+    """Under a wait or a hold, the steps are taken only for a runaway."""
+
+    steps: Steps
+    wait: bool = False  # it is still booting, and would lose the signal
+    hold: Hold | None = None
+    presumed_busy: bool = False  # without a report, `idle` waits for as long as it may
+
+
+def when_booted(worker: Worker, steps: Steps, hold: Hold | None = None, *, presumed_busy: bool = True) -> StopPlan:
+    """The usual plan. Most servers exit as soon as they are idle, so one that is still there has work."""
+    return StopPlan(steps, not worker.ready, hold, presumed_busy)
+
+
+@dataclass(frozen=True)
+class Adapter:
+    name: str  # in the counter file
+    advice: str = "Start the server with `watchdog exec -- COMMAND`"
+
+    def missing(self, risk: str) -> Hold:
+        return Hold("needs_adapter", f"{risk}. {self.advice}, and let it write to the watchdog's counter_dir")
+
+
+@dataclass(frozen=True)
+class JobProcesses:
+    """For a runtime that starts a process for each job."""
+
+    stop: Steps = JOB_STOP
+    title: re.Pattern[str] | None = None  # its first group is the job's name, and a group `idle` means no job
+
+
+@dataclass(frozen=True)
+class Spare:
+    """For a master that adds a worker on TTIN, and retires one on TTOU."""
+
+    needs_adapter: bool = False  # which makes TTOU take a draining worker, so that the spare can stay
+
+
+@dataclass(frozen=True, eq=False)
+class Runtime:
+    name: str
+    # Found in the command line or title of its processes.
+    program: re.Pattern[str]
+    # Asked about each process that `program` finds or that has the adapter, and each child of a master or a
+    # worker. None means "not mine", or for a worker's child "belongs to the worker".
+    role: Callable[[Evidence], Role | None]
+    stop_plan: Callable[[Worker], StopPlan]
+    # The steps of its usual plan, for `watchdog check`.
+    stop: Steps = STOP
+    # Its own sign of readiness, for a worker without the adapter. None means "cannot tell".
+    booted: Callable[[Evidence], bool | None] = lambda seen: None
+    # Whether it wants an Inspection. That is repeated while a process is unsure or booting.
+    inspects: bool = False
+    marker: re.Pattern[str] | None = None
+    # Found in the name of its processes, for a runtime whose titles the user can choose.
+    process_name: re.Pattern[str] | None = None
+    # Its first group is the master's pid, for a runtime whose workers need not be the master's children.
+    master_title: re.Pattern[str] | None = None
+    unsure_advice: str = ""
+    adapter: Adapter | None = None
+    job_processes: JobProcesses | None = None
+    spare: Spare | None = None
+    # More rows for `watchdog check`: a heading and a text.
+    notes: tuple[tuple[str, str], ...] = ()
+
+    def finds(self, process: Process) -> bool:
+        return bool(
+            self.program.search(process.cmdline) or (self.process_name and self.process_name.search(process.name))
+        )
+
+    def has_adapter(self, report: Report | None) -> bool:
+        return bool(self.adapter and report and report.adapter == self.adapter.name and report.drains)
+
+
+def program(names: str, *titles: str) -> re.Pattern[str]:
+    """Finds one of `names` as the program or as an interpreter's script, never as some other argument."""
+    # Each option can be read in one way only. Otherwise `python -W -W -W ...` would take exponential time.
+    interpreter = r"(?:\S*/)?(?:[Pp]ython|pypy|ruby)[\d.]*t?(?: -[XW] [^-\s]\S*| -\S+)* "
+    return re.compile("|".join((rf"^(?:{interpreter})?(?:\S*/)?(?:{names})(?: |$)", *titles)))

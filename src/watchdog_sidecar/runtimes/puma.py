@@ -1,0 +1,44 @@
+"""puma, in cluster mode."""
+
+import re
+
+from watchdog_sidecar.runtimes.model import (
+    STOP,
+    Evidence,
+    Role,
+    Runtime,
+    Spare,
+    StopPlan,
+    Worker,
+    when_booted,
+)
+from watchdog_sidecar.runtimes.rack import RACK_ADAPTER
+
+_RISK = "on TERM, puma drops clients that are about to send a request"
+_PUMA_WORKER = re.compile(r"^puma: cluster worker \d+: (\d+)")
+
+
+def _role(seen: Evidence) -> Role | None:
+    title = seen.process.cmdline
+    if not _PUMA_WORKER.match(title):
+        return Role.HELPER if seen.forked_by_master else Role.MASTER if re.match(r"puma \d", title) else None
+    # With `fork_worker`, worker 0 forks the others, which take titles of their own and may outlive it.
+    if seen.parent_role is Role.WORKER:
+        return Role.WORKER if seen.parent and seen.parent.cmdline != title else None
+    return Role.WORKER if seen.parent_role is Role.MASTER or seen.adapter == "rack" else None
+
+
+def _stop_plan(worker: Worker) -> StopPlan:
+    return when_booted(worker, STOP, None if worker.has_adapter else RACK_ADAPTER.missing(_RISK))
+
+
+RUNTIME = Runtime(
+    "puma",
+    re.compile(r"^puma(?: \d|: cluster worker)"),
+    _role,
+    _stop_plan,
+    master_title=_PUMA_WORKER,
+    adapter=RACK_ADAPTER,
+    spare=Spare(),
+    notes=(("without the adapter", f"{_RISK}, so graceful recycles are held. {RACK_ADAPTER.advice}"),),
+)

@@ -1,0 +1,5 @@
+"""What unicorn and puma share."""
+
+from watchdog_sidecar.runtimes.model import Adapter
+
+RACK_ADAPTER = Adapter("rack", 'Add `require "watchdog_sidecar/rack"` to config.ru')

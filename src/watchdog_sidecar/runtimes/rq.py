@@ -1,0 +1,53 @@
+"""RQ."""
+
+import re
+
+from watchdog_sidecar.runtimes.model import (
+    STOP,
+    Adapter,
+    Evidence,
+    JobProcesses,
+    Role,
+    Runtime,
+    StopPlan,
+    Worker,
+    program,
+    when_booted,
+)
+from watchdog_sidecar.steps import parse_steps
+
+_ADAPTER = Adapter("rq", "Start it with `rq worker -w watchdog_sidecar.adapters.rq.Worker`")
+_RISK = "a TERM just after a job is dequeued loses that job"
+_RQ = program(r"rq(?:\.cli)? worker(?:-pool)?|(?:manage\.py |django-admin )?rqworker(?:-pool)?", "^rq:worker:")
+_RQ_POOL = program(r"rq(?:\.cli)? worker-pool|(?:manage\.py|django-admin) rqworker-pool")
+
+
+def _role(seen: Evidence) -> Role | None:
+    process = seen.process
+    if seen.parent_role is Role.WORKER:
+        # SpawnWorker starts a new interpreter. Any other program was started by a job of SimpleWorker.
+        if not (process.forked or ".main_work_horse(" in process.cmdline or _RQ.search(process.cmdline)):
+            return None
+        return Role.JOB if process.pgid == process.pid else Role.HELPER
+    if seen.adapter == "rq" or seen.forked_by_master:
+        return Role.WORKER
+    if not _RQ.search(process.cmdline):
+        return None
+    if process.forked and process.pid == process.pgid != process.session:  # a job that has outlived its worker
+        return None
+    return Role.MASTER if _RQ_POOL.search(process.cmdline) else Role.WORKER
+
+
+def _stop_plan(worker: Worker) -> StopPlan:
+    return when_booted(worker, STOP, None if worker.has_adapter else _ADAPTER.missing(_RISK))
+
+
+RUNTIME = Runtime(
+    "rq",
+    _RQ,
+    _role,
+    _stop_plan,
+    adapter=_ADAPTER,
+    job_processes=JobProcesses(parse_steps("KILL"), re.compile(r"^rq:worker:.*: Processing (\S+) from ")),
+    notes=(("without the adapter", f"{_RISK}, so graceful recycles are held. {_ADAPTER.advice}"),),
+)
