@@ -1,4 +1,4 @@
-"""The gunicorn adapter (docs/runtimes/gunicorn.md). Importing it turns it on, in either of these ways:
+"""The gunicorn adapter (docs/runtimes/gunicorn.md). `watchdog exec` turns it on, and so does importing it:
 
     gunicorn -c python:watchdog_sidecar.adapters.gunicorn ...
     import watchdog_sidecar.adapters.gunicorn    # anywhere in an existing config file
@@ -8,34 +8,15 @@ as settings: no name here, a submodule's included, may be that of a setting.
 """
 
 import os
-import runpy
 import sys
-from typing import Any
 
-from gunicorn.app.base import Application
-from gunicorn.config import Config, get_default_config_file
+from watchdog_sidecar.adapters.gunicorn.master import attach, gc_between_requests
 
-from watchdog_sidecar.adapters.gunicorn import master
-from watchdog_sidecar.adapters.gunicorn.master import gc_between_requests
+__all__ = ["attach", "gc_between_requests"]
 
-__all__ = ["gc_between_requests"]
+attach()
 
-_get_config = Application.get_config_from_module_name
-
-
-def _default_config() -> dict[str, Any]:
-    path = get_default_config_file()
-    names = runpy.run_path(path, run_name="__config__") if path else {}
-    return {name: names[name] for name in names.keys() & Config().settings.keys()}
-
-
-def _get_config_again(app: Any, module_name: str) -> Any:
-    return _default_config() if module_name == __name__ else _get_config(app, module_name)
-
-
-master.install()
-
-# `-c` makes gunicorn skip ./gunicorn.conf.py, and turning the adapter on must not drop those settings.
 if any(f"python:{__name__}" in word for word in [*sys.argv, os.environ.get("GUNICORN_CMD_ARGS", "")]):
-    globals().update(_default_config())
-    Application.get_config_from_module_name = _get_config_again  # for HUP
+    from watchdog_sidecar.adapters.gunicorn.default_config import stand_in_for_default_config
+
+    stand_in_for_default_config(sys.modules[__name__])

@@ -4,7 +4,7 @@ import glob
 import os
 import signal
 from collections.abc import Callable
-from functools import partialmethod
+from functools import cache, partialmethod
 from typing import Any
 
 from gunicorn.arbiter import Arbiter
@@ -108,7 +108,9 @@ def _release_term_in_worker() -> None:
         _spawning = False
 
 
-def install() -> None:
+@cache
+def attach() -> None:
+    """Call once `gunicorn.arbiter` has been imported. Further calls do nothing."""
     for wrapper in (setup, spawn_worker, kill_worker, handle_ttou):
         setattr(Arbiter, wrapper.__name__, partialmethod(wrapper, getattr(Arbiter, wrapper.__name__)))
     os.register_at_fork(before=_hold_term, after_in_parent=_release_term, after_in_child=_release_term_in_worker)
