@@ -1,6 +1,18 @@
 """Recycles leaking, hung and old workers. Inside a worker, `job` reports to the watchdog."""
 
-from watchdog_sidecar.adapters.reporter import job
-
 __all__ = ["job"]
 __version__ = "0.1.0"
+
+# `watchdog exec` and processes that are no workers import this package too, so `job` is loaded on first use.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from watchdog_sidecar.adapters.reporter import job
+else:
+
+    def __getattr__(name):
+        if name != "job":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from watchdog_sidecar.adapters.reporter import job
+
+        globals()["job"] = job
+        return job

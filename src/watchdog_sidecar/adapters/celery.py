@@ -120,5 +120,9 @@ def _announce_draining(**_: object) -> None:
     reporter.announce(draining=1)
 
 
-signals.worker_process_init.connect(_watch_child)
-signals.worker_ready.connect(_watch_main)
+def attach() -> None:
+    signals.worker_process_init.connect(_watch_child)
+    signals.worker_ready.connect(_watch_main)
+
+
+attach()  # for `celery worker -I watchdog_sidecar.adapters.celery`

@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-require "resque"
+require "resque" unless defined?(::Resque::Worker)
 require_relative "../watchdog_sidecar"
 
 module WatchdogSidecar

@@ -1,0 +1,44 @@
+"""`watchdog exec`. It runs before every start of a server, so it imports next to nothing."""
+
+import os
+import signal
+import sys
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+
+
+def with_loaders(environment: dict[str, str]) -> dict[str, str]:
+    """The script `exec`, beside this file, sets the same variables."""
+
+    def prepend(name: str, value: str, separator: str) -> None:
+        others = environment[name].split(separator) if environment.get(name) else []
+        environment[name] = separator.join([value, *(other for other in others if other != value)])
+
+    prepend("PYTHONPATH", f"{_HERE}/python", ":")
+    if " " in _HERE:  # RUBYOPT has no way to quote
+        prepend("RUBYLIB", f"{_HERE}/ruby", ":")
+        prepend("RUBYOPT", "-rwatchdog_sidecar/loader", " ")
+    else:
+        prepend("RUBYOPT", f"-r{_HERE}/ruby/watchdog_sidecar/loader", " ")
+    return environment
+
+
+def become(command: list[str]) -> None:
+    """Replace this process, and leave no trace of Python's own start in it."""
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], command, with_loaders(_given_environment()))
+    except (OSError, ValueError) as error:
+        print(f"watchdog exec: cannot run {command[0]!r}: {getattr(error, 'strerror', error)}", file=sys.stderr)
+        sys.exit(127 if isinstance(error, FileNotFoundError) else 126)  # as a shell does
+
+
+def _given_environment() -> dict[str, str]:
+    """Under the C locale Python sets LC_CTYPE in `os.environ`, which would change the command's encoding."""
+    try:
+        with open("/proc/self/environ", "rb") as file:
+            entries = [os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0")]
+    except OSError:
+        return dict(os.environ)
+    return {name: value for name, _, value in entries if name}
