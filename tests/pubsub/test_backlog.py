@@ -43,6 +43,13 @@ def test_only_quick_work_is_fetched_ahead():
     assert (backlog.wanted(3, now=0), backlog.wanted(3, now=1)) == (MAX_WAITING, 3)
 
 
+def test_nothing_is_fetched_ahead_where_a_release_would_use_up_an_attempt():
+    backlog = Backlog()
+    for _ in fill(backlog, *range(50), attempts_limited=True):
+        backlog.finish(backlog.take(), 0.001, 0, acked=True)
+    assert backlog.wanted(3, now=0) == 3
+
+
 def test_nothing_more_is_fetched_while_large_messages_wait():
     backlog = Backlog(prefetch=100)
     fill(backlog, "a", "b", data=bytes(10_000_000))

@@ -28,8 +28,8 @@ def parse(monkeypatch):
 
 
 def test_the_defaults_are_pubsubtaskrunners_but_discard_nothing(parse):
-    settings, path, key_file = parse(*SOURCE, "true")
-    assert (path, key_file) == ("projects/p/subscriptions/s", None)
+    settings, path, endpoint, key_file = parse(*SOURCE, "true")
+    assert (path, endpoint, key_file) == ("projects/p/subscriptions/s", "pubsub.googleapis.com", None)
     assert (settings.parallelism, settings.timeout, settings.term_timeout, settings.ttl) == (1, 60, 5, None)
     assert (settings.log_dir, settings.max_log_bytes) == (".", 1_000_000)
 
@@ -37,12 +37,19 @@ def test_the_defaults_are_pubsubtaskrunners_but_discard_nothing(parse):
 @pytest.mark.parametrize("form", ["-{} {}", "--{} {}", "-{}={}", "--{}={}"])
 def test_every_flag_in_every_form(parse, form):
     flags = {"project": "p", "subscription": "s", "credentials": "-k=y", "parallelism": 3, "tasklogdir": "-logs"}
-    flags |= {"maxtasklogkb": 2, "taskttl": "2h", "commandtimeout": "1m", "termtimeout": "0"}
+    flags |= {
+        "maxtasklogkb": 2,
+        "taskttl": "2h",
+        "commandtimeout": "1m",
+        "termtimeout": "0",
+        "endpoint": "https://eu:443/",
+    }
     words = " ".join(form.format(*flag) for flag in flags.items()).split()
-    settings, path, key_file = parse(*words, "true", "-parallelism", "9")
+    settings, path, endpoint, key_file = parse(*words, "true", "-parallelism", "9")
     assert (path, key_file, settings.log_dir) == ("projects/p/subscriptions/s", "-k=y", "-logs")
     assert (settings.parallelism, settings.max_log_bytes, settings.command) == (3, 2000, ("true", "-parallelism", "9"))
     assert (settings.ttl, settings.timeout, settings.term_timeout) == (7200, 60, 0)
+    assert endpoint == "eu:443"
 
 
 def test_two_dashes_end_the_flags(parse):
@@ -72,6 +79,7 @@ def test_go_durations(parse, text, seconds):
         (["-project", "p", "-subscription", "projects/p/topics/t", "true"], "neither an id nor"),
         (["-project", "p", "-subscription", "projects/q/subscriptions/s", "true"], "is in q"),
         (SOURCE, "COMMAND"),
+        ([*SOURCE, "-endpoint", "http://eu/v1", "true"], "is not a host"),
         ([*SOURCE, "-paralelism", "2", "true"], "--parallelism"),
         ([*SOURCE, "-parallelism", "0", "true"], "--parallelism"),
         ([*SOURCE, "-commandtimeout", "60", "true"], "not a duration"),
@@ -135,5 +143,6 @@ def test_a_bad_key_file_is_named(sandbox, text):
     need_module("grpc")
     if text is not None:
         sandbox.write("key.json", text)
-    result = python(sandbox, "from watchdog_sidecar.adapters.pubsub.subscription import connect; connect('key.json')")
+    code = "from watchdog_sidecar.adapters.pubsub.channel import to_google; to_google('127.0.0.1', 'key.json')"
+    result = python(sandbox, code)
     assert "Refused: key.json is not a service account's key file" in result.stderr

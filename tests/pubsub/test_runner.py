@@ -117,17 +117,30 @@ def test_background_work_ends_at_the_timeout(workers, subscription):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_second_signal_ends_the_tasks_and_nacks_them(workers, subscription, number):
+def test_int_during_a_drain_ends_the_tasks_and_nacks_them(workers, subscription, number):
     subscription.publish("x")
     runner = workers.start("runner", f"trap '' TERM; {FAMILY} wait", flags=["-termtimeout=200ms"])
     family = adopt_family(workers)
     runner.send_signal(number)
     workers.wait_report("draining=1")
     assert all(map(alive, family))
-    runner.send_signal(number)
+    runner.send_signal(signal.SIGINT)
     workers.wait_exit()
     assert not any(map(alive, family))
     assert subscription.take() == ["x"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_deploy_that_follows_a_recycle_lets_the_tasks_finish(workers, subscription, number):
+    subscription.publish("x")
+    runner = workers.start("runner", GATED)
+    workers.wait_lines("started", 1)
+    workers.drain()
+    runner.send_signal(number)
+    workers.wait(lambda: "already draining" in workers.log)
+    workers.open_gate()
+    workers.wait_exit()
+    assert (workers.lines("done"), subscription.unacked()) == (["x"], [])
 
 
 def test_only_taskttl_discards_and_it_says_so(workers, subscription):

@@ -61,6 +61,13 @@ def _subscription_path(project: str | None, subscription: str) -> str:
     return f"projects/{project}/subscriptions/{subscription}"
 
 
+def _endpoint(ctx: click.Context, param: click.Parameter, value: str) -> str:
+    address = value.strip().removeprefix("https://").removesuffix("/")
+    if not re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+\])(:\d+)?", address):
+        raise click.BadParameter(f"{value!r} is not a host such as us-east1-pubsub.googleapis.com")
+    return address
+
+
 def _script_fault(program: str) -> str | None:
     try:
         with open(program, "rb") as file:
@@ -90,6 +97,13 @@ def _find_program(name: str) -> str:
 @click.option("--project", metavar="ID", help="The subscription's project.")
 @click.option("--subscription", metavar="ID", required=True, help="Its id, or its full path.")
 @click.option("--credentials", metavar="FILE", help="A service account's key, else the default credentials.")
+@click.option(
+    "--endpoint",
+    metavar="HOST[:PORT]",
+    default="pubsub.googleapis.com",
+    callback=_endpoint,
+    help="Exactly-once delivery needs one region's, such as us-east1-pubsub.googleapis.com.",
+)
 @click.option("--parallelism", metavar="N", type=click.IntRange(1, 4096), default=1, help="Tasks at a time.")
 @_duration_option(
     "--commandtimeout",
@@ -123,14 +137,16 @@ def command(words: tuple[str, ...], **flags: Any) -> None:
         timeout=flags["commandtimeout"],
         term_timeout=flags["termtimeout"],
     )
-    _run(settings, path, flags["credentials"])
+    _run(settings, path, flags["endpoint"], flags["credentials"])
 
 
-def _run(settings: Settings, path: str, key_file: str | None) -> None:
+def _run(settings: Settings, path: str, endpoint: str, key_file: str | None) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # until the runner takes over, there is nothing to drain
         signal.signal(number, lambda *_: sys.exit(0))
     try:
-        from watchdog_sidecar.adapters.pubsub.subscription import PubSubError, Refused, Subscription, connect
+        from watchdog_sidecar.adapters.pubsub.channel import to_google
+        from watchdog_sidecar.adapters.pubsub.errors import PubSubError, Refused
+        from watchdog_sidecar.adapters.pubsub.subscription import Subscription
         from watchdog_sidecar.pubsub.runner import Runner
         from watchdog_sidecar.pubsub.task import open_log
     except ModuleNotFoundError as error:
@@ -142,7 +158,7 @@ def _run(settings: Settings, path: str, key_file: str | None) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("watchdog_sidecar").setLevel(logging.INFO)
     try:
-        Runner(settings, Subscription(path, lambda: connect(key_file))).run()
+        Runner(settings, Subscription(path, lambda: to_google(endpoint, key_file))).run()
     except PubSubError as error:
         failure = click.UsageError if isinstance(error, Refused) else click.ClickException
         raise failure(f"{path}: {error}") from None

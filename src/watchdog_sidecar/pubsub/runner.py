@@ -58,6 +58,7 @@ class Runner:
         self._tasks: dict[int, Task] = {}  # by slot
         self._jobs: dict[int, object] = {}
         self._leftovers: list[Task] = []  # acked, but what they put in the background runs on until the timeout
+        self._interrupted = False
         self._environment = common_variables(subscription.path)
 
     def run(self) -> None:
@@ -78,6 +79,9 @@ class Runner:
     def _all_tasks(self) -> list[Task]:
         return [*self._tasks.values(), *self._leftovers]
 
+    def _free_slots(self) -> int:
+        return 0 if self._interrupted else self._settings.parallelism - len(self._tasks)
+
     def _step(self, now: float) -> bool:
         """Do what is due, and return whether there is more to come."""
         self._reap(now)
@@ -90,9 +94,9 @@ class Runner:
                     self._leftovers.append(task)
                 self._settle(slot, task.message, task.failure, now - task.started, task.interrupted)
         self._inbox.collect(now)
-        while len(self._tasks) < self._settings.parallelism and (message := self._inbox.take()):
+        while self._free_slots() and (message := self._inbox.take(now)):
             self._start(message)
-        self._inbox.refill(self._settings.parallelism - len(self._tasks), now)
+        self._inbox.refill(self._free_slots(), now)
         return bool(self._tasks or self._leftovers) or not self._inbox.drained(now)
 
     def _reap(self, now: float) -> None:
@@ -135,8 +139,11 @@ class Runner:
     def _stop(self, number: signal.Signals, now: float) -> None:
         if not self._inbox.draining:
             self._inbox.drain(now)
-            log.info("%s: draining; tasks running: %d. A second signal ends them", number.name, len(self._all_tasks()))
+            log.info("%s: draining; tasks running: %d. INT now ends them", number.name, len(self._all_tasks()))
+        elif number is not signal.SIGINT:  # a deploy may follow a recycle, and neither means to cut work
+            log.info("%s: already draining", number.name)
         else:
             log.info("%s: ending the running tasks", number.name)
+            self._interrupted = True
             for task in self._all_tasks():
                 task.interrupt(now)

@@ -47,7 +47,8 @@ class Backlog:
     def finish(self, message: Message, ran_for: float, now: float, *, acked: bool) -> None:
         self._busy_keys.discard(message.ordering_key)
         # Slow tasks that were started together also finish together, which is no sign of speed.
-        if ran_for < _AHEAD_SECONDS:
+        # What is fetched ahead may have to be released, so that is not done where attempts are limited.
+        if ran_for < _AHEAD_SECONDS and not message.attempts_limited:
             self._finish_times.append(now)
         self._failures.pop(message.id, None)
         if not acked:

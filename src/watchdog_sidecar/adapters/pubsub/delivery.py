@@ -10,10 +10,10 @@ from google.cloud.pubsub_v1.subscriber.exceptions import AcknowledgeError, Ackno
 from google.cloud.pubsub_v1.subscriber.message import Message as ClientMessage
 from google.pubsub_v1 import PubsubMessage
 
-from watchdog_sidecar.adapters.pubsub.backlog import retry_delay
+from watchdog_sidecar.adapters.pubsub.backlog import MAX_DELAY, retry_delay
+from watchdog_sidecar.adapters.pubsub.errors import PubSubError
 from watchdog_sidecar.adapters.pubsub.leases import Leases
 from watchdog_sidecar.adapters.pubsub.message import Message
-from watchdog_sidecar.adapters.pubsub.subscription import Refused
 
 
 class Delivery(ClientMessage):  # type: ignore[misc]
@@ -48,7 +48,8 @@ class Delivery(ClientMessage):  # type: ignore[misc]
     def modify_ack_deadline_with_response(self, seconds: int) -> Future[Any]:
         if not seconds:
             return self._settle(0)
-        self._deadline = int(seconds)  # the lease is renewed anyway, so this matters only after `drop`
+        # The lease is renewed anyway, so this matters only after `drop`.
+        self._deadline = min(int(seconds), MAX_DELAY)
         response: Future[Any] = Future()
         response.set_result(AcknowledgeStatus.SUCCESS)
         return response
@@ -76,8 +77,9 @@ class Delivery(ClientMessage):  # type: ignore[misc]
                 self._on_settled(self)
         return self._response
 
-    def _respond(self, refusal: Refused | None) -> None:
-        if refusal:
-            self._response.set_exception(AcknowledgeError(AcknowledgeStatus.OTHER, str(refusal)))
+    def _respond(self, error: PubSubError | None) -> None:
+        if error:
+            status = AcknowledgeStatus.__members__.get(error.reason, AcknowledgeStatus.OTHER)
+            self._response.set_exception(AcknowledgeError(status, str(error)))
         else:
             self._response.set_result(AcknowledgeStatus.SUCCESS)

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 from watchdog_sidecar.adapters.pubsub.backlog import Backlog
+from watchdog_sidecar.adapters.pubsub.errors import PubSubError
 from watchdog_sidecar.adapters.pubsub.leases import Leases
 from watchdog_sidecar.adapters.pubsub.message import Message
 from watchdog_sidecar.adapters.pubsub.puller import Puller
-from watchdog_sidecar.adapters.pubsub.subscription import EMULATOR_PULL_SECONDS, PubSubError, Subscription
+from watchdog_sidecar.adapters.pubsub.subscription import EMULATOR_PULL_SECONDS, Subscription
 from watchdog_sidecar.adapters.reporter import reporter
 
 _LAST_PULL_SECONDS = EMULATOR_PULL_SECONDS + 0.5
@@ -27,14 +28,18 @@ class Inbox:
         for message in self._puller.collect():
             self._backlog.add(message, now)
         if self.draining:
-            self._release(self._backlog.remove(lambda _: True))
+            # A release would use up one of its attempts, so such a message runs if a slot is free for it now.
+            self._release(self._backlog.remove(lambda message: not message.attempts_limited))
 
-    def take(self) -> Message | None:
+    def take(self, now: float) -> Message | None:
         """The next message to run. Settle it with `leases`, and call `finish`."""
-        return None if self.draining else self._backlog.take()
+        while (message := self._backlog.take()) and message.lease_lost:
+            self.leases.release(message)
+            self.finish(message, 0, now, acked=False)
+        return message
 
     def refill(self, free_slots: int, now: float) -> None:
-        self._release(self._backlog.remove_stale(now))
+        self._release(self._backlog.remove(lambda _: True) if self.draining else self._backlog.remove_stale(now))
         if not self.draining and not self._puller.busy and (count := self._backlog.wanted(free_slots, now)):
             self._puller.ask(count)
 

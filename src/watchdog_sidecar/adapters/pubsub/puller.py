@@ -6,13 +6,16 @@ import time
 from collections.abc import Callable
 from queue import SimpleQueue
 
+from watchdog_sidecar.adapters.pubsub.errors import LeaseLost, PubSubError, Refused
 from watchdog_sidecar.adapters.pubsub.leases import Leases
 from watchdog_sidecar.adapters.pubsub.message import Message
-from watchdog_sidecar.adapters.pubsub.subscription import PubSubError, Refused, Subscription
+from watchdog_sidecar.adapters.pubsub.subscription import Subscription
 
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 0.5
+_ACKS_FIRST_SECONDS = 2.5
+_CONFIRM_SECONDS = 1
 _REMINDER_SECONDS = 60
 
 
@@ -55,8 +58,9 @@ class Puller:
             self._wake()
 
     def _pull(self, count: int) -> list[Message]:
-        if self._complained_at is not None and self._leases.flush(_RETRY_SECONDS):
-            return []  # acks first, or Pub/Sub would hand back what was finished during the outage
+        if self._complained_at is not None:
+            # Acks first, or Pub/Sub would hand back what was finished during the outage.
+            self._leases.flush(_ACKS_FIRST_SECONDS)
         try:
             messages = self._subscription.pull(count)
         except PubSubError as error:
@@ -70,4 +74,10 @@ class Puller:
         if self._complained_at is not None:
             log.info("pulling again")
         self._has_pulled, self._complained_at = True, None
-        return messages
+        return self._still_ours(messages) if messages and self._subscription.exactly_once else messages
+
+    def _still_ours(self, messages: list[Message]) -> list[Message]:
+        """A message whose lease ended on its way here may be running elsewhere, and a renewal tells."""
+        ack_ids = [message.ack_id for message in messages]
+        errors = self._subscription.settle(ack_ids, self._leases.seconds, _CONFIRM_SECONDS)
+        return [message for message in messages if not isinstance(errors.get(message.ack_id), LeaseLost)]

@@ -10,6 +10,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from watchdog_sidecar.adapters.pubsub.channel import like_that_of
 from watchdog_sidecar.adapters.pubsub.delivery import Delivery
 from watchdog_sidecar.adapters.pubsub.inbox import Inbox
 from watchdog_sidecar.adapters.pubsub.subscription import Subscription
@@ -60,7 +61,7 @@ class _Worker:
         if self._stopping:
             inbox.drain(now)
         inbox.collect(now)
-        while self._free_slots() and (message := inbox.take()):
+        while self._free_slots() and (message := inbox.take(now)):
             delivery = Delivery(message, inbox.leases, lambda d: self._posts.put(partial(self._settled, d)))
             self._running.add(delivery)
             pool.submit(self._call, delivery)
@@ -126,7 +127,7 @@ def serve(
     for number in previous:
         signal.signal(number, on_signal)
     try:
-        inbox = Inbox(Subscription(subscription, lambda: subscriber.transport), worker.wake, prefetch)
+        inbox = Inbox(Subscription(subscription, lambda: like_that_of(subscriber)), worker.wake, prefetch)
         try:
             worker.run(inbox)
         finally:
