@@ -11,7 +11,7 @@ import redis
 from benchmarks.isolation import isolate
 from harness.redis_server import start_redis
 from harness.sandbox import Sandbox
-from watchdog_sidecar.queues import move
+from watchdog_sidecar.queues import move, walk
 from watchdog_sidecar.queues.jobs import ACTIVE_JOB
 
 SOURCE, TARGET = "resque:queue:default", "resque:queue:reports"
@@ -39,6 +39,9 @@ def active_job(number):
     return {"class": ACTIVE_JOB, "args": [inner]}
 
 
+PAYLOADS = {"Plain": plain, "ActiveJob": active_job}
+
+
 def fill(client, size, make):
     client.flushall()
     for start in range(0, size, 10_000):
@@ -57,9 +60,17 @@ def timed_move(client, size, make):
     return seconds, [entry["duration"] / 1000 for entry in client.slowlog_get(100_000)]
 
 
-def one_at_a_time(client, size, make, sample):
+def one_deletion(client):
+    """The milliseconds that Redis takes to delete one job from the middle, which no method can beat."""
+    client.config_resetstat()
+    for _ in range(10):
+        client.lset(SOURCE, client.llen(SOURCE) // 2, "mark")
+        client.lrem(SOURCE, 1, "mark")
+    return client.info("commandstats")["cmdstat_lrem"]["usec_per_call"] / 1000
+
+
+def one_at_a_time(client, size, sample):
     """Seconds for the whole queue, scaled from `sample` jobs: each costs the same two round trips."""
-    fill(client, size, make)
     sample = min(sample, size)
     started = time.perf_counter()
     for _ in range(sample):
@@ -70,28 +81,32 @@ def one_at_a_time(client, size, make, sample):
     return (time.perf_counter() - started) * size / sample
 
 
+def row(client, size, make, options):
+    runs = [timed_move(client, size, make) for _ in range(options.runs)]
+    seconds = statistics.median(seconds for seconds, _ in runs)
+    block = statistics.median(max(blocks, default=1) for _, blocks in runs)
+    fill(client, size, make)
+    floor, slow = one_deletion(client), one_at_a_time(client, size, options.sample)
+    return f"{size:,} | {seconds:.1f} s | {slow:.0f} s | {slow / seconds:.1f}x | {block:.0f} ms | {floor:.0f} ms"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument("--payloads", nargs="+", choices=PAYLOADS, default=list(PAYLOADS))
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--sample", type=int, default=100_000, help="most jobs to time one at a time")
-    parser.add_argument("--active-job", action="store_true", help="use ActiveJob's longer payloads")
+    parser.add_argument("--sample", type=int, default=50_000, help="most jobs to time one at a time")
+    parser.add_argument("--step-bytes", type=int, default=walk.WINDOW_BYTES, help="try another size of step")
     options = parser.parse_args()
-    make = active_job if options.active_job else plain
+    walk.WINDOW_BYTES = options.step_bytes
     with tempfile.TemporaryDirectory() as folder, Sandbox(folder) as sandbox:
         port = start_redis(sandbox, "--slowlog-log-slower-than", 1000, "--slowlog-max-len", 100_000)
         client = redis.Redis("127.0.0.1", port)
-        print("| Jobs | Move | Per job | One at a time | Speed-up | Longest block |\n|---|---|---|---|---|---|")
-        for size in options.sizes:
-            runs = [timed_move(client, size, make) for _ in range(options.runs)]
-            seconds = statistics.median(seconds for seconds, _ in runs)
-            block = max(max(blocks, default=1) for _, blocks in runs)
-            slow = one_at_a_time(client, size, make, options.sample)
-            print(
-                f"| {size:,} | {seconds:.2f} s | {seconds / size * 1e6:.1f} µs | {slow:.1f} s "
-                f"| {slow / seconds:.0f}x | {block:.0f} ms |",
-                flush=True,
-            )
+        print("| Payload | Jobs | Move | One at a time | Speed-up | Longest block | One deletion |")
+        print("|---|---|---|---|---|---|---|")
+        for name in options.payloads:
+            for size in options.sizes:
+                print(f"| {name} | {row(client, size, PAYLOADS[name], options)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import pytest
 
-from harness.emulator import Subscription
+from harness.emulator import Subscription, client_env
+from harness.link import Link
 from harness.pubsub_workers import GATED, KINDS, RECORD, Workers
-from tests.pubsub.link import Link
 
 
 def with_subscription(**settings):
@@ -72,8 +72,8 @@ def test_a_failing_message_backs_off_and_the_others_pass_it(workers, subscriptio
 
 
 def test_it_outlives_its_connection_and_acks_what_it_finished_meanwhile(workers, subscription, emulator, kind):
-    with Link(emulator) as link:
-        workers.env = link.env
+    with Link(emulator.port) as link:
+        workers.env = client_env(link.port)
         subscription.publish("before")
         workers.start(kind, GATED, 2)
         workers.wait_lines("started", 1)

@@ -5,10 +5,11 @@ import sys
 import psutil
 import pytest
 
+from harness.emulator import client_env
+from harness.link import Link
 from harness.pubsub_workers import GATED, RECORD
 from harness.sandbox import alive
 from harness.watchdog import Watchdog
-from tests.pubsub.link import Link
 
 # A message that a worker left leased would not come back within the test.
 long_leases = pytest.mark.parametrize("subscription", [{"ackDeadlineSeconds": 600}], indirect=True, ids=[""])
@@ -33,8 +34,8 @@ def test_max_jobs_recycles_worker_after_worker_and_each_message_runs_once(sandbo
 
 
 def test_a_subscriber_that_stops_receiving_is_recycled(sandbox, workers, emulator, kind):
-    with Link(emulator) as link:
-        workers.env = link.env
+    with Link(emulator.port) as link:
+        workers.env = client_env(link.port)
         deaf = workers.start(kind, RECORD)
         workers.wait_report("ready=1")
         link.cut()

@@ -18,8 +18,8 @@ def active_job(job_class, *args, queue="default"):
 
 
 class Store:
-    def __init__(self, sandbox):
-        self.port = start_redis(sandbox)
+    def __init__(self, sandbox, *options):
+        self.port = start_redis(sandbox, *options)
         import redis
 
         self.url = f"redis://127.0.0.1:{self.port}"
@@ -42,5 +42,5 @@ class Store:
         assert "Traceback" not in done.stderr
         return done
 
-    def start(self, sandbox, *words, **options):
-        return sandbox.start([*COMMAND, "queue", *words, "--redis", self.url], **options)
+    def start(self, sandbox, *words, url=None):
+        return sandbox.start([*COMMAND, "queue", *words, "--redis", url or self.url])

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -30,8 +31,27 @@ def test_find_as_json(store):
         "scanned": 4,
         "matched": 1,
         "malformed": 1,
+        "classes": {"Report": 2, "Mail": 1},
         "jobs": [{"class": "Report", "args": [7], "payload": active_job("Report", 7).decode()}],
     }
+
+
+def test_json_stays_json_with_a_number_too_large_for_a_float(store):
+    store.push("default", [b'{"class":"Report","args":[-1e999,"Infinity"]}'])
+    assert '"args": [-1e999, "Infinity"]' in store.run(*FIND, "--args", "[-1e999]", "--json").stdout
+
+
+def test_without_a_class_find_lists_every_class(store):
+    store.push("default", [job("Flood")] * 1200 + [job(f"Rare{number}") for number in range(20)])
+    lines = store.run("find", "default").stdout.splitlines()
+    assert lines[:3] == ["1,200 Flood", "    2 Report", "    1 Mail"]
+    assert lines[23] == "default holds 1,224 jobs of 23 classes."
+
+
+@pytest.mark.parametrize(("queues", "reads"), [("*,!slow", False), ("!s*,*", False), ("*,!mail", True)])
+def test_a_worker_that_skips_the_target_does_not_read_it(store, queues, reads):
+    store.client.sadd("resque:workers", f"host:1:{queues}")
+    assert ("No registered worker" not in store.run(*MOVE).stdout) is reads
 
 
 def test_no_match_names_the_classes_there_are(store):
@@ -63,6 +83,8 @@ def test_namespace_and_database(store):
         (["move", "default", "default", "--class", "Report"], 2, "same queue"),
         (["find", "absent", "--class", "Report"], 2, "no queue 'absent'"),
         (["find", "default", "--class", " "], 2, "class is empty"),
+        (["find", "default", "--args", "[7]"], 2, "together with a class"),
+        ([*FIND, "--redis", "redis+sentinel://:secret@127.0.0.1:{port}"], 2, "Redis URL must"),
         ([*FIND, "--args", "42"], 2, "JSON array"),
         ([*FIND, "--redis", "http://:secret@127.0.0.1:{port}"], 2, "Redis URL must"),
         ([*FIND, "--redis", "redis://:secret@127.0.0.1:{port}/shop"], 2, "Redis URL must"),
@@ -91,28 +113,29 @@ def test_without_the_extra_one_line_says_what_to_install(store):
     assert done.stderr == "Error: this command needs redis-py: pip install 'watchdog-sidecar[redis]'\n"
 
 
-def start_held_move(store, sandbox):
-    """Start a move that Redis holds at its first step."""
-    store.client.execute_command("CLIENT", "PAUSE", 120_000, "WRITE")
-    mover = store.start(sandbox, *MOVE)
-    wait_for(lambda: store.client.info("clients")["blocked_clients"], "the move to begin")
+def start_held_move(store, sandbox, link):
+    """Start a move, and hold it after its first 4,000 jobs."""
+    store.client.delete("resque:queue:default")
+    store.push("default", [job("Mail" if number % 100 else "Report", number) for number in range(10_000)])
+    link.hold(b"EVAL", after=2)
+    mover = store.start(sandbox, *MOVE, url=link.url)
+    wait_for(lambda: link.holding, "the move to get under way")
     return mover
 
 
-def test_a_long_move_shows_progress(store, sandbox):
-    mover = start_held_move(store, sandbox)
+def test_a_long_move_shows_progress(store, sandbox, link):
+    mover = start_held_move(store, sandbox, link)
     with pytest.raises(subprocess.TimeoutExpired):
         mover.wait(1.1)
-    store.client.client_unpause()
+    link.resume()
     assert mover.wait() == 0
-    assert "Read 4 of 4 jobs; 2 matched\nMoved 2 jobs" in mover.log.read_text()
+    assert re.search(r"Read [\d,]+ of 10,000 jobs; \d+ moved\nMoved 100 jobs", mover.log.read_text())
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_move_says_how_to_finish(store, sandbox, number):
-    mover = start_held_move(store, sandbox)
-    mover.send_signal(number)
-    status = mover.wait()
-    store.client.client_unpause()
-    assert status == 1
-    assert "run the command again" in mover.log.read_text()
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, None], ids=["INT", "TERM", "Redis goes"])
+def test_a_move_that_is_cut_short_says_how_far_it_got(store, sandbox, link, number):
+    mover = start_held_move(store, sandbox, link)
+    mover.send_signal(number) if number else link.cut()
+    assert mover.wait() == 1
+    moved = len(store.read("slow"))
+    assert moved and f"At least {moved} jobs moved from default to slow, and none is lost" in mover.log.read_text()

@@ -5,7 +5,7 @@ from tests.queues.store import active_job, job
 pytest.importorskip("redis", reason="needs redis-py: pip install '.[redis]'")
 
 from watchdog_sidecar.queues.errors import Refused
-from watchdog_sidecar.queues.jobs import ACTIVE_JOB, Pattern, parse_args, parse_job
+from watchdog_sidecar.queues.jobs import ACTIVE_JOB, MAX_DEPTH, Pattern, parse_args, parse_job
 
 
 @pytest.mark.parametrize("make", [job, active_job])
@@ -73,6 +73,30 @@ def test_only_an_active_jobs_own_queue_name_changes():
     )
     before, after = ((template % (name, ACTIVE_JOB)).encode() for name in ['"old"', '"n\\"ew"'])
     assert parse_job(before).payload_for('n"ew') == after
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        '"job_class":"A","provider_job_id":null,"queue_name":%s,"arguments":[]',
+        '"job_class":"A","queue_name":%s,"arguments":[{"queue_name":"old"}]',
+        '"job_class":"A","queue_name":"old","queue_name":%s',
+        '"job_class":"A","queue_name":"old","queue\\u005fname":%s',
+        '"job_class":"A\\",\\"queue_name\\":\\"old","queue_name":%s',
+    ],
+)
+def test_the_queue_name_in_a_payload_that_begins_as_rails_writes_it(fields):
+    before, after = (f'{{"class":"{ACTIVE_JOB}","args":[{{{fields % name}}}]}}' for name in ['"old"', '"new"'])
+    assert parse_job(before.encode()).payload_for("new") == after.encode()
+
+
+def test_the_deepest_payload_can_be_matched_and_moved_and_a_deeper_one_is_malformed():
+    args = parse_args("[" * (MAX_DEPTH - 3) + "]" * (MAX_DEPTH - 3))  # the wrapper adds three levels
+    deepest = parse_job(active_job("A", *args))
+    assert Pattern("A", args).matches(deepest)
+    assert deepest.payload_for("new") == active_job("A", *args, queue="new")
+    assert parse_job(active_job("A", args)) is None
+    assert parse_job(job("A", *[[]] * 1000))
 
 
 @pytest.mark.parametrize("payload", [job("A", {"queue_name": "old"}), job(ACTIVE_JOB, {"job_class": "A"})])

@@ -209,25 +209,46 @@ def test_a_queue_that_turns_over_between_steps_is_not_chased_for_ever(store, mon
         ("defualt", "slow", "no queue 'defualt' .* it has default"),
         ("default", " ", "one queue's name"),
         ("default", "a,b", "one queue's name"),
+        ("default", "text", "holds no list"),
+        ("text", "slow", "holds no list"),
         ("default", "*", "one queue's name"),
         ("default", "resque:queue:slow", "is a Redis key"),
     ],
 )
 def test_refusals(store, source, target, message):
     store.push("default", mixed(10))
+    store.client.set("resque:queue:text", "text")
     with pytest.raises(Refused, match=message):
         move(store.client, source, target, "Report")
     assert store.read("default") == mixed(10)
 
 
-@pytest.mark.parametrize("command", ["rpush", "lset", "lrem", "sadd"])
-def test_a_forbidden_command_fails_before_any_write(store, command):
+def user(store, *rights):
+    store.client.execute_command("ACL", "SETUSER", "mover", "reset", "on", ">pw", *rights)
+    return redis.Redis.from_url(store.url, username="mover", password="pw")
+
+
+@pytest.mark.parametrize("command", ["RPUSH", "LSET", "LREM", "SADD", "LRANGE", "LLEN", "EVAL", "SMEMBERS"])
+def test_a_forbidden_command_is_named_and_fails_before_any_write(store, command):
     store.push("default", mixed(100))
-    store.client.execute_command("ACL", "SETUSER", command, "on", ">pw", "~*", "+@all", f"-{command}")
-    client = redis.Redis.from_url(store.url, username=command, password="pw")
-    with pytest.raises(redis.ResponseError):
-        move(client, "default", "slow", "Report")
+    with pytest.raises(redis.ResponseError, match=command):
+        move(user(store, "~*", "+@all", f"-{command}"), "default", "slow", "Report")
     assert (store.read("default"), store.read("slow")) == (mixed(100), [])
+
+
+def test_a_forbidden_key_is_named(store):
+    store.push("default", mixed(100))
+    with pytest.raises(redis.ResponseError, match="resque:queue:slow"):
+        move(user(store, "~resque:queues", "~resque:queue:default", "+@all"), "default", "slow", "Report")
+
+
+def test_the_documented_rights_are_enough_and_need_no_clock(store):
+    store.push("default", mixed(10_000))
+    reader = ["~resque:*", "+eval", "+smembers", "+llen", "+lrange"]
+    assert find(user(store, *reader), "default", "Report").matched == 1000
+    mover = user(store, *reader, "+rpush", "+lset", "+lrem", "+sadd")
+    assert move(mover, "default", "slow", "Report").moved == 1000
+    assert (store.read("default"), store.read("slow")) == (others(mixed(10_000)), reports(mixed(10_000)))
 
 
 @pytest.mark.parametrize("trouble", [("CONFIG", "SET", "maxmemory", 1), ("SET", "resque:queue:slow", "text")])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import signal
 import sys
 import time
@@ -35,33 +34,30 @@ def _redis_options(function: _Command) -> _Command:
     )(function)
 
 
-def _job_options(function: _Command) -> _Command:
-    function = click.option(
-        "--args",
-        default="",
-        metavar="JSON",
-        help="Array that the arguments begin with; null matches anything.",
-    )(function)
-    return click.option("--class", "job_class", required=True, help="The job's exact class.")(function)
+_args_option = click.option(
+    "--args", default="", metavar="JSON", help="Array that the arguments begin with; null matches anything."
+)
 
 
 @contextmanager
-def _connected(url: str) -> Iterator[Redis]:
+def _connected(url: str, namespace: str) -> Iterator[Redis]:
     if not find_spec("redis"):
         raise click.ClickException("this command needs redis-py: pip install 'watchdog-sidecar[redis]'")
     from redis import RedisError
 
-    from watchdog_sidecar.queues import Refused, Unsettled, layout, text
+    from watchdog_sidecar.queues import Refused, Unsettled, connection, layout, text
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        yield layout.connect(url)
+        client = connection.connect(url)
+        layout.Resque(client, namespace).names()  # a wrong address or login shows before any work begins
+        yield client
     except (Refused, UnicodeError) as error:
         raise click.UsageError(text.failure(error)) from None
     except (RedisError, Unsettled) as error:
         raise click.ClickException(text.failure(error)) from None
     except KeyboardInterrupt:
-        raise click.ClickException("interrupted. No job is lost; run the command again to finish") from None
+        raise click.ClickException("interrupted") from None
 
 
 @contextmanager
@@ -91,13 +87,14 @@ def command() -> None:
 
 @command.command()
 @click.argument("source")
-@_job_options
+@click.option("--class", "job_class", help="The job's exact class. Without it, count the jobs of each class.")
+@_args_option
 @click.option("--limit", type=click.IntRange(0), default=100, show_default=True, help="Most jobs to list.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @_redis_options
-def find(source: str, job_class: str, args: str, limit: int, as_json: bool, url: str, namespace: str) -> None:
-    """Count the matching jobs in SOURCE, and list the first ones."""
-    with _connected(url) as client, _progress() as progress:
+def find(source: str, job_class: str | None, args: str, limit: int, as_json: bool, url: str, namespace: str) -> None:
+    """Count the matching jobs in SOURCE, and list the first ones. Or list its classes."""
+    with _connected(url, namespace) as client, _progress() as progress:
         from watchdog_sidecar.queues import jobs, operations, text
 
         result = operations.find(
@@ -112,7 +109,12 @@ def find(source: str, job_class: str, args: str, limit: int, as_json: bool, url:
     if as_json:
         counts = {"scanned": result.scanned, "matched": result.matched, "malformed": result.malformed}
         found = [{"class": j.job_class, "args": j.args, "payload": j.payload.decode()} for j in result.jobs]
-        click.echo(json.dumps({**counts, "jobs": found}))
+        classes = dict(result.classes.most_common())
+        click.echo(jobs.to_json({**counts, "classes": classes, "jobs": found}, ensure_ascii=True))
+    elif job_class is None:
+        width = len(f"{max(result.classes.values(), default=0):,}")
+        listed = [f"{count:>{width},} {printable(name)}" for name, count in result.classes.most_common()]
+        click.echo("\n".join([*listed, text.holds(result, source), *text.malformed(result)]))
     else:
         listed = [f"{printable(job.job_class)} {text.arguments(job)}" for job in result.jobs]
         click.echo("\n".join([*listed, text.found(result, source), *text.remarks(result)]))
@@ -121,7 +123,8 @@ def find(source: str, job_class: str, args: str, limit: int, as_json: bool, url:
 @command.command()
 @click.argument("source")
 @click.argument("target")
-@_job_options
+@click.option("--class", "job_class", required=True, help="The job's exact class.")
+@_args_option
 @click.option("--dry-run", is_flag=True, help="Count what would move, and change nothing.")
 @_redis_options
 def move(source: str, target: str, job_class: str, args: str, dry_run: bool, url: str, namespace: str) -> None:
@@ -129,13 +132,27 @@ def move(source: str, target: str, job_class: str, args: str, dry_run: bool, url
 
     Workers and producers may keep running. If the move is interrupted, run it again.
     """
-    with _connected(url) as client:
-        from watchdog_sidecar.queues import jobs, layout, operations, text
+    with _connected(url, namespace) as client:
+        from redis import RedisError
 
-        target = target.strip()
-        with _progress() as progress:
-            request = (client, source, target, job_class, jobs.parse_args(args))
-            result = operations.move(*request, namespace=namespace, dry_run=dry_run, progress=progress)
+        from watchdog_sidecar.queues import Unsettled, jobs, layout, operations, text
+
+        target, result = target.strip(), operations.Result()
+        request = (client, source, target, job_class, jobs.parse_args(args))
+        try:
+            with _progress() as show:
+
+                def progress(so_far: Result) -> None:
+                    nonlocal result
+                    result = so_far
+                    show(so_far)
+
+                result = operations.move(*request, namespace=namespace, dry_run=dry_run, progress=progress)
+        except (RedisError, Unsettled, KeyboardInterrupt) as error:
+            if dry_run:
+                raise
+            cause = "interrupted" if isinstance(error, KeyboardInterrupt) else text.failure(error)
+            raise click.ClickException(text.cut_short(cause, result, source, target)) from None
         click.echo(text.moved(result, source, target, dry_run))
         for line in text.remarks(result) + text.unattended(layout.Resque(client, namespace), target):
             click.echo(line)
@@ -146,10 +163,9 @@ def move(source: str, target: str, job_class: str, args: str, dry_run: bool, url
 @_redis_options
 def web(port: int, url: str, namespace: str) -> None:
     """Serve a page for finding and moving jobs, on loopback."""
-    with _connected(url) as client:
+    with _connected(url, namespace) as client:
         from watchdog_sidecar.queues.web import Server
 
-        client.ping()
         try:
             server = Server(client, namespace, port, log=click.echo)
         except OSError as error:

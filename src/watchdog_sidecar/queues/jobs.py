@@ -10,6 +10,12 @@ from watchdog_sidecar.queues.errors import Refused
 ACTIVE_JOB = "ActiveJob::QueueAdapters::ResqueAdapter::JobWrapper"
 # ActiveJob adds these to a hash in order to restore its Ruby type. They are not part of its value.
 _TYPE_NOTES = {"_aj_symbol_keys", "_aj_ruby2_keywords", "_aj_hash_with_indifferent_access"}
+MAX_DEPTH = 200  # Ruby's JSON stops at 100, and Python's at a depth that depends on the caller
+_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
+# A payload as Rails writes it, up to the queue's name.
+_RAILS_START = re.compile(
+    rf'{{"class":{_STRING},"args":\[{{(?:{_STRING}:(?:{_STRING}|null),)*?"queue_name":({_STRING})'
+)
 _PUNCTUATION = re.compile(r"[\s,:]*")
 
 
@@ -18,6 +24,27 @@ def _not_json(word: str) -> NoReturn:
 
 
 _decoder = json.JSONDecoder(parse_constant=_not_json)
+
+
+def _parse(text: str) -> Any:
+    text = text.strip(" \t\r\n")
+    value, end = _decoder.raw_decode(text)  # `decode` takes a quarter longer
+    if end < len(text):
+        raise json.JSONDecodeError("Extra data", text, end)
+    if len(text) > 2 * MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH:
+        level: list[Any] = [[value]]
+        for _ in range(MAX_DEPTH + 1):
+            items = (item for parent in level for item in (parent.values() if isinstance(parent, dict) else parent))
+            level = [item for item in items if isinstance(item, list | dict)]
+        if level:
+            raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+    return value
+
+
+def to_json(value: Any, ensure_ascii: bool = False) -> str:
+    """A number too large for a float was read as infinity, which Python would write as a word that is not JSON."""
+    text = json.dumps(value, ensure_ascii=ensure_ascii)
+    return re.sub(rf"({_STRING})|Infinity", lambda match: match[1] or "1e999", text)
 
 
 class Job(NamedTuple):
@@ -33,9 +60,7 @@ class Job(NamedTuple):
         if not self.wrapped:
             return self.payload
         text = self.payload.decode()
-        args = _member(text, text.index("{"), "args")
-        name = args and _member(text, text.index("{", args.start), "queue_name")
-        if not name:
+        if not (name := _queue_name(text)):
             return self.payload
         return (text[: name.start] + json.dumps(queue, ensure_ascii=False) + text[name.stop :]).encode()
 
@@ -43,7 +68,7 @@ class Job(NamedTuple):
 def parse_job(payload: bytes) -> Job | None:
     """None if the payload is malformed."""
     try:
-        fields = _decoder.decode(payload.decode())
+        fields = _parse(payload.decode())
         job_class, args = fields["class"], fields.get("args")
         wrapped = job_class == ACTIVE_JOB
         if wrapped:
@@ -61,7 +86,7 @@ def parse_args(text: str) -> list[Any]:
     """Arguments as a person types them: a JSON array, or nothing."""
     example = 'such as [42, null, "pdf"]'
     try:
-        args = _decoder.decode(text.strip() or "[]")
+        args = _parse(text.strip() or "[]")
     except (ValueError, RecursionError) as error:
         raise Refused(
             f"the arguments must be a JSON array, {example}, with strings in straight double quotes: {error}"
@@ -81,7 +106,7 @@ class Pattern:
         if not isinstance(args, list | tuple):
             raise Refused("the arguments must be a list")
         # The round trip gives Python values the form that they have in a payload: no tuples, no int keys.
-        self.args = parse_args(json.dumps(args))
+        self.args = parse_args(to_json(args))
 
     def matches(self, job: Job) -> bool:
         return (
@@ -99,6 +124,15 @@ def _same(a: Any, b: Any, wrapped: bool) -> bool:
         return all(key in a and key in b and _same(a[key], b[key], wrapped) for key in keys)
     # In Python True == 1; in JSON it is not.
     return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)
+
+
+def _queue_name(text: str) -> slice | None:
+    """Where an ActiveJob's own queue name is. Its arguments may hold that key too."""
+    keys_are_unique = text.count('"args"') == text.count('"queue_name"') == 1 and "\\u" not in text
+    if keys_are_unique and (usual := _RAILS_START.match(text)):  # ten times as fast as what follows
+        return slice(*usual.span(1))
+    args = _member(text, text.index("{"), "args")
+    return args and _member(text, text.index("{", args.start), "queue_name")
 
 
 def _member(text: str, start: int, key: str) -> slice | None:

@@ -1,46 +1,40 @@
 """Where Resque keeps things in Redis."""
 
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
-from urllib.parse import urlsplit
 
-from redis import Redis
+from redis import Redis, ResponseError
 from redis.client import NEVER_DECODE
+from redis.exceptions import NoPermissionError
 
+from watchdog_sidecar.queues.connection import refuse_sentinel
 from watchdog_sidecar.queues.errors import Refused
 from watchdog_sidecar.queues.text import some
 
 
-def connect(url: str) -> Redis:
-    """A client for a Redis URL or HOST:PORT. Messages never repeat the URL, which may hold a password."""
-    url = url.strip()
-    if "://" not in url:
-        url = f"redis://{url}"
-    try:
-        parts = urlsplit(url)
-        # redis-py would quietly use localhost, or database 0.
-        if parts.scheme == "unix" or (parts.hostname and (parts.path.strip("/") or "0").isdecimal()):
-            client: Redis = Redis.from_url(url, socket_connect_timeout=10, socket_timeout=60)
-            client.connection_pool.connection_class(**client.connection_pool.connection_kwargs)
-            return client
-    except (ValueError, TypeError):
-        pass
-    raise Refused(
-        "the Redis URL must look like redis://[USER:PASSWORD@]HOST[:PORT][/DB], rediss://... or "
-        "unix:///PATH, with only options that redis-py knows; percent-encode / ? # in a password"
-    )
-
-
 class Resque:
     def __init__(self, client: Redis, namespace: str) -> None:
-        self._client = client
+        self.client = client
         self.namespace = namespace.strip().removesuffix(":")
         self._prefix = f"{self.namespace}:" if self.namespace else ""
         self.names_key = f"{self._prefix}queues"
 
-    def call(self, *command: str | bytes | int) -> Any:
-        """Replies stay bytes even if the caller's client decodes them, since a payload need not be text."""
-        return self._client.execute_command(*command, **{NEVER_DECODE: True})  # type: ignore[no-untyped-call]
+    def call(self, command: str, *words: str | bytes | int, keys: Sequence[str] = ()) -> Any:
+        """Replies stay bytes even if the caller's client decodes them, since a payload need not be text.
+
+        `keys` are for an error's text, where the first word is not the only key.
+        """
+        try:
+            return self.client.execute_command(command, *words, **{NEVER_DECODE: True})  # type: ignore[no-untyped-call]
+        except NoPermissionError as error:  # Redis does not always say which command or key
+            on = ", ".join(keys) or str(words[0])
+            raise NoPermissionError(f"this user may not run {command} on {on}: {error}") from None
+        except ResponseError as error:
+            if str(error).startswith("unknown command"):
+                refuse_sentinel(self.client)
+                raise ResponseError(f"this server has no {command} command") from None
+            raise
 
     def key(self, queue: str) -> str:
         return f"{self._prefix}queue:{queue}"
@@ -52,17 +46,21 @@ class Resque:
         return self._members(self.names_key)
 
     def length(self, queue: str) -> int:
-        return int(self.call("LLEN", self.key(queue)))
+        try:
+            return int(self.call("LLEN", self.key(queue)))
+        except ResponseError as error:
+            if str(error).startswith("WRONGTYPE"):
+                raise Refused(f"{queue!r} cannot be a queue: the key {self.key(queue)!r} holds no list") from None
+            raise
 
     def has_worker(self, queue: str) -> bool:
-        # A worker's id is HOST:PID:QUEUE,QUEUE, and a queue's name may hold colons or be a glob.
-        ids = self._members(f"{self._prefix}workers")
-        return any(fnmatchcase(queue, glob) for id_ in ids for glob in id_.split(":", 2)[-1].split(","))
+        # A worker's id is HOST:PID:QUEUE,QUEUE, and a queue's name may hold colons.
+        return any(_reads(id_.split(":", 2)[-1].split(","), queue) for id_ in self._members(f"{self._prefix}workers"))
 
     def source(self, name: str) -> str:
         names = self.names()
         for queue in (name, name.strip()):
-            if queue in names or (queue.isprintable() and self.length(queue)):
+            if (queue.isprintable() and self.length(queue)) or queue in names:
                 return queue
         known = f"it has {some(names)}" if names else "it has none: check the Redis URL and the namespace"
         raise Refused(f"no queue {name!r} in the namespace {self.namespace!r}; {known}")
@@ -78,3 +76,9 @@ class Resque:
         # Fails if the key holds something other than a list, which a dry run should find too.
         self.length(queue)
         return queue
+
+
+def _reads(globs: list[str], queue: str) -> bool:
+    """`*,!mail` means every queue but mail."""
+    skipped = any(fnmatchcase(queue, glob[1:]) for glob in globs if glob.startswith("!"))
+    return not skipped and any(fnmatchcase(queue, glob) for glob in globs)

@@ -34,17 +34,23 @@ Progress = Callable[[Result], None]
 def find(
     client: Redis,
     source: str,
-    job_class: str,
+    job_class: str | None = None,
     args: Sequence[Any] = (),
     *,
     namespace: str = "resque",
     limit: int = 100,
     progress: Progress | None = None,
 ) -> Result:
-    """Count the matching jobs in `source`, and return the first `limit` of them. Changes nothing."""
+    """Count the matching jobs in `source`, and return the first `limit` of them. Changes nothing.
+
+    Without a class no job matches, and the result's `classes` say what the queue holds.
+    """
     if limit < 0:
         raise Refused("the limit must not be negative")
-    pattern, resque = Pattern(job_class, args), Resque(client, namespace)
+    if job_class is None and args:
+        raise Refused("arguments can be matched only together with a class")
+    pattern = None if job_class is None else Pattern(job_class, args)
+    resque = Resque(client, namespace)
     return _scan(resque, resque.source(source), pattern, "", limit, progress)
 
 
@@ -66,11 +72,13 @@ def move(
     return _scan(resque, source, pattern, "" if dry_run else target, 0, progress)
 
 
-def _scan(resque: Resque, source: str, pattern: Pattern, target: str, limit: int, progress: Progress | None) -> Result:
+def _scan(
+    resque: Resque, source: str, pattern: Pattern | None, target: str, limit: int, progress: Progress | None
+) -> Result:
     walk, result, restarts = Walk(resque, source, target), Result(), 0
     while walk.window:
         jobs, last = [parse_job(payload) for payload in walk.window], walk.at_tail
-        matches = {offset: job for offset, job in enumerate(jobs) if job and pattern.matches(job)}
+        matches = {offset: job for offset, job in enumerate(jobs) if job and pattern and pattern.matches(job)}
         moves = {offset: job.payload_for(target) for offset, job in matches.items()} if target else {}
         passed = len(jobs) if last and not moves else walk.advance(moves)
         if passed is None and last and walk.at_tail and _all_gone(matches, walk.window):
@@ -82,7 +90,7 @@ def _scan(resque: Resque, source: str, pattern: Pattern, target: str, limit: int
             if restarts > MAX_RESTARTS:
                 raise Unsettled(
                     f"{source!r} changes faster than it can be read, or something else is rearranging it; "
-                    f"{walk.moved:,} moved. Try again, nearer to Redis if you can"
+                    "work nearer to Redis if you can"
                 )
             # What is still in the queue will be counted again.
             result = Result(scanned=walk.moved, matched=walk.moved, moved=walk.moved)

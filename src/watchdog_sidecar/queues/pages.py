@@ -1,47 +1,45 @@
-"""The HTML of `watchdog queue web`. It has no script, so no browser ever rounds a 64-bit id."""
+"""The HTML of `watchdog queue web`. No script reads a job, so no browser ever rounds a 64-bit id."""
 
+from base64 import b64encode
+from collections.abc import Iterable
+from hashlib import sha256
 from html import escape
-from typing import NamedTuple
-from urllib.parse import urlencode
+from importlib.resources import files
 
 from watchdog_sidecar.queues import text
+from watchdog_sidecar.queues.forms import Form
+from watchdog_sidecar.queues.jobs import parse_args, to_json
+from watchdog_sidecar.queues.moves import Move, Request
 from watchdog_sidecar.queues.operations import Result
 from watchdog_sidecar.text import printable
 
-HEAD = """<!doctype html>
+# A server that is killed cannot say so, and a browser may bring back a page from before its move.
+_SCRIPT = """
+document.addEventListener("readystatechange", () => {
+  if (document.querySelector("#end, #cut")) return;
+  const last = document.body.lastElementChild.dataset.ifCut || "Reload to try again.";
+  const notice = Object.assign(document.createElement("p"), {id: "cut", role: "alert"});
+  notice.textContent = "The page lost its connection to `watchdog queue web`. " + last;
+  document.body.append(notice);
+});
+addEventListener("pageshow", event => event.persisted && location.reload());
+"""
+CONTENT_POLICY = (
+    f"default-src 'none'; script-src 'sha256-{b64encode(sha256(_SCRIPT.encode()).digest()).decode()}'; "
+    "style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'"
+)
+HEAD = f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>Move Resque jobs</title>
-<style>
-  :root { color-scheme: light dark; font: 16px/1.5 system-ui, sans-serif }
-  body { max-width: 60rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
-  h1 { font-size: 1.5rem }
-  form { display: flex; flex-wrap: wrap; gap: .75rem; align-items: end; margin: 1rem 0 }
-  form div { display: grid; flex: 0 1 16rem; min-width: 0 }
-  label { font-size: .875rem }
-  input, select, button { font: inherit; height: 2.4rem; padding: 0 .6rem; box-sizing: border-box }
-  input, select { width: 100% }
-  form a { line-height: 2.4rem }
-  table { border-collapse: collapse; width: 100% }
-  th, td { text-align: left; vertical-align: top; padding: .25rem .5rem; border-bottom: 1px solid #8884 }
-  tr > :first-child { width: 2.5rem }
-  tr > :nth-child(2) { width: 25% }
-  td { font-family: ui-monospace, monospace; font-size: .875rem }
-  [role=status] { font-weight: 600 }
-  [role=alert] { border-left: 4px solid #d33; background: #d332; padding: .5rem .75rem }
-  .progress:not(:last-child) { display: none }
-</style>
+<style>{files("watchdog_sidecar.queues").joinpath("page.css").read_text()}</style>
+<script>{_SCRIPT}</script>
 <body>
 <h1>Move Resque jobs</h1>
 """
-
-
-class Form(NamedTuple):
-    source: str = ""
-    job_class: str = ""
-    args: str = ""
-    target: str = ""
+END = '<div id="end"></div>\n'
+ERROR = HEAD.replace("%", "%%") + '<p role="alert">%(message)s.</p>' + END  # http.server fills it in
 
 
 def paragraph(sentence: str, role: str = "note") -> str:
@@ -52,62 +50,96 @@ def notes(sentences: list[str]) -> str:
     return "".join(map(paragraph, sentences))
 
 
-def search(form: Form, lengths: dict[str, int], classes: list[str]) -> str:
+def link(form: Form, label: str) -> str:
+    return f'<a href="{escape(form.url())}">{escape(printable(label))}</a>'
+
+
+def back(form: Form, label: str = "Back") -> str:
+    return link(form._replace(target=""), label)
+
+
+def search(form: Form, lengths: dict[str, int | None]) -> str:
     options = "".join(
         f'<option value="{escape(name)}"{" selected" if name == form.source else ""}>'
-        f"{escape(printable(name))} ({length:,})</option>"
+        f"{escape(printable(name))} ({'?' if length is None else f'{length:,}'})</option>"
         for name, length in lengths.items()
     )
-    return f"""<form>
-<div><label for="source">Queue</label><select id="source" name="source" required>{options}</select></div>
-{_field("Class", "job_class", form.job_class, classes, 'placeholder="ReportJob" required')}
-{_field("Arguments", "args", form.args, [], 'placeholder="[42, null, &quot;pdf&quot;]"')}
-<button>Find</button>
+    # Enter presses the first button. It is not Find, so that it goes on to the question if there is a target.
+    return f"""<form id="search" class="fields">
+<button hidden formnovalidate></button>
+<input type="hidden" name="ended" value="{form.ended}">
+<div><label for="source">Queue</label><select id="source" name="source">{options}</select></div>
+{_field("Class", "job_class", form.job_class, 'placeholder="empty lists them all"')}
+{_field("Arguments", "args", form.args, 'placeholder="[42, null, &quot;pdf&quot;]"')}
+<button name="find" value="1" formnovalidate>Find</button>
 </form>
 <p><small>Arguments are optional: a JSON array that a job's arguments begin with.
 <code>null</code> matches anything.</small></p>
 """
 
 
-def choose_target(form: Form, queues: list[str]) -> str:
-    others = [name for name in queues if name != form.source]
-    field = _field("Target queue", "target", form.target, others, 'placeholder="existing or new" required')
-    return f"<form>{_hidden(form, 'source', 'job_class', 'args')}{field}<button>Move...</button></form>\n"
+def class_choices(result: Result) -> str:
+    return _choices("job_class", (name for name, _ in result.classes.most_common(100)))
 
 
-def confirm(form: Form, result: Result, target: str) -> str:
-    question = printable(f"Move {text.jobs(result.matched)} from {form.source} to {target}?")
-    return f"""{paragraph(question, "status")}
+def target_field(form: Form, queues: list[str]) -> str:
+    """It belongs to the search form, so that Move takes the class and arguments as they stand."""
+    field = _field("Target queue", "target", form.target, 'placeholder="existing or new" required')
+    return f'<div class="fields">{field}<button form="search">Move...</button></div>{_choices("target", queues)}\n'
+
+
+def question(form: Form, result: Result, target: str) -> str:
+    which = text.selection(form.job_class.strip(), to_json(parse_args(form.args)))
+    sentence = printable(f"Move {text.jobs(result.matched)} from {form.source} to {target}?")
+    fields = "".join(f'<input type="hidden" name="{n}" value="{escape(str(v))}">' for n, v in form._asdict().items())
+    return f"""<p role="status">{escape(sentence)}<br>{escape(which)}.</p>
 <p>Matching jobs that arrive in the meantime move too.</p>
-<form method="post">{_hidden(form, *form._fields)}<button>Confirm move</button>{back(form, "Cancel")}</form>
+<form method="post" class="fields">{fields}<button>Confirm move</button>{back(form, "Cancel")}</form>
 """
 
 
-def table(result: Result) -> str:
-    rows = "".join(
-        f"<tr><td>{number}<td>{escape(printable(job.job_class))}<td>{escape(text.arguments(job))}\n"
-        for number, job in enumerate(result.jobs, 1)
+def move_heading(request: Request) -> str:
+    route = printable(f"from {request.source} to {request.target}")
+    return paragraph(f"{text.selection(request.job_class, request.args)}, {route}.")
+
+
+def outcome(form: Form, move: Move) -> str:
+    if move.completed:
+        return paragraph(move.summary, "status") + notes(move.remarks) + link(Form(form.source), "Back to the queue")
+    return paragraph(move.summary, "alert") + link(form, "Run it again")
+
+
+def progress(result: Result, moving: bool = False) -> str:
+    total = result.scanned + result.remaining
+    bar = f'<progress value="{result.scanned}" max="{total}"></progress>' if total else "<progress></progress>"
+    words = escape(text.progress(result)) if total else "Starting"
+    if_cut = (
+        f"At least {text.jobs(result.moved)} moved, and none is lost. Reload, or else run it again." if moving else ""
     )
-    return f"<table><thead><tr><th>#<th>Class<th>Arguments<tbody>\n{rows}</table>\n"
+    return f'<p class="progress" data-if-cut="{if_cut}">{bar}{words}</p>\n'
 
 
-def progress(result: Result) -> str:
-    bar = f'<progress value="{result.scanned}" max="{result.scanned + result.remaining}"></progress>'
-    return f'<p class="progress">{bar} {escape(text.progress(result))}</p>\n'
+def jobs(result: Result) -> str:
+    return _table("#", "Arguments", [(n, escape(text.arguments(job))) for n, job in enumerate(result.jobs, 1)])
 
 
-def back(form: Form, label: str) -> str:
-    return f'<a href="?{escape(urlencode(form._replace(target="")._asdict()))}">{label}</a>'
+def classes(form: Form, result: Result) -> str:
+    rows = [(count, link(Form(form.source, name), name)) for name, count in result.classes.most_common()]
+    return _table("Jobs", "Class", rows)
 
 
-def _field(label: str, name: str, value: str, choices: list[str], attributes: str) -> str:
-    options = "".join(f'<option value="{escape(choice)}">' for choice in choices)
+def _table(first: str, second: str, rows: list[tuple[int, str]]) -> str:
+    body = "".join(f"<tr><td>{number:,}</td><td>{html}</td></tr>\n" for number, html in rows)
+    return f"<table><thead><tr><th>{first}<th>{second}<tbody>\n{body}</table>\n" if rows else ""
+
+
+def _field(label: str, name: str, value: str, attributes: str) -> str:
     return (
-        f'<div><label for="{name}">{label}</label>'
-        f'<input id="{name}" name="{name}" value="{escape(value)}" list="{name}s" {attributes}'
-        f' autocomplete="off" spellcheck="false"><datalist id="{name}s">{options}</datalist></div>'
+        f'<div><label for="{name}">{label}</label><input form="search" id="{name}" name="{name}"'
+        f' value="{escape(value)}" list="{name}s" {attributes} autocomplete="off" spellcheck="false"></div>'
     )
 
 
-def _hidden(form: Form, *names: str) -> str:
-    return "".join(f'<input type="hidden" name="{n}" value="{escape(getattr(form, n))}">' for n in names)
+def _choices(name: str, choices: Iterable[str]) -> str:
+    options = "".join(f'<option value="{escape(choice)}">' for choice in choices)
+    return f'<datalist id="{name}s">{options}</datalist>'

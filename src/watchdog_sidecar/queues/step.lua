@@ -8,13 +8,24 @@
 local source, target, names = KEYS[1], KEYS[2], KEYS[3]
 local step = cjson.decode(ARGV[1])
 
-local function seconds()
-  local now = redis.call('TIME')
-  return now[1] + now[2] / 1e6
+-- As redis.call, but a refusal names its command.
+local function call(command, key, ...)
+  local reply = redis.pcall(command, key, ...)
+  if type(reply) == 'table' and reply.err then
+    error({err = reply.err .. ' (in ' .. command .. ' ' .. key .. ')'})
+  end
+  return reply
 end
 
-local started = seconds()
-local length = redis.call('LLEN', source)
+-- Nil for a user who may not run TIME, which is in none of @read, @write and @scripting.
+local function seconds()
+  local now = redis.pcall('TIME')
+  return not now.err and now[1] + now[2] / 1e6 or nil
+end
+
+local redis_time = seconds()
+local started = redis_time or step.client_time
+local length = call('LLEN', source)
 
 -- Workers pop, so the run has slid toward the head. Return the index just after it, searching backward
 -- from `from`, or 0 if it is not there. The head may have cut off its beginning.
@@ -27,12 +38,12 @@ local function locate(from)
   end
   for count = 2, size do fallback[count] = extend(fallback[count - 1], ARGV[size + 2 - count]) end
   -- A run that repeats itself cannot be told from a later copy, which may have taken its place in a pause.
-  if 2 * fallback[size] >= size and seconds() > step.trusted_until then return 0 end
+  if 2 * fallback[size] >= size and started > step.trusted_until then return 0 end
 
   local index = math.min(from, length)
   while index > 0 do
     if from - index - matched > step.reach or bytes > step.reach_bytes then return 0 end
-    local chunk = redis.call('LRANGE', source, math.max(index - step.chunk, 0), index - 1)
+    local chunk = call('LRANGE', source, math.max(index - step.chunk, 0), index - 1)
     for i = #chunk, 1, -1 do
       index, matched = index - 1, extend(matched, chunk[i])
       if matched == size then return index + size end
@@ -44,13 +55,18 @@ end
 
 -- Redis does not undo a script that fails halfway, so whatever can fail does so before the first write.
 local function check_writable()
-  redis.call('LLEN', target)
+  call('LLEN', target)
   for _, command in ipairs({{'RPUSH', target, ''}, {'LSET', source, '0', ''}, {'LREM', source, '1', ''}}) do
     if redis.acl_check_cmd and not redis.acl_check_cmd(unpack(command)) then
-      error({err = 'NOPERM this user may not run ' .. command[1]})
+      error({err = 'ERR this user may not run ' .. command[1] .. ' on ' .. command[2]})
     end
   end
-  redis.call('SADD', names, step.target)
+  call('SADD', names, step.target)
+end
+
+local function out_of_time(moved)
+  if not redis_time then return moved >= step.moves_without_clock end
+  return moved % 32 == 0 and seconds() - started > step.seconds
 end
 
 -- Return how many jobs moved, and how much of the run is dealt with.
@@ -61,34 +77,38 @@ local function move(first)
     if index >= 0 then
       if moved == 0 then
         check_writable()
-      elseif moved % 32 == 0 and seconds() - started > step.seconds then
+      elseif out_of_time(moved) then
         done = place - 1
         break
       end
-      redis.call('RPUSH', target, ARGV[1 + step.run + i])
+      call('RPUSH', target, ARGV[1 + step.run + i])
       -- A list cannot delete by index: mark these, and delete every mark in one pass from the nearer end.
-      redis.call('LSET', source, index, step.mark)
+      call('LSET', source, index, step.mark)
       moved, lowest, highest = moved + 1, lowest or index, index
     end
   end
   if moved > 0 then
-    redis.call('LREM', source, highest < length - lowest and moved or -moved, step.mark)
+    call('LREM', source, highest < length - lowest and moved or -moved, step.mark)
   end
   return moved, done
 end
 
+-- Return the payloads joined in sixteens, and their sizes in JSON: redis-py is slow to read many strings,
+-- and Lua to build a long one.
 local function read(cursor)
-  local window, bytes = {}, 0
-  while #window < step.window and bytes < step.bytes do
-    local index = cursor + #window
-    local chunk = redis.call('LRANGE', source, index, index + step.chunk - 1)
+  local window, sizes, count, bytes = {}, {}, 0, 0
+  while count < step.window and bytes < step.bytes do
+    local chunk = call('LRANGE', source, cursor + count, cursor + count + step.chunk - 1)
     for _, payload in ipairs(chunk) do
       if bytes >= step.bytes then break end
-      window[#window + 1], bytes = payload, bytes + #payload
+      count, bytes = count + 1, bytes + #payload
+      window[count], sizes[count] = payload, #payload
     end
     if #chunk < step.chunk then break end
   end
-  return window
+  local joined = {}
+  for i = 1, count, 16 do joined[#joined + 1] = table.concat(window, '', i, math.min(i + 15, count)) end
+  return joined, cjson.encode(sizes)
 end
 
 local after, moved, done, cursor = 0, 0, 0, 0
@@ -102,4 +122,4 @@ if after > 0 then
   moved, done = move(after - step.run)
   cursor = after - step.run + done - moved
 end
-return {done, moved, cursor, length - moved, read(cursor), tostring(started)}
+return {done, moved, cursor, length - moved, tostring(started), read(cursor)}

@@ -1,8 +1,10 @@
 """A cursor that keeps its place in a list while others pop and push. step.lua is its other half."""
 
 import json
+import time
 import uuid
 from importlib.resources import files
+from itertools import accumulate, pairwise
 
 from watchdog_sidecar.queues.layout import Resque
 
@@ -12,6 +14,7 @@ _STEP = files("watchdog_sidecar.queues").joinpath("step.lua").read_text()
 WINDOW_JOBS = 4000
 WINDOW_BYTES = 1_000_000
 WRITE_SECONDS = 0.015
+MOVES_WITHOUT_CLOCK = 256
 REACH_JOBS = 20_000
 # Jobs behind the cursor that are checked again, so that mistaking one duplicate for another skips nothing.
 CONTEXT_JOBS = 1000
@@ -43,7 +46,9 @@ class Walk:
         Returns how many of the window's jobs are dealt with; the rest begin the next window.
         None means that the window was gone: nothing moved, and the walk is back at the head.
         """
-        context, window = self._context, self.window
+        window = self.window
+        # A window whose last job is unique cannot overlap a copy of itself, so a long one is its own context.
+        context = [] if len(window) > CONTEXT_JOBS and window.count(window[-1]) == 1 else self._context
         keys = [self._resque.key(self._source)]
         if moves:
             keys += [self._resque.key(self._target), self._resque.names_key]
@@ -57,22 +62,26 @@ class Walk:
             "window": self._window_jobs,
             "bytes": WINDOW_BYTES,
             "seconds": WRITE_SECONDS,
+            "moves_without_clock": MOVES_WITHOUT_CLOCK,
+            "client_time": time.time(),
             "trusted_until": self._stepped_at + PAUSE_SECONDS,
             # Jobs to read at once: few until they are known to be small.
             "chunk": min(len(window) // 4 + 4, 200),
             "reach": REACH_JOBS,
             "reach_bytes": 8 * WINDOW_BYTES,
         }
-        done, moved, self.cursor, self.length, self.window, now = self._resque.call(
-            "EVAL", _STEP, len(keys), *keys, json.dumps(settings), *context, *window, *moves.values()
+        done, moved, self.cursor, self.length, now, joined, sizes = self._resque.call(
+            "EVAL", _STEP, len(keys), *keys, json.dumps(settings), *context, *window, *moves.values(), keys=keys
         )
+        payloads, ends = b"".join(joined), accumulate(json.loads(sizes), initial=0)
+        self.window = [payloads[start:end] for start, end in pairwise(ends)]
         self.moved += moved
         self._stepped_at = float(now)
         if not done:
             self._context = []
             return None
         passed: int = done - len(context)
-        kept = context + [payload for offset, payload in enumerate(window[:passed]) if offset not in moves]
+        kept = self._context + [payload for offset, payload in enumerate(window[:passed]) if offset not in moves]
         self._context = _last(kept, min(CONTEXT_JOBS, self.cursor))
         # Where a step runs out of time, a full window would mostly be read again and again.
         self._window_jobs = min(2 * passed, WINDOW_JOBS)

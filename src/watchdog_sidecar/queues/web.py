@@ -1,28 +1,34 @@
-"""The server of `watchdog queue web`. GET only reads; POST moves."""
+"""The server of `watchdog queue web`. GET only reads; POST starts a move.
+
+A question, its move's progress and its result share one URL, so a reload, Back or a second tab cannot ask again.
+"""
 
 import secrets
+import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
-from urllib.parse import parse_qsl
+from weakref import WeakSet
 
-from redis import Redis, RedisError
+from redis import Redis, RedisError, ResponseError
 
 from watchdog_sidecar.queues import pages, text
 from watchdog_sidecar.queues.errors import Refused, Unsettled
+from watchdog_sidecar.queues.forms import Form
 from watchdog_sidecar.queues.jobs import parse_args
 from watchdog_sidecar.queues.layout import Resque
-from watchdog_sidecar.queues.operations import Result, find, move
-from watchdog_sidecar.queues.pages import Form
+from watchdog_sidecar.queues.moves import Move, Moves
+from watchdog_sidecar.queues.operations import Result, find
 
 MAX_FORM_BYTES = 65536
+_PROGRESS_SECONDS = 0.2
+_LAST_WORDS_SECONDS = 2
 _HEADERS = {
     "Content-Type": "text/html; charset=utf-8",
-    "Content-Security-Policy": (
-        "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'"
-    ),
+    "Content-Security-Policy": pages.CONTENT_POLICY,
     "Cache-Control": "no-store",
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
@@ -31,18 +37,26 @@ _HEADERS = {
 
 class Server(ThreadingHTTPServer):
     def __init__(self, client: Redis, namespace: str, port: int, log: Callable[[str], None]) -> None:
-        super().__init__(("127.0.0.1", port), _Handler)
-        self.client = client
-        self.namespace = namespace
         self.resque = Resque(client, namespace)
-        self.log = log
+        self.moves = Moves(self.resque, log)
+        self.followers: WeakSet[threading.Thread] = WeakSet()  # those that are showing a move
+        super().__init__(("127.0.0.1", port), _Handler)
         self.token = secrets.token_hex(16)
         self.url = f"http://127.0.0.1:{self.server_port}/{self.token}"
+
+    def server_close(self) -> None:
+        """Let the open pages say how far their moves got."""
+        self.moves.stop()
+        for follower in list(self.followers):
+            follower.join(_LAST_WORDS_SECONDS)
+        super().server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):
     server: Server
     timeout = 60
+    error_message_format = pages.ERROR
+    _progress_due = 0.0
 
     def handle(self) -> None:
         with suppress(ConnectionError):
@@ -52,79 +66,118 @@ class _Handler(BaseHTTPRequestHandler):
         """Request lines hold the token, and job arguments."""
 
     def do_GET(self) -> None:
-        if self._admitted():
-            self._respond(self._preview, self.path.partition("?")[2])
-
-    def do_POST(self) -> None:
         if not self._admitted():
             return
-        length = self.headers.get("Content-Length", "")
-        if length.isdecimal() and len(length) < 10 and int(length) <= MAX_FORM_BYTES:
-            self._respond(self._move, self.rfile.read(int(length)).decode(errors="replace"))
-        else:
-            self.send_error(HTTPStatus.BAD_REQUEST, f"A form may have at most {MAX_FORM_BYTES} bytes")
-
-    def _admitted(self) -> bool:
-        token = self.path.partition("?")[0].strip("/")
-        if secrets.compare_digest(token.encode(), self.server.token.encode()):
-            return True
-        self.send_error(HTTPStatus.FORBIDDEN, "Open the full URL that `watchdog queue web` printed")
-        return False
-
-    def _respond(self, body: Callable[[Form], None], query: str) -> None:
-        """The page is streamed, so that a long scan can show its progress."""
-        form = Form(**{name: value for name, value in parse_qsl(query) if name in Form._fields})
+        # The page is streamed, so that a long scan or move can show its progress.
         self.send_response(HTTPStatus.OK)
         for header in _HEADERS.items():
             self.send_header(*header)
         self.end_headers()
         self._write(pages.HEAD)
+        form = Form.parse(self.path.partition("?")[2])
         try:
-            body(form)
+            self._show(form)
         except (Refused, Unsettled, RedisError) as error:
-            self._write(pages.paragraph(text.failure(error), "alert"), pages.back(form, "Back"))
+            self._write(pages.paragraph(text.failure(error), "alert"), pages.link(form, "Try again"))
+        self._write(pages.END)
+
+    def do_POST(self) -> None:
+        if not self._admitted():
+            return
+        length = self.headers.get("Content-Length", "")
+        if not (length.isdecimal() and len(length) < 10 and int(length) <= MAX_FORM_BYTES):
+            self.send_error(HTTPStatus.BAD_REQUEST, f"A form may have at most {MAX_FORM_BYTES} bytes")
+            return
+        form = Form.parse(self.rfile.read(int(length)).decode(errors="replace"))
+        if request := form.request():
+            self.server.moves.start_once(request, form.ended)
+        self.send_response(HTTPStatus.SEE_OTHER)
+        self.send_header("Location", form.url())
+        self.end_headers()
+
+    def _admitted(self) -> bool:
+        token = self.path.partition("?")[0].strip("/")
+        if secrets.compare_digest(token.encode(), self.server.token.encode()):
+            return True
+        self.send_error(
+            HTTPStatus.FORBIDDEN, "Open the full URL that `watchdog queue web` printed when it last started"
+        )
+        return False
 
     def _write(self, *html: str) -> None:
         self.wfile.write("".join(html).encode(errors="replace"))
 
-    def _show_progress(self, result: Result) -> None:
-        self._write(pages.progress(result))
+    def _show(self, form: Form) -> None:
+        request = form.request()
+        if request and (move := self.server.moves.answering(request, form.ended)):
+            self._follow(form, move)
+        elif not (request and self._ask(form)):
+            self._search(form._replace(ended=self.server.moves.ended))
 
-    def _preview(self, form: Form) -> None:
-        server, resque = self.server, self.server.resque
-        result, target, problem = None, "", ""
-        try:
-            if form.source:
-                request = (server.client, form.source, form.job_class, parse_args(form.args))
-                result = find(*request, namespace=server.namespace, progress=self._show_progress)
-                target = form.target and resque.target(form.target, form.source)
-        except Refused as error:
-            problem = pages.paragraph(text.failure(error), "alert")
-
-        queues = resque.names()
-        classes = [name for name, _ in result.classes.most_common(100)] if result else []
-        self._write(pages.search(form, {name: resque.length(name) for name in queues}, classes), problem)
-        if not queues:
-            self._write(pages.paragraph(f"The namespace {resque.namespace!r} has no queues."))
-        if not result:
-            return
-        if target and result.matched:
-            self._write(pages.confirm(form, result, target), pages.notes(text.unattended(resque, target)))
-        else:
-            self._write(pages.paragraph(text.found(result, form.source), "status"))
-            self._write(pages.choose_target(form, queues) if result.matched else "")
-        self._write(pages.notes(text.remarks(result)), pages.table(result) if result.jobs else "")
-
-    def _move(self, form: Form) -> None:
+    def _find(self, form: Form) -> Result:
         def progress(result: Result) -> None:
-            # A confirmed move goes on when the tab is closed.
-            with suppress(OSError):
-                self._show_progress(result)
+            if result.remaining and time.monotonic() >= self._progress_due:
+                self._progress_due = time.monotonic() + _PROGRESS_SECONDS
+                self._write(pages.progress(result))
 
-        server, target = self.server, form.target.strip()
-        request = (server.client, form.source, target, form.job_class, parse_args(form.args))
-        result = move(*request, namespace=server.namespace, progress=progress)
-        summary = text.moved(result, form.source, target)
-        server.log(summary)
-        remarks = text.remarks(result) + text.unattended(server.resque, target)
-        self._write(pages.paragraph(summary, "status"), pages.notes(remarks), pages.back(form, "Back"))
+        resque = self.server.resque
+        request = (resque.client, form.source, form.job_class.strip() or None, parse_args(form.args))
+        return find(*request, namespace=resque.namespace, progress=progress)
+
+    def _ask(self, form: Form) -> bool:
+        """Ask whether to move, and return False if the form must be corrected first."""
+        resque = self.server.resque
+        try:
+            target = resque.target(form.target, resque.source(form.source))
+        except Refused:
+            return False
+        result = self._find(form)
+        if result.matched:
+            self._write(pages.question(form, result, target), pages.notes(text.unattended(resque, target)))
+        else:
+            self._write(pages.paragraph(text.found(result, form.source), "status"), pages.back(form))
+        self._write(pages.notes(text.remarks(result)), pages.jobs(result))
+        return True
+
+    def _search(self, form: Form) -> None:
+        resque = self.server.resque
+        lengths: dict[str, int | None] = dict.fromkeys(resque.names())
+        if form.source:
+            lengths.setdefault(form.source)
+        for queue in lengths:
+            with suppress(Refused, ResponseError):  # one odd or forbidden key must not hide the other queues
+                lengths[queue] = resque.length(queue)
+        self._write(pages.search(form, lengths))
+        if not lengths:
+            self._write(pages.paragraph(f"The namespace {resque.namespace!r} has no queues."))
+        if not form.source:
+            return
+        try:
+            result = self._find(form)
+        except Refused as error:
+            self._write(pages.paragraph(text.failure(error), "alert"))
+            return
+        self._write(pages.class_choices(result))
+        if form.job_class.strip():
+            self._write(pages.paragraph(text.found(result, form.source), "status"), self._target_field(form, lengths))
+        else:
+            self._write(pages.paragraph(text.holds(result, form.source), "status"))
+        self._write(pages.notes(text.malformed(result)))
+        self._write(pages.jobs(result) if result.jobs else pages.classes(form, result))
+
+    def _target_field(self, form: Form, queues: dict[str, int | None]) -> str:
+        field = pages.target_field(form, [queue for queue in queues if queue != form.source])
+        try:
+            if form.target:
+                self.server.resque.target(form.target, form.source)
+        except Refused as error:
+            return field + pages.paragraph(text.failure(error), "alert")
+        return field
+
+    def _follow(self, form: Form, move: Move) -> None:
+        self.server.followers.add(threading.current_thread())
+        self._write(pages.move_heading(move.request))
+        while not move.over.is_set():
+            self._write(pages.progress(move.result, moving=True))
+            move.over.wait(_PROGRESS_SECONDS)
+        self._write(pages.outcome(form._replace(ended=self.server.moves.ended), move))
