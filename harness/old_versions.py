@@ -11,7 +11,7 @@ _FOLDER = Path(__file__).parents[1] / ".tools" / f"old-versions-{sys.implementat
 
 # The oldest supported release of each, and what it needs beside it.
 OLDEST = {
-    "celery": ("celery==5.2.7", "redis==4.6.0", "setuptools<80"),
+    "celery": ("celery==5.2.7", "kombu==5.2.4", "redis==4.6.0", "setuptools<80"),
     "gunicorn": ("gunicorn==20.1.0", "setuptools<80"),
     "rq": ("rq==1.16.2", "redis==4.6.0"),
 }

@@ -11,6 +11,8 @@ from zlib import crc32
 
 import pytest
 
+from harness import old_versions
+from harness.launching import launched
 from harness.programs import UNINSTALLABLE, need_module, need_program
 from harness.redis_server import start_redis
 from harness.waiting import wait_for
@@ -50,14 +52,17 @@ class Queue:
             sandbox.write("setproctitle.py", "raise ImportError")
             self.env["PYTHONPATH"] += f"{os.pathsep}{sandbox.folder}"
 
-    def start(self, *arguments, **options):
-        """One worker, as its users start it."""
-        return self._run(*self._command(*arguments, **options))
+    def use_oldest_version(self):
+        self.env["PYTHONPATH"] += f"{os.pathsep}{old_versions.oldest(self.runtime)}"
 
-    def supervise(self, count, *arguments, **options):
+    def start(self, *arguments, adapter=True, **options):
+        """One worker, as its users start it. With `adapter`, through DIR/exec."""
+        return self.run(*self._command(*arguments, **options), adapter=adapter)
+
+    def supervise(self, count, *arguments, adapter=True, **options):
         """`count` workers, each restarted when it exits. Returns the `match` for them."""
         command, env = self._command(*arguments, **options)
-        return {"parent": self.match(self._run(self._preloader(count, command), env))}
+        return {"parent": self.match(self.run(self._preloader(count, command), env, adapter))}
 
     def match(self, process):
         return {"pidfile": str(self.sandbox.write(f"{process.pid}.pid", f"{process.pid}\n"))}
@@ -76,8 +81,9 @@ class Queue:
     def _preloader(self, count, command):
         return [sys.executable, APPS / "preload.py", count, *command]
 
-    def _run(self, command, env):
-        self.processes.append(self.sandbox.start(command, env={**self.env, **env}))
+    def run(self, command, env=None, adapter=True):
+        command = launched(self.sandbox, command) if adapter else command
+        self.processes.append(self.sandbox.start(command, env={**self.env, **(env or {})}))
         return self.processes[-1]
 
     def enqueue(self, seconds=None, mebibytes=0, name="mail"):
@@ -122,12 +128,10 @@ class Resque(Queue):
     def __init__(self, sandbox):
         need_gem("resque", "resque")
         super().__init__(sandbox)
-        rubylib = os.pathsep.join(filter(None, [str(GEM), os.environ.get("RUBYLIB")]))
-        self.env = {"RUBYLIB": rubylib, "REDIS_URL": self.url, "QUEUE": QUEUE, "INTERVAL": "0.1"}
+        self.env = {"REDIS_URL": self.url, "QUEUE": QUEUE, "INTERVAL": "0.1"}
 
-    def _command(self, adapter=True, **env):
-        command = [need_program("rake", "apt install rake"), "-f", APPS / "Rakefile", "resque:work"]
-        return command, {**env, **({"ADAPTER": "1"} if adapter else {})}
+    def _command(self, **env):
+        return [need_program("rake", "apt install rake"), "-f", APPS / "Rakefile", "resque:work"], env
 
     def _preloader(self, count, command):
         return ["ruby", APPS / "preload.rb", count]
@@ -158,9 +162,8 @@ class RQ(Queue):
         super().__init__(sandbox, titles)
         self.queue = __import__("rq").Queue(QUEUE, connection=self.redis)
 
-    def _command(self, *arguments, adapter=True, worker="Worker", command="worker"):
-        module = "spawning" if worker == "SpawnWorker" else "watchdog_sidecar.adapters.rq"
-        worker = f"{module if adapter else 'rq.worker'}.{worker}"
+    def _command(self, *arguments, worker="Worker", command="worker"):
+        worker = worker if "." in worker else f"rq.worker.{worker}"
         program = need_program("rq", "pip install rq")
         return [program, command, "--url", self.url, "-w", worker, *arguments, QUEUE], {}
 
@@ -185,10 +188,9 @@ class Celery(Queue):
         self.app = __import__("celery").Celery(set_as_current=False)
         self.app.conf.update(settings)
 
-    def _command(self, *arguments, adapter=True):
+    def _command(self, *arguments):
         command = [need_program("celery", "pip install celery"), "-A", "tasks", "worker", *arguments]
-        command += ["--without-mingle", "--without-gossip", "--without-heartbeat"]
-        return command + (["-I", "watchdog_sidecar.adapters.celery"] if adapter else []), {}
+        return [*command, "--without-mingle", "--without-gossip", "--without-heartbeat"], {}
 
     def _push(self, name, arguments):
         self.app.send_task(f"jobs.{name}", arguments)

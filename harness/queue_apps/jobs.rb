@@ -2,7 +2,6 @@
 
 # The jobs that Resque workers run. Each writes its start and its end to the file `ledger`.
 require "resque"
-require "watchdog_sidecar/resque" if ENV["ADAPTER"]
 require "resque-multi-job-forks" if ENV["JOBS_PER_FORK"]
 
 Resque.redis = ENV.fetch("REDIS_URL")

@@ -24,6 +24,8 @@ MODULES = {
 count, command = int(sys.argv[1]), sys.argv[2:]
 if "gevent" in command:
     importlib.import_module("gevent.monkey").patch_all(os=False, signal=False, subprocess=False)
+if "eventlet" in command:
+    importlib.import_module("eventlet").monkey_patch(os=False)
 program, *_ = [importlib.import_module(name) for name in MODULES[os.path.basename(command[0])]]
 gc.freeze()
 setproctitle("preload")

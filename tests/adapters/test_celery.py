@@ -27,9 +27,13 @@ def ready_children(sandbox, main, count):
     return wait_for(ready, main.log.read_text)
 
 
-@pytest.mark.parametrize("broker", [lambda _: {}, file_broker], ids=["redis", "filesystem"])
-def test_pool_children_retire_busy_or_idle(sandbox, broker):
-    queue = Celery(sandbox, **broker(sandbox))
+@pytest.mark.parametrize("case", ["redis", "filesystem", "oldest", "REMAP_SIGTERM"])
+def test_pool_children_retire_busy_or_idle(sandbox, case):
+    queue = Celery(sandbox, **(file_broker(sandbox) if case == "filesystem" else {}))
+    if case == "oldest":
+        queue.use_oldest_version()
+    if case == "REMAP_SIGTERM":
+        queue.env[case] = "SIGQUIT"
     main = queue.start("-c", 3)
     children = ready_children(sandbox, main, 3)
     held = queue.enqueue(name="report")
@@ -66,11 +70,15 @@ def test_a_task_already_sent_to_a_retiring_child_runs_in_its_replacement(sandbox
     queue.assert_all_done_once()
 
 
-@pytest.mark.parametrize("pool", ["solo", "threads", "gevent"])
-def test_other_pools_report_and_retire_as_one_process(sandbox, pool):
-    if pool == "gevent":
-        need_module("gevent")
+@pytest.mark.parametrize("oldest", [False, True], ids=["current", "oldest"])
+@pytest.mark.parametrize("pool", ["solo", "threads", "gevent", "eventlet"])
+def test_other_pools_report_and_retire_as_one_process(sandbox, pool, oldest):
+    if pool in ("gevent", "eventlet"):
+        need_module(pool)
     queue = Celery(sandbox)
+    queue.env["REMAP_SIGTERM"] = "SIGQUIT"
+    if oldest:
+        queue.use_oldest_version()
     main = queue.start("-P", pool, "-c", 2)
     queue.wait("done", queue.enqueue(0))
     queue.wait("started", queue.enqueue(name="report"))
@@ -80,6 +88,25 @@ def test_other_pools_report_and_retire_as_one_process(sandbox, pool):
     queue.release()
     assert main.wait() == 0
     queue.assert_all_done_once()
+
+
+@pytest.mark.parametrize("launcher", [False, True], ids=["alone", "under the launcher too"])
+def test_the_adapter_can_be_included_by_name(sandbox, launcher):
+    queue = Celery(sandbox)
+    main = queue.start("-c", 1, "-I", "watchdog_sidecar.adapters.celery", adapter=launcher)
+    child = queue.wait("done", queue.enqueue(0))
+    wait_report(sandbox, child, adapter="celery", done=1, busy=0)
+    assert "watchdog-sidecar:" not in main.log.read_text()
+
+
+@pytest.mark.parametrize("pool", ["prefork", "threads"])
+def test_an_unknown_version_is_left_alone(sandbox, pool):
+    queue = Celery(sandbox)
+    sandbox.write("sitecustomize.py", "import celery; celery.__version__ = '6.0.0'")
+    queue.env["PYTHONPATH"] += f":{sandbox.folder}"
+    queue.start("-c", 1, "-P", pool)
+    worker = queue.wait("done", queue.enqueue(0))
+    assert wait_report(sandbox, worker, adapter="celery", drains=0)["done"] == "0"
 
 
 def test_an_unusable_folder_fails_no_task(sandbox):

@@ -121,6 +121,43 @@ def test_a_removed_folder_is_made_again_for_every_user(sandbox):
     assert [path.stat().st_mode & 0o777 for path in sandbox.counter_dir.iterdir()] == [0o644]
 
 
+@pytest.mark.parametrize("same_second", [True, False])
+def test_a_report_never_lands_in_a_descriptor_that_the_app_has_reused(sandbox, same_second):
+    script = f"""
+with job():
+    os.closerange(3, 256)
+    files = [open("data", "a+") for _ in range(9)]
+    reporter._check_at *= {same_second}
+for file in files:
+    file.write("x"), file.close()
+"""
+    report, _ = run(sandbox, script)
+    assert (report["done"], (sandbox.folder / "data").read_text()) == ("1", "x" * 9)
+
+
+def test_threads_and_tasks_can_share_one_job_object(sandbox):
+    script = """
+import asyncio, contextlib
+shared = job("x")
+def work():
+    for _ in range(200):
+        with shared: time.sleep(0)
+threads = [threading.Thread(target=work) for _ in range(4)]
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+with shared, contextlib.ExitStack() as stack:
+    stack.enter_context(shared)
+async def task(turns):
+    with shared:
+        mine = list(reporter._running)[-1]
+        for _ in range(turns): await asyncio.sleep(0)
+    assert mine not in reporter._running
+async def main(): await asyncio.gather(task(4), task(2), task(6))
+asyncio.run(main())
+"""
+    report, _ = run(sandbox, script)
+    assert (report["done"], report["busy"]) == ("805", "0")
+
+
 def test_a_link_in_its_place_is_not_followed(sandbox):
     target = sandbox.write("target", "precious")
     report, _ = run(sandbox, "os.symlink('../target', f'{DIR}/{os.getpid()}')\nwith job(): pass")

@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from harness.queues import Resque, assert_reports_and_drains, need_gem, wait_report
+from harness.queues import GEM, Resque, assert_reports_and_drains, need_gem, wait_report
 
 
 @pytest.mark.parametrize("fork_per_job", ["true", "false"])
@@ -11,6 +11,12 @@ def test_reports_jobs_in_the_workers_file_and_drains_on_quit(sandbox, fork_per_j
     worker = queue.start(FORK_PER_JOB=fork_per_job)
     runner = assert_reports_and_drains(queue, worker, signal.SIGQUIT)
     assert (runner != worker.pid) == (fork_per_job == "true")
+
+
+def test_the_adapter_can_be_required_by_name(sandbox):
+    queue = Resque(sandbox)
+    worker = queue.start(adapter=False, RUBYOPT=f"-I{GEM} -rwatchdog_sidecar/resque")
+    assert_reports_and_drains(queue, worker, signal.SIGQUIT)
 
 
 def test_names_see_through_active_job(sandbox):

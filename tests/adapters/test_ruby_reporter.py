@@ -8,6 +8,7 @@ from harness.programs import need_program
 from harness.queues import GEM, report_of
 
 PRELUDE = """
+require "fileutils"
 require "watchdog_sidecar"
 REPORTER = WatchdogSidecar.reporter
 DIR = ENV["WATCHDOG_COUNTER_DIR"]
@@ -110,3 +111,17 @@ def test_a_link_in_its_place_is_not_followed(sandbox):
 def test_trouble_with_the_folder_fails_no_job(sandbox, trouble):
     report, output = run(sandbox, f"{trouble}; REPORTER.announce(ready: 1); print WatchdogSidecar.job {{ 7 }}")
     assert (report, output) == ({}, "7")
+
+
+def test_a_report_never_lands_in_a_descriptor_that_the_app_has_reused(sandbox):
+    script = """
+    files = WatchdogSidecar.job do
+      ours = ObjectSpace.each_object(File).find { |file| !file.closed? && file.path.start_with?(DIR) }
+      IO.for_fd(ours.fileno).close
+      Array.new(9) { File.open("data", "a+") }
+    end
+    GC.start
+    files.each { |file| file << "x" }.each(&:close)
+    """
+    report, _ = run(sandbox, script)
+    assert (report["done"], (sandbox.folder / "data").read_text()) == ("1", "x" * 9)

@@ -9,7 +9,7 @@ import pytest
 
 from harness.leak_runs import TaskShop, WebShop, first_suspects
 from harness.queues import report_of
-from watchdog_sidecar.adapters.ledger import MAX_NAMES, Ledger
+from watchdog_sidecar.adapters.leak_samples import MAX_NAMES, SamplesByName
 from watchdog_sidecar.messages.readings import Report
 from watchdog_sidecar.policy.leaks import suspects, suspects_note
 
@@ -20,11 +20,11 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and
 LOOP = """
 import itertools, mmap, random
 from harness.shop import KIB, buffers, cycles, objects
-from watchdog_sidecar.adapters import detective, reporter as module
+from watchdog_sidecar.adapters import leak_sampler, reporter as module
 from watchdog_sidecar.adapters.reporter import reporter
 clock = 10**12
-module.monotonic_ns = detective.monotonic_ns = lambda: clock
-detective.thread_time_ns = itertools.count(0, 100_000).__next__
+module.monotonic_ns = leak_sampler.monotonic_ns = lambda: clock
+leak_sampler.thread_time_ns = itertools.count(0, 100_000).__next__
 random.seed(1)
 held, last = [], [None]
 def leak(size=256): held.append(buffers(size * KIB))
@@ -96,6 +96,7 @@ def test_a_leak_is_named(sandbox, script, names):
     [
         "run(x=lambda: buffers(random.randint(1, 30000) * KIB))",
         "run(x=lambda: cycles(2000 * KIB))",
+        "run(6000, x=lambda: cycles(30 * KIB), between=lambda: last.append(b'x' * 9000))",
         "run(x=lambda: last.__setitem__(0, buffers(random.randint(1, 30000) * KIB)))",
         "run(x=lambda: leak(4000), between=lambda: (held.clear(), last.append(b'x' * 50000)))",
         "run(x=lambda: leak(2000), y=held.clear, between=lambda: last.append(b'x' * 50000))",
@@ -110,6 +111,7 @@ def test_a_leak_is_named(sandbox, script, names):
     ids=[
         "churn",
         "cycles",
+        "small cycles beside growth between jobs",
         "keeps its last result",
         "a reply freed after its job",
         "freed by another job",
@@ -133,13 +135,13 @@ def test_the_figures_are_about_right(sandbox):
 
 def test_a_steady_worker_is_left_alone_and_a_growing_one_gives_a_hundredth_of_its_time(sandbox):
     script = """
-readings, read = [], detective.Heap.read
-detective.Heap.read = lambda: readings.append(detective.thread_time_ns()) or read()
+readings, read = [], leak_sampler.Heap.read
+leak_sampler.Heap.read = lambda: readings.append(leak_sampler.thread_time_ns()) or read()
 run(a=dict)
 assert not readings
-detective.thread_time_ns = itertools.count(0, 10**6).__next__
+leak_sampler.thread_time_ns = itertools.count(0, 10**6).__next__
 run(x=leak)
-spent = detective.thread_time_ns() / (600 * 10**8)
+spent = leak_sampler.thread_time_ns() / (600 * 10**8)
 assert 0.005 < spent < 0.02, spent
 run(1300)
 readings.clear()
@@ -151,24 +153,21 @@ assert not readings
 
 def test_a_heap_that_is_slow_to_read_is_left_alone(sandbox):
     script = """
-detective.thread_time_ns = itertools.count(0, 60 * 10**6).__next__
+leak_sampler.thread_time_ns = itertools.count(0, 60 * 10**6).__next__
 run(3000, x=lambda: held.append(b'x' * 30000))
-detective.Heap.read = None
+leak_sampler.Heap.read = None
 run(3000, x=lambda: held.append(b'x' * 30000))
 """
     assert named(sandbox, script) == []
 
 
-def test_few_collections_are_added_and_none_where_the_app_has_turned_them_off(sandbox):
+def test_the_garbage_collector_is_neither_run_nor_brought_forward(sandbox):
     script = """
-collections = []
-detective.gc.collect = collections.append
-run(20000, x=lambda: held.append(b'x' * 5000), a=dict)
-assert 100 < len(collections) < 1500 and set(collections) == {1}, len(collections)
-collections.clear()
-detective.gc.disable()
-run(x=lambda: held.append(b'x' * 5000))
-assert not collections
+import gc
+gc.set_threshold(50_000, 500, 1000)
+before = gc.get_stats(), gc.get_count()[1:]
+run(x=leak, a=dict)
+assert (gc.get_stats(), gc.get_count()[1:]) == before
 """
     assert [suspect.name for suspect in named(sandbox, script)] == ["x"]
 
@@ -180,25 +179,25 @@ def test_the_longest_names_leave_the_report_within_its_limit(sandbox):
 
 
 def test_one_sample_that_stands_for_many_jobs_does_not_void_the_others():
-    ledger = Ledger()
+    by_name = SamplesByName()
     for jobs, kib in [*((1, 128 * (1 + n % 3)) for n in range(12)), (150, 200)]:
-        ledger["x"].jobs += jobs
-        ledger["x"].add(kib * 1024, kib * 1024)
-    assert [name for name, *_ in ledger.suspects(35 * MIB, 35 * MIB, 35 * MIB)] == ["x"]
+        by_name["x"].jobs += jobs
+        by_name["x"].add(kib * 1024, kib * 1024)
+    assert [name for name, *_ in by_name.suspects(35 * MIB, 35 * MIB, 35 * MIB)] == ["x"]
 
 
 def test_noise_alone_names_nobody_and_names_are_bounded():
     chance = random.Random(1)
     for _ in range(20):
-        ledger = Ledger()
+        by_name = SamplesByName()
         for _ in range(2000):
-            account = ledger[str(chance.randrange(10) or chance.random())]
-            account.jobs += 1
-            account.add(noise := round(chance.gauss(0, MIB)), noise)
-        assert ledger.suspects(50 * MIB, 50 * MIB, 50 * MIB) == []
+            samples = by_name[str(chance.randrange(10) or chance.random())]
+            samples.jobs += 1
+            samples.add(noise := round(chance.gauss(0, MIB)), noise)
+        assert by_name.suspects(50 * MIB, 50 * MIB, 50 * MIB) == []
     for name in range(10 * MAX_NAMES):
-        ledger[str(name)].jobs += 1
-    assert len(ledger) <= MAX_NAMES
+        by_name[str(name)].jobs += 1
+    assert len(by_name) <= MAX_NAMES
 
 
 @pytest.mark.parametrize(

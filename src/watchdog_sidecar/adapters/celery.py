@@ -1,6 +1,4 @@
-"""Makes Celery report its tasks, and retire on USR2 without losing one.
-
-    celery worker -I watchdog_sidecar.adapters.celery
+"""Makes Celery report its tasks, and retire on USR2 without losing one (docs/runtimes/celery.md).
 
 In the prefork pool each child reports and retires on its own. In the other pools the main process does.
 TERM cannot be the signal: Celery itself sends it to a child to abort a task.
@@ -14,16 +12,15 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from billiard import current_process
-from billiard.pool import EX_RECYCLE
-from billiard.pool import Worker as PoolChild
+import billiard.pool
+import celery
 from celery import signals
-from celery.concurrency.prefork import TaskPool as PreforkPool
-from celery.platforms import EX_OK
-from celery.worker import state
 
 from watchdog_sidecar.adapters.reporter import reporter
+from watchdog_sidecar.adapters.versions import is_known
 
+_KNOWN_VERSION = is_known(celery.__version__, oldest=(5, 2), too_new=(6, 0))
+_ONE_PROCESS_POOLS = {f"celery.concurrency.{name}" for name in ("solo", "thread", "gevent", "eventlet")}
 # How long an idle child may take to notice that it is retired.
 _WAIT_MS = 250
 
@@ -45,7 +42,7 @@ class _Child:
     sent to this child to another.
     """
 
-    def __init__(self, worker: PoolChild) -> None:
+    def __init__(self, worker: Any) -> None:
         self._receive, worker.wait_for_job = worker.wait_for_job, self._wait_for_task
         self._workloop, worker.workloop = worker.workloop, self._work
         # With some brokers all children read one pipe, under a lock. It must now cover the poll too.
@@ -81,18 +78,24 @@ class _Child:
             finally:
                 if lock:
                     lock.release()
-        sys.exit(EX_RECYCLE)
+        sys.exit(billiard.pool.EX_RECYCLE)
 
 
 def _watch_child(**_: object) -> None:
-    # The solo pool sends this signal too, from the main process.
-    if isinstance(worker := getattr(current_process(), "_target", None), PoolChild):
+    """The solo pool sends this signal too, from the main process."""
+    if not _KNOWN_VERSION:
+        reporter.announce(adapter="celery", drains=0)
+    elif isinstance(worker := getattr(billiard.current_process(), "_target", None), billiard.pool.Worker):
         _Child(worker)
 
 
 def _watch_main(sender: Any, **_: object) -> None:
     pool = sender.pool
-    if isinstance(pool, PreforkPool):
+    lineage = {base.__module__ for base in type(pool).__mro__}
+    if "celery.concurrency.prefork" in lineage:
+        return
+    if not (_KNOWN_VERSION and lineage & _ONE_PROCESS_POOLS):
+        reporter.announce(adapter="celery", drains=0)
         return
     apply = pool.on_apply
 
@@ -113,7 +116,7 @@ def _run(trace: Callable[..., Any], name: str, *args: Any, **kwargs: Any) -> Any
 
 
 def _shut_down() -> None:
-    state.should_stop = EX_OK
+    sys.modules["celery.worker.state"].should_stop = 0  # type: ignore[attr-defined]  # its exit status
 
 
 def _announce_draining(**_: object) -> None:

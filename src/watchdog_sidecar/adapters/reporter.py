@@ -1,6 +1,7 @@
 """Writes this process's counter file. Trouble with the file never reaches the job."""
 
 import os
+import sys
 from _thread import RLock
 from contextlib import suppress
 from time import monotonic_ns
@@ -8,11 +9,15 @@ from urllib.parse import quote
 from zlib import crc32
 
 from watchdog_sidecar import protocol
-from watchdog_sidecar.adapters.detective import Detective
+from watchdog_sidecar.adapters.deferred_term import DeferredTerm
+from watchdog_sidecar.adapters.leak_sampler import LeakSampler
 
 _FILE_CHECK_NS = 1_000_000_000
 _MAX_CACHED_NAMES = 512
 _MAX_KEPT_BYTES = 1500  # the longest name fits, and the line stays within the file's limit
+# An app may close every descriptor, and then get our number for a file of its own. `pwrite` never moves a
+# file's position, so ours is left at this unlikely one, which is quicker to check than its inode.
+_OUR_POSITION = 0x77646F67
 
 
 def _encoded(name: str) -> str:
@@ -51,7 +56,7 @@ class Reporter:
         self._running: dict[object, tuple[int, bytes, str]] = {}  # oldest first: since, name field, name
         self._fields: dict[str, int | str] = {}
         self._start = self._tail = b""
-        self._detective = Detective()
+        self._sampler = LeakSampler()
 
     @property
     def busy(self) -> int:
@@ -67,8 +72,8 @@ class Reporter:
     def begin(self, name: str = "") -> object:
         """Report that a job has started, and return the token for `end`."""
         now = monotonic_ns()
-        if now >= self._detective.wake_at and not self._running:
-            self._investigate(now, name)
+        if now >= self._sampler.wake_at and not self._running:
+            self._sample_heap(now, name)
         token, field = object(), self._name_fields.get(name) or self._name_field(name)
         with self._lock:
             self._running[token] = now // 1_000_000, field, name
@@ -82,14 +87,14 @@ class Reporter:
                 return
             self._done += 1
             self._write(monotonic_ns())
-        if self._detective.watching:
-            self._detective.job_ended(name or begun[2], self._done, len(self._running))
+        if self._sampler.watching:
+            self._sampler.job_ended(name or begun[2], self._done, len(self._running))
 
-    def _investigate(self, now: int, name: str) -> None:
-        detective, suspects = self._detective, self._detective.suspects
-        detective.between_jobs(now, self._done, name)  # not under the lock, since it may run the app's finalizers
-        if detective.suspects != suspects:
-            self.announce(kept=_kept_field(detective.suspects))
+    def _sample_heap(self, now: int, name: str) -> None:
+        sampler, suspects = self._sampler, self._sampler.suspects
+        sampler.between_jobs(now, self._done, name)  # not under the lock, since it takes a while
+        if sampler.suspects != suspects:
+            self.announce(kept=_kept_field(sampler.suspects))
 
     def _name_field(self, name: str) -> bytes:
         if not name:
@@ -104,6 +109,10 @@ class Reporter:
             if now >= self._check_at:
                 self._check_at = now + _FILE_CHECK_NS
                 self._set_tail()
+                self._ensure_file()
+            elif not self._descriptor_is_ours():
+                if self._fd < 0:
+                    return
                 self._ensure_file()
             running = self._running
             for since, field, _ in running.values():
@@ -126,7 +135,7 @@ class Reporter:
     def _ensure_file(self) -> None:
         path = os.path.join(protocol.counter_dir(), str(os.getpid()))
         with suppress(OSError):
-            if os.path.samestat(os.fstat(self._fd), os.lstat(path)):
+            if self._descriptor_is_ours() and os.path.samestat(os.fstat(self._fd), os.lstat(path)):
                 return
         self._close()
         protocol.make_counter_dir(os.path.dirname(path))
@@ -134,30 +143,52 @@ class Reporter:
             os.unlink(path)
         # O_EXCL: in a folder that every user can write to, never follow what someone else put there.
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
+        os.lseek(self._fd, _OUR_POSITION, os.SEEK_SET)
         os.fchmod(self._fd, 0o644)
-        self._inode = os.fstat(self._fd)
+
+    def _descriptor_is_ours(self) -> bool:
+        try:
+            return os.lseek(self._fd, 0, os.SEEK_CUR) == _OUR_POSITION
+        except OSError:
+            return False
 
     def _close(self) -> None:
-        # An app that closes every descriptor may have given this number to a file of its own.
         with suppress(OSError):
-            if self._fd >= 0 and os.path.samestat(os.fstat(self._fd), self._inode):
+            if self._descriptor_is_ours():
                 os.close(self._fd)
         self._fd = -1
 
 
 reporter = Reporter()
+_term = DeferredTerm(on_wait=lambda: reporter.announce(draining=1))
 
 
 class job:
-    """`with job("name"):` counts one job, and reports it as in progress while it runs."""
+    """`with job("name"):` counts one job, and reports it as in progress while it runs.
 
-    __slots__ = ("_name", "_token")
+    Threads and tasks may share one of these. If the program has no handler for TERM, TERM waits for the job.
+    """
+
+    __slots__ = ("_callers", "_name")
 
     def __init__(self, name: str = "") -> None:
         self._name = name
+        self._callers: dict[object, object] = {}  # for the token of each running job, the frame of its `with`
 
     def __enter__(self) -> None:
-        self._token = reporter.begin(self._name)
+        token = reporter.begin(self._name)
+        self._callers[token] = sys._getframe(1)
+        _term.job_began(token)
 
     def __exit__(self, *_: object) -> None:
-        reporter.end(self._token)
+        token = self._take_token(sys._getframe(1))
+        reporter.end(token)
+        _term.job_ended(token)
+
+    def _take_token(self, caller: object) -> object:
+        """The caller's own. Through an ExitStack the frames differ, and then it is the oldest."""
+        running = self._callers.copy()
+        for token in reversed(running):
+            if running[token] is caller and self._callers.pop(token, None):
+                return token
+        return next((token for token in running if self._callers.pop(token, None)), None)

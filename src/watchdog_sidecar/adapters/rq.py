@@ -1,7 +1,4 @@
-"""RQ workers that report their jobs and stop without losing one.
-
-rq worker -w watchdog_sidecar.adapters.rq.Worker
-"""
+"""RQ workers that report their jobs and stop without losing one (docs/runtimes/rq.md)."""
 
 # RQ annotates only some of its methods.
 # mypy: allow-untyped-calls
@@ -11,14 +8,17 @@ import signal
 from types import FrameType
 from typing import Any
 
+import rq.exceptions
 import rq.worker
-from rq.exceptions import StopRequested
 from rq.job import Job
 from rq.queue import Queue
 from rq.worker import BaseWorker, WorkerStatus
 
 from watchdog_sidecar.adapters.reporter import reporter
+from watchdog_sidecar.adapters.rq_workers import KNOWN_VERSION
 
+# It moved in RQ 2.6.
+_StopRequested = getattr(rq.exceptions, "StopRequested", None) or vars(rq.worker).get("StopRequested", Exception)
 # A blocking dequeue cannot be interrupted safely, so this is how long an idle worker takes to stop.
 _DEQUEUE_SECONDS = 1
 _CALL = re.compile(r"(\w+(?:\.\w+)+)\(")
@@ -35,9 +35,13 @@ def job_name(job: Job) -> str:
         return ""
 
 
-class Watched(BaseWorker):
-    """Put it first among the bases of a worker class of your own: `class Mine(Watched, SpawnWorker)`."""
+class _Unchanged(BaseWorker):
+    def work(self, *args: Any, **kwargs: Any) -> Any:
+        reporter.announce(adapter="rq", drains=0)
+        return super().work(*args, **kwargs)
 
+
+class _Draining(BaseWorker):
     _empty_handed = False
     _interrupted = False
 
@@ -49,10 +53,10 @@ class Watched(BaseWorker):
         super()._install_signal_handlers()
         reporter.announce(ready=1)
 
-    def execute_job(self, job: Job, queue: Queue) -> None:
+    def execute_job(self, job: Job, *args: Any, **kwargs: Any) -> Any:
         token = reporter.begin(job_name(job))
         try:
-            super().execute_job(job, queue)
+            return super().execute_job(job, *args, **kwargs)
         finally:
             reporter.end(token)
 
@@ -90,7 +94,7 @@ class Watched(BaseWorker):
     def heartbeat(self, *args: Any, **kwargs: Any) -> None:
         """RQ calls this before each attempt to dequeue: the one safe place to leave that loop."""
         if self._empty_handed and self._stop_requested:
-            raise StopRequested
+            raise _StopRequested
         super().heartbeat(*args, **kwargs)
 
     def unsubscribe(self) -> None:
@@ -99,6 +103,10 @@ class Watched(BaseWorker):
         if self.pubsub_thread:
             self.pubsub_thread._running.clear()
         super().unsubscribe()
+
+
+class Watched(_Draining if KNOWN_VERSION else _Unchanged):  # type: ignore[misc]
+    """Put it first among the bases of a worker class of your own: `class Mine(Watched, SpawnWorker)`."""
 
 
 class Worker(Watched, rq.worker.Worker):

@@ -3,10 +3,19 @@
 Every process that enqueues a job imports RQ too, so until then nothing more is loaded.
 """
 
+import copyreg
 from functools import wraps
+from inspect import unwrap
+from operator import getitem
 from typing import Any
 
 import rq.worker
+from rq.version import VERSION
+
+from watchdog_sidecar.adapters.versions import is_known
+
+KNOWN_VERSION = is_known(VERSION, oldest=(1, 16), too_new=(4, 0))
+_RELIED_ON = ("_install_signal_handlers", "request_stop", "_shutdown", "dequeue_job_and_maintain_ttl")
 
 
 def attach() -> None:
@@ -15,11 +24,35 @@ def attach() -> None:
 
     @wraps(original)
     def work(worker: Any, *args: Any, **kwargs: Any) -> Any:
-        from watchdog_sidecar.adapters.rq import Watched
-
-        if not isinstance(worker, Watched):
-            own = type(worker)
-            worker.__class__ = type(own.__name__, (Watched, own), {"__module__": own.__module__})
+        _watch(worker)
         return original(worker, *args, **kwargs)
 
     base.work = work
+
+
+def _watch(worker: Any) -> None:
+    from watchdog_sidecar.adapters.reporter import reporter
+
+    own = type(worker)
+    if any(base.__module__ == "watchdog_sidecar.adapters.rq" for base in own.__mro__):
+        return
+    if KNOWN_VERSION and not any(_replaces(own, name) for name in _RELIED_ON):
+        worker.__class__ = _with_adapter(own)
+    else:
+        reporter.announce(adapter="rq", drains=0)
+
+
+def _replaces(worker_class: type, name: str) -> bool:
+    """Whether a class of the app's has such a method, and that does not go on to call RQ's."""
+    apps = [base for base in worker_class.__mro__ if not base.__module__.startswith("rq.")]
+    codes = [getattr(unwrap(vars(base)[name]), "__code__", None) for base in apps if name in vars(base)]
+    return any(not code or name not in code.co_names for code in codes)
+
+
+def _with_adapter(own: type) -> Any:
+    from watchdog_sidecar.adapters.rq import Watched
+
+    # SpawnWorker pickles its class for the job's process. A metaclass lets this one be pickled as the app's own.
+    metaclass = type("WatchedType", (type(own),), {})
+    copyreg.pickle(metaclass, lambda _: (getitem, ([own], 0)))
+    return metaclass(own.__name__, (Watched, own), {"__module__": own.__module__})

@@ -1,6 +1,5 @@
 # frozen_string_literal: true
 
-require "fileutils"
 require "zlib"
 
 module WatchdogSidecar
@@ -8,6 +7,9 @@ module WatchdogSidecar
   class CounterFile
     DEFAULT_DIR = RUBY_PLATFORM.include?("linux") ? "/dev/shm/watchdog-sidecar" : "/tmp/watchdog-sidecar"
     CHECK_EVERY_MS = 1000
+    # An app may close every descriptor, and then get our number for a file of its own. `pwrite` never moves a
+    # file's position, so ours is left at this unlikely one, which is quicker to check than its inode.
+    OUR_POSITION = 0x77646F67
 
     def initialize
       @file = nil
@@ -18,7 +20,9 @@ module WatchdogSidecar
     def write(line, now_ms)
       if now_ms >= @check_at
         @check_at = now_ms + CHECK_EVERY_MS
-        reopen unless in_place?
+        reopen unless ours? && File.identical?(@file, path)
+      elsif @file && !ours?
+        reopen
       end
       return unless @file
 
@@ -33,7 +37,10 @@ module WatchdogSidecar
     end
 
     def close
-      @file&.close
+      return unless ours?
+
+      @file.autoclose = true
+      @file.close
     rescue SystemCallError, IOError
       nil
     ensure
@@ -47,20 +54,28 @@ module WatchdogSidecar
       File.join(dir.empty? ? DEFAULT_DIR : dir, Process.pid.to_s)
     end
 
-    def in_place?
-      @file && File.identical?(@file, path)
-    rescue IOError
+    def ours?
+      @file && @file.sysseek(0, IO::SEEK_CUR) == OUR_POSITION
+    rescue SystemCallError, IOError
       false
     end
 
     def reopen
       close
       dir = File.dirname(path)
-      FileUtils.mkdir_p(dir) && File.chmod(0o1777, dir) unless File.directory?(dir)
-      FileUtils.rm_f(path)
+      make_folder(dir) && File.chmod(0o1777, dir) unless File.directory?(dir)
+      File.unlink(path) if File.symlink?(path) || File.exist?(path)
       # EXCL: in a folder that every user can write to, never follow what someone else put there.
       @file = File.new(path, File::WRONLY | File::CREAT | File::EXCL, 0o644)
+      @file.autoclose = false # or the garbage collector would close that number, whoever has it by then
+      @file.sysseek(OUR_POSITION)
       @file.chmod(0o644)
+    end
+
+    # Not FileUtils: loading that gem before Bundler does can clash with the version in the app's Gemfile.
+    def make_folder(dir)
+      make_folder(File.dirname(dir)) unless File.exist?(File.dirname(dir))
+      Dir.mkdir(dir)
     end
   end
 end

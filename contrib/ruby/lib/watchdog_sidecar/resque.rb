@@ -7,6 +7,8 @@ module WatchdogSidecar
   # Extends each Resque::Worker. It runs in the worker, so a forked job is reported in the worker's file.
   # Resque's own hooks would not do: `before_fork` and `after_fork` are silent with FORK_PER_JOB=false.
   module ResqueWorker
+    KNOWN_VERSION = WatchdogSidecar.known_version?(::Resque::VERSION, oldest: "1.27", too_new: "4")
+
     # The class that a payload runs, seen through ActiveJob's wrapper.
     def self.job_name(payload)
       return unless payload.is_a?(Hash)
@@ -53,7 +55,14 @@ module WatchdogSidecar
     # Not `prepend` on the class: a plugin that is loaded later and uses alias_method would recurse for ever.
     module Extending
       def new(...)
-        super.extend(ResqueWorker)
+        super.extend(KNOWN_VERSION ? ResqueWorker : Unchanged)
+      end
+    end
+
+    module Unchanged
+      def work(...)
+        WatchdogSidecar.reporter.announce(adapter: "resque", drains: 0)
+        super
       end
     end
   end

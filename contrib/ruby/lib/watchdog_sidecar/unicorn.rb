@@ -35,7 +35,7 @@ module WatchdogSidecar
       end
 
       # GC is on again between requests, so that an idle worker's threads cannot fill its memory.
-      def process_client(client)
+      def process_client(*)
         start = time_now
         begin
           GC.disable

@@ -12,18 +12,21 @@ module WatchdogSidecar
     # How long a silent connection is kept for a request that its client may be about to send.
     LINGER_SECONDS = 2
     POLL_SECONDS = 0.02
+    RESPONSE = "watchdog_sidecar.response"
+    CUT_AT = "watchdog_sidecar.cut_at"
+    KNOWN_VERSION = WatchdogSidecar.known_version?(::Puma::Const::VERSION, oldest: "5.0", too_new: "9")
 
     def self.cluster_worker?
       $PROGRAM_NAME.start_with?("puma: cluster worker")
     end
 
     def self.booting
-      WatchdogSidecar.reporter.announce(adapter: "rack", ready: 0)
+      WatchdogSidecar.reporter.announce(adapter: "rack", **(KNOWN_VERSION ? { ready: 0 } : { drains: 0 }))
     end
 
     # For workers that are forked after this file was loaded.
     module Worker
-      def run
+      def run(...)
         PumaHooks.booting
         super
       end
@@ -34,6 +37,7 @@ module WatchdogSidecar
       @watchdog_closing = false
       return super unless @watchdog_watching
 
+      watchdog_keep_responses if PumaHooks.cluster_worker? && !@watchdog_app
       super.tap do
         watchdog_trap_term if PumaHooks.cluster_worker? && @watchdog_pid != Process.pid
         WatchdogSidecar.reporter.announce(adapter: "rack", ready: 1)
@@ -51,6 +55,7 @@ module WatchdogSidecar
         super
       ensure
         Requests.finish(env)
+        env.delete(RESPONSE) # or an idle connection would keep the body
       end
     end
 
@@ -62,6 +67,12 @@ module WatchdogSidecar
     end
 
     private
+
+    # For a drain to look at.
+    def watchdog_keep_responses
+      @watchdog_app = @app
+      @app = ->(env) { env[RESPONSE] = @watchdog_app.call(env) }
+    end
 
     # puma's own trap tells the master, which starts its clock, so it is called only after the drain.
     def watchdog_trap_term
@@ -80,9 +91,30 @@ module WatchdogSidecar
       give_up_at = watchdog_now + LINGER_SECONDS
       while watchdog_now < give_up_at && clients.any? { |client| watchdog_open?(client) }
         sleep POLL_SECONDS
+        clients.each { |client| watchdog_cut(client) if watchdog_overdue?(client.env) } if @watchdog_after_drain
         give_up_at = watchdog_now + LINGER_SECONDS if watchdog_must_finish_requests?
       end
-      @watchdog_after_drain&.call
+      return unless @watchdog_after_drain
+
+      clients.each { |client| watchdog_cut(client) if Requests.reconnects?(client.env) }
+      @watchdog_after_drain.call
+    end
+
+    # A response that has no length, and is no file to save, may never end. It gets the time that puma would give it.
+    def watchdog_overdue?(env)
+      _status, headers, body = env && env[RESPONSE]
+      return false if !headers || body.respond_to?(:to_ary) || body.respond_to?(:to_path)
+      return false if headers.any? { |name, _| name.to_s.match?(/\Acontent-(length|disposition)\z/i) }
+
+      watchdog_now >= (env[CUT_AT] ||= watchdog_now + (@options[:worker_shutdown_timeout] || 30))
+    end
+
+    # The app finds out when it next writes.
+    def watchdog_cut(client)
+      Requests.finish(client.env)
+      client.to_io.shutdown if watchdog_open?(client)
+    rescue SystemCallError, IOError
+      nil
     end
 
     def watchdog_open?(client)
@@ -97,7 +129,7 @@ module WatchdogSidecar
       Process.clock_gettime(Process::CLOCK_MONOTONIC)
     end
 
-    ::Puma::Server.prepend(self)
+    ::Puma::Server.prepend(self) if KNOWN_VERSION
     ::Puma::Cluster::Worker.prepend(Worker) if defined?(::Puma::Cluster::Worker)
     booting if cluster_worker?
   end

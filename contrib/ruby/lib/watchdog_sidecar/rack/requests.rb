@@ -16,7 +16,7 @@ module WatchdogSidecar
     class << self
       def begin(env)
         method = env["REQUEST_METHOD"]
-        env[TOKEN] = method == "GET" && endless?(env) ? nil : WatchdogSidecar.reporter.begin(name(method, env))
+        env[TOKEN] = reconnects?(env) ? nil : WatchdogSidecar.reporter.begin(name(method, env))
       end
 
       def finish(env)
@@ -24,12 +24,14 @@ module WatchdogSidecar
         WatchdogSidecar.reporter.finish(token) if token
       end
 
-      private
-
       # A websocket or an EventSource: it never finishes, and its client reconnects.
-      def endless?(env)
-        env["HTTP_UPGRADE"] == "websocket" || env["HTTP_ACCEPT"] == "text/event-stream"
+      def reconnects?(env)
+        return false unless env && env["REQUEST_METHOD"] == "GET"
+
+        env["HTTP_ACCEPT"] == "text/event-stream" || env["HTTP_UPGRADE"]&.casecmp?("websocket")
       end
+
+      private
 
       def name(method, env)
         path = env["REQUEST_PATH"] || env["PATH_INFO"] || "/"

@@ -5,20 +5,28 @@ require_relative "requests"
 module WatchdogSidecar
   # unicorn drains well on QUIT, so these only report. They work even when the app loads them, mid-boot.
   module UnicornHooks
+    KNOWN_VERSION = WatchdogSidecar.known_version?(::Unicorn::Const::UNICORN_VERSION, oldest: "5.0", too_new: "7")
+
     def self.booting
-      WatchdogSidecar.reporter.announce(adapter: "rack", ready: 0) if $PROGRAM_NAME.include?(" worker[")
+      return unless $PROGRAM_NAME.include?(" worker[")
+
+      WatchdogSidecar.reporter.announce(adapter: "rack", **(KNOWN_VERSION ? { ready: 0 } : { drains: 0 }))
+    end
+
+    module Boot
+      private
+
+      # By now a worker has become the user who must own the counter file.
+      def build_app!(...)
+        UnicornHooks.booting
+        super
+      end
     end
 
     module Server
       private
 
-      # By now a worker has become the user who must own the counter file.
-      def build_app!
-        UnicornHooks.booting
-        super
-      end
-
-      def process_client(client)
+      def process_client(*)
         super
       ensure
         Requests.finish(@request.env) if @request
@@ -31,8 +39,9 @@ module WatchdogSidecar
     end
 
     module Request
-      def read(*)
-        env = super
+      # The first is its name after unicorn 6.1.
+      define_method(::Unicorn::HttpRequest.method_defined?(:read_headers) ? :read_headers : :read) do |*arguments|
+        env = super(*arguments)
         Requests.begin(env)
         env
       end
@@ -49,9 +58,12 @@ module WatchdogSidecar
       end
     end
 
-    ::Unicorn::HttpServer.prepend(Server)
-    ::Unicorn::HttpRequest.prepend(Request)
-    ::Unicorn::Worker.prepend(Worker)
+    ::Unicorn::HttpServer.prepend(Boot)
+    if KNOWN_VERSION
+      ::Unicorn::HttpServer.prepend(Server)
+      ::Unicorn::HttpRequest.prepend(Request)
+      ::Unicorn::Worker.prepend(Worker)
+    end
     booting
   end
 end

@@ -1,12 +1,11 @@
 """Finds out which jobs grow this process, within a fixed share of its time (docs/leaks.md)."""
 
-import gc
 from _thread import allocate_lock
 from math import isqrt
 from time import monotonic_ns, thread_time_ns
 
 from watchdog_sidecar.adapters.heap import Heap, own_rss
-from watchdog_sidecar.adapters.ledger import Ledger
+from watchdog_sidecar.adapters.leak_samples import SamplesByName
 
 _MS = 1_000_000
 _SECOND = 1000 * _MS
@@ -16,14 +15,14 @@ _ONE_PART_IN = 100  # of the time that passes may be spent here
 _SAVED_UP = 30 * _MS  # and this much at a stretch, so that a fast leak is sampled before it ends the worker
 _LONGEST_PAUSE = 50 * _MS
 _SLOW_READINGS = 3
-# A sample's garbage collection makes what is alive at that moment old, and so slower to be collected. Hence
-# only the first jobs of each name are all sampled, and the rest ever more rarely.
+# A sample pauses the worker, so only the first jobs of each name are all sampled, and the rest ever more rarely.
 _FIRST_OF_A_NAME, _FIRST_IN_ALL, _MIN_GAP = 12, 400, 20
 
 
-class Detective:
+class LeakSampler:
     """A sample is one job that ran alone: what the heap gained while it ran, and still had when the next began.
 
+    It never runs the garbage collector, which would pause the app and copy the heap that it shares with its master.
     The reporter calls `between_jobs` from `wake_at` on, and `job_ended` while `watching`.
     """
 
@@ -31,7 +30,7 @@ class Detective:
         self.wake_at = 0
         self.watching = False
         self.suspects: list[tuple[str, int, int]] = []
-        self._ledger = Ledger()
+        self._samples = SamplesByName()
         self._lock = allocate_lock()  # never waited for
         self._born = self._look_at = self._watch_until = self._peak_rss = 0
         self._origin: tuple[int, Heap] | None = None  # RSS and heap when it first grew
@@ -55,13 +54,13 @@ class Detective:
             began = thread_time_ns()
             sample, gain, self._open, self._gain = self._open, self._gain, None, None
             gain = gain if sample and sample[0] == done else None
-            heap = self._read_heap(settle=True) if wanted or gain else None
+            heap = self._read_heap() if wanted or gain else None
             if sample and gain and heap:
-                self._book(*gain, sample[1], heap)
+                self._record(*gain, sample[1], heap)
             if look:
                 self._look(now)
             if self._verdict_due and (heap or affordable):
-                self._judge(heap or self._read_heap(settle=False))
+                self._judge(heap or self._read_heap())
             if wanted and heap:
                 self._open = done + 1, heap
                 self._count_sample(now, done, name)
@@ -71,7 +70,7 @@ class Detective:
             self._lock.release()
 
     def job_ended(self, name: str, done: int, running: int) -> None:
-        self._ledger[name].jobs += 1
+        self._samples[name].jobs += 1
         if (sample := self._open) and sample[0] == done and not running:
             began = thread_time_ns()
             self._gain = name, Heap.read().since(sample[1])
@@ -88,11 +87,11 @@ class Detective:
             gap = max(isqrt(done) // 3, _MIN_GAP)
             self._sample_at = done + gap // 2 + hash((now, done)) % gap  # uneven, or jobs that take turns could hide
 
-    def _book(self, name: str, gain: int, before: Heap, after: Heap) -> None:
+    def _record(self, name: str, gain: int, before: Heap, after: Heap) -> None:
         until_next = after.since(before)
         # A full collection frees what earlier jobs dropped, which says nothing of this one.
         if min(gain, until_next) >= 0 or after.full_collections == before.full_collections:
-            self._ledger[name].add(gain, until_next)
+            self._samples[name].add(gain, until_next)
 
     def _look(self, now: int) -> None:
         rss = own_rss()
@@ -107,9 +106,7 @@ class Detective:
             self.suspects = []  # it has been given back
         self._verdict_due = self.watching = now < self._watch_until and self._slow_readings < _SLOW_READINGS
 
-    def _read_heap(self, settle: bool) -> Heap:
-        if settle and gc.isenabled() and gc.get_threshold()[0]:
-            gc.collect(1)  # the young generations only: cycles that the last job dropped are not kept memory
+    def _read_heap(self) -> Heap:
         began = thread_time_ns()
         heap = Heap.read()
         self._slow_readings = self._slow_readings + 1 if thread_time_ns() - began > _LONGEST_PAUSE else 0
@@ -119,7 +116,7 @@ class Detective:
         self._verdict_due = False
         rss = own_rss()
         first_rss, first = self._origin = self._origin or (rss, heap)
-        self.suspects = self._ledger.suspects(heap.since(first), heap.at_most_since(first), rss - first_rss)
+        self.suspects = self._samples.suspects(heap.since(first), heap.at_most_since(first), rss - first_rss)
 
     def _pay(self, now: int, began: int) -> None:
         spent = thread_time_ns() - began

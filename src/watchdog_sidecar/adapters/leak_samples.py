@@ -13,11 +13,11 @@ _MAX_CLAIM = 2  # times the gain, for one name
 _MAX_PROVEN = 1.25  # for the lower bounds of all suspects together
 
 
-class Account:
+class Samples:
     """A sample stands for all jobs of its name since the last one, as early jobs are sampled far more densely."""
 
     def __init__(self) -> None:
-        self.jobs = self.samples = 0
+        self.jobs = self.taken = 0
         self.around = 0  # gained from the start of its jobs to the start of the next
         self.sampled_jobs = 0
         self.total = 0
@@ -27,7 +27,7 @@ class Account:
     def add(self, during: int, until_next: int) -> None:
         """What the heap gained during a job, and from its start to the next one's."""
         weight = max(self.jobs - self.sampled_jobs, 1)
-        self.samples += 1
+        self.taken += 1
         self.sampled_jobs += weight
         self.around += until_next * weight
         self._extremes = sorted([*self._extremes, (min(during, until_next), weight)])
@@ -51,28 +51,28 @@ class Account:
         return min(mean - _STANDARD_ERRORS * sqrt(max(variance, 0) / self._count), self.mean)
 
 
-class Ledger(dict[str, Account]):
-    def __missing__(self, name: str) -> Account:
+class SamplesByName(dict[str, Samples]):
+    def __missing__(self, name: str) -> Samples:
         if len(self) >= MAX_NAMES:
-            accounts = sorted(self.copy().items(), key=lambda entry: (max(entry[1].total, 0), entry[1].jobs))
-            for dropped, _ in accounts[: MAX_NAMES // 2]:
+            least_first = sorted(self.copy().items(), key=lambda entry: (max(entry[1].total, 0), entry[1].jobs))
+            for dropped, _ in least_first[: MAX_NAMES // 2]:
                 self.pop(dropped, None)
-        return self.setdefault(name, Account())
+        return self.setdefault(name, Samples())
 
     def suspects(self, heap_growth: int, heap_growth_at_most: int, rss_growth: int) -> list[tuple[str, int, int]]:
         """(name, bytes kept, jobs), the worst first."""
-        known = {name: account for name, account in self.copy().items() if account.samples >= _MIN_SAMPLES}
+        known = {name: samples for name, samples in self.copy().items() if samples.taken >= _MIN_SAMPLES}
         suspects, claimed = [], 0.0
-        for name, account in known.items():
-            jobs, mean = account.jobs, account.mean
+        for name, samples in known.items():
+            jobs, mean = samples.jobs, samples.mean
             if not name or not 0 < _MIN_SHARE * heap_growth <= mean * jobs <= _MAX_CLAIM * heap_growth:
                 continue
             # What every job keeps, as through a middleware or the server itself, is no one's fault.
-            others = sorted(other.around / other.sampled_jobs for other in known.values() if other is not account)
+            others = sorted(other.around / other.sampled_jobs for other in known.values() if other is not samples)
             common = max(others[(len(others) - 1) // 2] if others else 0, _OWN_BYTES)
             kept = round(min((mean - common) * jobs, heap_growth, rss_growth))
             explains_rss = kept / heap_growth * heap_growth_at_most >= _MIN_SHARE * rss_growth
-            if account.at_least > common and kept >= _MIN_BYTES and explains_rss:
+            if samples.at_least > common and kept >= _MIN_BYTES and explains_rss:
                 suspects.append((name, kept, jobs))
-                claimed += account.at_least * jobs
+                claimed += samples.at_least * jobs
         return sorted(suspects, key=lambda suspect: -suspect[1]) if claimed <= _MAX_PROVEN * heap_growth else []

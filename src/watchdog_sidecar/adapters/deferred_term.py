@@ -1,0 +1,100 @@
+"""In a program that has no handler for TERM, makes TERM wait until no job is running."""
+
+import faulthandler
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+# How long a thread that has finished is kept from its next job. Not for ever: a running job may be waiting for it.
+_PAUSE_SECONDS = 10
+
+
+def _term_is_unhandled() -> bool:
+    # Python does not know of a handler that C code has set since its start, as uWSGI's is.
+    with suppress(OSError), open("/proc/self/status", "rb") as status:
+        caught = int(status.read().partition(b"SigCgt:")[2].split()[0], 16)
+        if caught >> (signal.SIGTERM - 1) & 1:
+            return False
+    return signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+class DeferredTerm:
+    def __init__(self, on_wait: Callable[[], None]) -> None:
+        self._on_wait = on_wait
+        self._threads: dict[object, int] = {}  # of the running jobs, by token
+        self._first_job = [True]  # popped, which only one thread can do
+        self._catching = self._received = False
+        os.register_at_fork(after_in_child=self._reset)
+
+    def job_began(self, token: object) -> None:
+        self._threads[token] = threading.get_ident()
+        if self._first_job:
+            with suppress(IndexError, OSError, RuntimeError):  # also with no descriptor or thread to spare
+                self._catching = self._first_job.pop() and _term_is_unhandled()
+                if self._catching:
+                    self._catch()
+
+    def job_ended(self, token: object) -> None:
+        self._threads.pop(token, None)
+        if not self._received:
+            return
+        if not self._threads:
+            self._die()
+        elif threading.get_ident() not in self._threads.copy().values():
+            time.sleep(_PAUSE_SECONDS)
+
+    def _catch(self) -> None:
+        try:
+            signal.signal(signal.SIGTERM, self._on_term)
+        except ValueError:
+            # Only the main thread may do that. Any thread may have faulthandler write to a pipe on a signal.
+            reader, writer = os.pipe()
+            threading.Thread(target=self._wait_for_term, args=(reader,), name="watchdog-sidecar", daemon=True).start()
+            faulthandler.register(signal.SIGTERM, writer, all_threads=True)
+
+    def _wait_for_term(self, reader: int) -> None:
+        with suppress(OSError):
+            while os.read(reader, 2**16):
+                self._on_term()
+        self._uncatch()  # the app has closed the pipe, and may reuse its number
+
+    def _on_term(self, *_: object) -> None:
+        if signal.getsignal(signal.SIGTERM) not in (self._on_term, signal.SIG_DFL):
+            return  # the app has since set a handler, which calls the one before it
+        self._received = True
+        if self._threads:
+            self._on_wait()
+        else:
+            self._die()
+
+    def _die(self) -> None:
+        """By TERM, as it would have: some supervisors do not restart a program that exits 0."""
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
+        if not self._uncatch():
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)  # it calls `_on_term` again
+            time.sleep(_PAUSE_SECONDS)
+        os.kill(os.getpid(), signal.SIGTERM)
+        os._exit(128 + signal.SIGTERM)  # PID 1 gets no signal that it does not catch
+
+    def _uncatch(self) -> bool:
+        """False if that takes the main thread, and this is another."""
+        try:
+            if signal.getsignal(signal.SIGTERM) == self._on_term:
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            elif signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+                faulthandler.unregister(signal.SIGTERM)
+        except ValueError:
+            return False
+        return True
+
+    def _reset(self) -> None:
+        if self._catching:
+            self._uncatch()
+        self._threads, self._first_job = {}, [True]
+        self._catching = self._received = False
