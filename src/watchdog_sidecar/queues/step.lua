@@ -12,20 +12,15 @@ local step = cjson.decode(ARGV[1])
 local function call(command, key, ...)
   local reply = redis.pcall(command, key, ...)
   if type(reply) == 'table' and reply.err then
-    error({err = reply.err .. ' (in ' .. command .. ' ' .. key .. ')'})
+    error(reply.err .. ' (in ' .. command .. ' ' .. key .. ')', 0)
   end
   return reply
 end
 
--- Nil for a user who may not run TIME, which is in none of @read, @write and @scripting.
-local function seconds()
-  local now = redis.pcall('TIME')
-  return not now.err and now[1] + now[2] / 1e6 or nil
-end
-
-local redis_time = seconds()
-local started = redis_time or step.client_time
-local length = call('LLEN', source)
+-- TIME is in none of @read, @write and @scripting. The client's clock misses only a delay on the way here.
+local time = redis.pcall('TIME')
+local started = time.err and step.client_time or time[1] + time[2] / 1e6
+local length
 
 -- Workers pop, so the run has slid toward the head. Return the index just after it, searching backward
 -- from `from`, or 0 if it is not there. The head may have cut off its beginning.
@@ -53,20 +48,20 @@ local function locate(from)
   return matched
 end
 
--- Redis does not undo a script that fails halfway, so whatever can fail does so before the first write.
-local function check_writable()
-  call('LLEN', target)
-  for _, command in ipairs({{'RPUSH', target, ''}, {'LSET', source, '0', ''}, {'LREM', source, '1', ''}}) do
-    if redis.acl_check_cmd and not redis.acl_check_cmd(unpack(command)) then
-      error({err = 'ERR this user may not run ' .. command[1] .. ' on ' .. command[2]})
-    end
-  end
-  call('SADD', names, step.target)
+-- Redis 6 cannot be asked. There, try the command on the set of names: if it is allowed, it fails on the type.
+local allowed = redis.acl_check_cmd or function(command, _, ...)
+  return redis.pcall(command, names, ...).err:find('WRONGTYPE')
 end
 
-local function out_of_time(moved)
-  if not redis_time then return moved >= step.moves_without_clock end
-  return moved % 32 == 0 and seconds() - started > step.seconds
+-- Redis does not undo a script that fails halfway, so whatever can fail does so before the first job is touched.
+local function check_writable()
+  call('LLEN', target)
+  call('SADD', names, step.target)
+  for _, command in ipairs({{'RPUSH', target, ''}, {'LSET', source, '0', ''}, {'LREM', source, '1', ''}}) do
+    if not allowed(unpack(command)) then
+      error('ERR this user may not run ' .. command[1] .. ' on ' .. command[2], 0)
+    end
+  end
 end
 
 -- Return how many jobs moved, and how much of the run is dealt with.
@@ -77,7 +72,7 @@ local function move(first)
     if index >= 0 then
       if moved == 0 then
         check_writable()
-      elseif out_of_time(moved) then
+      elseif moved >= step.most_moves then
         done = place - 1
         break
       end
@@ -111,15 +106,22 @@ local function read(cursor)
   return joined, cjson.encode(sizes)
 end
 
-local after, moved, done, cursor = 0, 0, 0, 0
-if step.run > 0 then
-  local growth = length - step.length
-  after = locate(step.after + math.min(growth, 0))
-  -- Some plugins put jobs back at the head, which slides the run the other way.
-  if after == 0 and growth > 0 then after = locate(step.after + growth) end
+local function main()
+  local after, moved, done, cursor = 0, 0, 0, 0
+  length = call('LLEN', source)
+  if step.run > 0 then
+    local growth = length - step.length
+    after = locate(step.after + math.min(growth, 0))
+    -- Some plugins put jobs back at the head, which slides the run the other way.
+    if after == 0 and growth > 0 then after = locate(step.after + growth) end
+  end
+  if after > 0 then
+    moved, done = move(after - step.run)
+    cursor = after - step.run + done - moved
+  end
+  return {done, moved, cursor, length - moved, tostring(started), read(cursor)}
 end
-if after > 0 then
-  moved, done = move(after - step.run)
-  cursor = after - step.run + done - moved
-end
-return {done, moved, cursor, length - moved, tostring(started), read(cursor)}
+
+-- An error that is returned reaches the client as it is, in every version of Redis.
+local ok, reply = pcall(main)
+return ok and reply or redis.error_reply(reply)

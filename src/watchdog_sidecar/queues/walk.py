@@ -14,11 +14,14 @@ _STEP = files("watchdog_sidecar.queues").joinpath("step.lua").read_text()
 WINDOW_JOBS = 4000
 WINDOW_BYTES = 1_000_000
 WRITE_SECONDS = 0.015
-MOVES_WITHOUT_CLOCK = 256
 REACH_JOBS = 20_000
 # Jobs behind the cursor that are checked again, so that mistaking one duplicate for another skips nothing.
 CONTEXT_JOBS = 1000
 PAUSE_SECONDS = 2
+# Measured costs of moving one job. Redis keeps a list in nodes, and hops along them from the nearer end.
+_MOVE_SECONDS = 4e-6
+_HOP_SECONDS = 2.5e-9
+_NODE_BYTES = 8192
 
 
 class Walk:
@@ -61,8 +64,7 @@ class Walk:
             "mark": self._mark,
             "window": self._window_jobs,
             "bytes": WINDOW_BYTES,
-            "seconds": WRITE_SECONDS,
-            "moves_without_clock": MOVES_WITHOUT_CLOCK,
+            "most_moves": self._most_moves(),
             "client_time": time.time(),
             "trusted_until": self._stepped_at + PAUSE_SECONDS,
             # Jobs to read at once: few until they are known to be small.
@@ -86,6 +88,12 @@ class Walk:
         # Where a step runs out of time, a full window would mostly be read again and again.
         self._window_jobs = min(2 * passed, WINDOW_JOBS)
         return passed
+
+    def _most_moves(self) -> int:
+        """As many as fit in WRITE_SECONDS. This is an estimate, since newer Redis stops its clock during a script."""
+        job_bytes = sum(map(len, self.window)) / max(len(self.window), 1)
+        hops = min(self.cursor, self.length - self.cursor) * min(job_bytes / _NODE_BYTES, 1)
+        return max(32, int(WRITE_SECONDS / (_MOVE_SECONDS + hops * _HOP_SECONDS)))
 
 
 def _last(payloads: list[bytes], count: int) -> list[bytes]:
