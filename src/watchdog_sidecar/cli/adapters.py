@@ -1,3 +1,4 @@
+import py_compile
 import shutil
 from contextlib import suppress
 from os import umask
@@ -33,6 +34,8 @@ def _write(folder: Path) -> None:
         package, launcher = Path(temporary, _PACKAGE.name), Path(temporary, "exec")
         shutil.copytree(_PACKAGE, package, ignore=shutil.ignore_patterns("__pycache__"))
         (package / "exec-folder").write_text("`watchdog adapters` wrote this folder, and may replace it.\n")
+        # Every Python under the launcher runs this file, and cannot cache it on a read-only volume.
+        py_compile.compile(str(package / "loader/python/sitecustomize.py"))
         for path in [package, *package.rglob("*")]:
             path.chmod(0o755 if path.is_dir() else 0o644)
         shutil.copyfile(package / "loader" / "exec", launcher)
