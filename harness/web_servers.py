@@ -7,11 +7,14 @@ import shutil
 import sys
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from harness.fastcgi import FastCgiConnection
 from harness.http_load import HttpLoad
+from harness.launching import launched
+from harness.old_versions import installed
 from harness.programs import need_module, need_program
 from harness.sandbox import alive, free_port, listening
 from harness.waiting import wait_for
@@ -19,13 +22,28 @@ from harness.watchdog import Watchdog
 
 APPS = Path(__file__).with_name("web_apps")
 RUBY_LIB = Path(__file__).parents[1] / "contrib/ruby/lib"
+
+
+class WorkerClass(NamedTuple):
+    arguments: str
+    app: str = "app:wsgi"
+    module: str = "gunicorn"  # that it needs
+    last_version: str | None = None  # of gunicorn, if the current one has dropped it
+
+
 GUNICORN_CLASSES = {
-    "sync": ["-k", "sync"],
-    "gthread": ["-k", "gthread", "--threads", "4"],
-    "gevent": ["-k", "gevent"],
-    "asgi": ["-k", "asgi"],
-    "uvicorn": ["-k", "uvicorn_worker.UvicornWorker"],
+    "sync": WorkerClass("-k sync"),
+    "gthread": WorkerClass("-k gthread --threads 4"),
+    "gevent": WorkerClass("-k gevent", module="gevent"),
+    "gevent_pywsgi": WorkerClass("-k gevent_pywsgi", module="gevent"),
+    "eventlet": WorkerClass("-k eventlet", module="eventlet", last_version="25.3.0"),
+    "asgi": WorkerClass("-k asgi", "app:asgi"),
+    "uvicorn": WorkerClass("-k uvicorn_worker.UvicornWorker", "app:asgi", "uvicorn_worker"),
+    "tornado": WorkerClass("-k tornado", "tornado_app:app", "tornado"),
+    "aiohttp": WorkerClass("-k aiohttp.GunicornWebWorker", "aiohttp_app:app", "aiohttp"),
 }
+# As `adapter`, in place of True: through DIR/exec, with the app in an environment that lacks the package.
+EXEC = "exec"
 
 
 class WebServer:
@@ -38,11 +56,16 @@ class WebServer:
         self.pidfile = self.folder / "server.pid"
         shutil.copytree(APPS, self.folder, dirs_exist_ok=True)
 
-    def _start(self, command, env=None):
+    def _start(self, command, env=None, adapter=False):
+        command = launched(self.sandbox, command) if adapter == EXEC else command
+        self.env = env
         self.process = self.sandbox.start(command, env=env)
         self.master = psutil.Process(self.process.pid)
-        self.wait(lambda: self.process.poll() is not None or listening(self.port), "the server to listen")
+        self.wait(lambda: self.process.poll() is not None or self._listens(), "the server to listen")
         assert self.process.poll() is None, self.log
+
+    def _listens(self):
+        return listening(self.port) or (self.folder / "fpm.sock").exists()
 
     @property
     def log(self):
@@ -112,24 +135,28 @@ class Gunicorn(WebServer):
         titles=True,
         uvloop=True,
         env=None,
+        version=None,
+        program=("-m", "gunicorn"),
     ):
         super().__init__(sandbox)
-        for module in [
-            "gunicorn",
-            *{"gevent": ["gevent"], "uvicorn": ["uvicorn_worker"]}.get(worker_class, []),
-        ]:
-            need_module(module)
+        kind = GUNICORN_CLASSES[worker_class] if worker_class else WorkerClass("")  # None: the config names it
+        need_module("gunicorn")
+        need_module(kind.module)
+        env = {"HOME": str(self.folder), "XDG_RUNTIME_DIR": str(self.folder), **(env or {})}  # for its control socket
+        if version := version or kind.last_version:
+            env["PYTHONPATH"] = str(installed(f"gunicorn=={version}", "setuptools<80"))
         for module, wanted in {"setproctitle": titles, "uvloop": uvloop, "httptools": uvloop}.items():
             if not wanted:
                 sandbox.write(f"{module}.py", "raise ImportError")
-        command = [sys.executable, "-m", "gunicorn", "-b", f"127.0.0.1:{self.port}", "-p", self.pidfile]
-        command += ["-w", workers, *GUNICORN_CLASSES[worker_class], "--control-socket", "control"]
-        command += ["-c", "python:watchdog_sidecar.adapters.gunicorn"] if adapter else []
-        app = app or ("app:asgi" if worker_class in ("asgi", "uvicorn") else "app:wsgi")
-        self._start([*command, *arguments, app], env)
+        command = [sys.executable, *program, "-b", f"127.0.0.1:{self.port}", "-p", self.pidfile]
+        command += ["-w", workers, *kind.arguments.split()]
+        command += ["-c", "python:watchdog_sidecar.adapters.gunicorn"] if adapter is True else []
+        self._start([*command, *arguments, app or kind.app], env, adapter)
 
 
 def _ruby_env(adapter, env):
+    if adapter == EXEC:
+        return env
     lib = os.pathsep.join(filter(None, [str(RUBY_LIB), os.environ.get("RUBYLIB")]))
     return {"RUBYLIB": lib, **({"ADAPTER": "1"} if adapter else {}), **(env or {})}
 
@@ -142,7 +169,7 @@ class Unicorn(WebServer):
         program = need_program("unicorn", "apt install unicorn")
         sandbox.write("unicorn.rb", f"worker_processes {workers}\n{config}\n")
         command = [program, "-E", "none", "-l", f"127.0.0.1:{self.port}", "-c", "unicorn.rb", app]
-        self._start(command, _ruby_env(adapter, env))
+        self._start(command, _ruby_env(adapter, env), adapter)
         self.pidfile.write_text(f"{self.master.pid}\n")  # with its own `pid` setting, `worker_exec` fails
 
 
@@ -156,7 +183,7 @@ class Puma(WebServer):
             "puma.rb", f"workers {workers}\nthreads 4, 4\npidfile '{self.pidfile}'\npreload_app! false\n{config}\n"
         )
         command = [program, "-e", "production", "-b", f"tcp://127.0.0.1:{self.port}", "-C", "puma.rb", app]
-        self._start(command, _ruby_env(adapter, env))
+        self._start(command, _ruby_env(adapter, env), adapter)
 
 
 class Uwsgi(WebServer):
@@ -178,12 +205,13 @@ class Uwsgi(WebServer):
 class PhpFpm(WebServer):
     runtime = "php-fpm"
 
-    def __init__(self, sandbox, config="", workers=3):
+    def __init__(self, sandbox, config="", workers=3, unix=False):
         super().__init__(sandbox)
+        self.address = self.folder / "fpm.sock" if unix else f"127.0.0.1:{self.port}"
         versioned = max(glob.glob("/usr/sbin/php-fpm[0-9]*"), default="php-fpm")
         program = need_program(versioned, "apt install php-fpm")
         settings = f"[global]\npid = {self.pidfile}\nerror_log = {self.folder}/fpm.log\n"
-        settings += f"[www]\nlisten = 127.0.0.1:{self.port}\npm = static\npm.max_children = {workers}\n"
+        settings += f"[www]\nlisten = {self.address}\npm = static\npm.max_children = {workers}\n"
         path = sandbox.write("fpm.conf", f"{settings}{config}\n")
         self._start([program, "--no-php-ini", "--nodaemonize", "--allow-to-run-as-root", "--fpm-config", path])
 

@@ -6,10 +6,17 @@ Files in the working directory steer it: it boots only without `broken`, and onc
     /stream      the same, with the work between two parts of the reply
     /sleep/N     N seconds of work
     /hold        creates `holding.PID`, and works until `release` exists
+    /endless     a reply of unknown length, with a part every 50 ms for ever
+    /silent      the same, but no part follows the first for an hour
+
+Its shutdown code creates `shut-down.PID`.
 """
 
+import atexit
 import os
 import time
+
+STREAMED = ("/stream", "/endless", "/silent")
 
 if os.path.exists("broken"):
     open(f"failed.{os.getpid()}", "w").close()
@@ -20,23 +27,37 @@ while os.path.exists("stall"):
     time.sleep(0.02)
 
 
+def mark(name):
+    open(f"{name}.{os.getpid()}", "w").close()
+
+
 def pauses(path):
     if path == "/hold":
-        open(f"holding.{os.getpid()}", "w").close()
+        mark("holding")
         while not os.path.exists("release"):
             yield 0.02
+    elif path in ("/endless", "/silent"):
+        while True:
+            yield 0.05 if path == "/endless" else 3600
     else:
         yield float(path[7:]) if path.startswith("/sleep/") else 0.002
 
 
 def wsgi(environ, start_response):
     environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
-    pid = b"%d" % os.getpid()
+    path, pid = environ["PATH_INFO"], b"%d" % os.getpid()
+    if path in ("/endless", "/silent"):
+        atexit.register(mark, "shut-down")
+        start_response("200 OK", [])
+        yield pid
+        for pause in pauses(path):
+            yield b" "
+            time.sleep(pause)
     start_response("200 OK", [("Content-Length", str(len(pid) + 1))])
-    if environ["PATH_INFO"] == "/stream":
+    if path == "/stream":
         yield pid
         pid = b""
-    for pause in pauses(environ["PATH_INFO"]):
+    for pause in pauses(path):
         time.sleep(pause)
     yield pid + b"\n"
 
@@ -48,16 +69,18 @@ async def asgi(scope, receive, send):
         await receive()
         await send({"type": "lifespan.startup.complete"})
         await receive()
-        open(f"shut-down.{os.getpid()}", "w").close()
+        mark("shut-down")
         return await send({"type": "lifespan.shutdown.complete"})
     while (await receive()).get("more_body"):
         pass
     pid = b"%d" % os.getpid()
     start = {"type": "http.response.start", "status": 200, "headers": [(b"content-type", b"text/plain")]}
-    if streamed := scope["path"] == "/stream":
+    if streamed := scope["path"] in STREAMED:
         await send(start)
         await send({"type": "http.response.body", "body": pid, "more_body": True})
     for pause in pauses(scope["path"]):
+        if scope["path"] == "/endless":
+            await send({"type": "http.response.body", "body": b" ", "more_body": True})
         await asyncio.sleep(pause)
     if not streamed:
         await send(start)

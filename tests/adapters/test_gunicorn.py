@@ -14,9 +14,10 @@ from harness.draining import (
     stop_and_see_it_drain,
 )
 from harness.sandbox import alive
-from harness.web_servers import GUNICORN_CLASSES, Gunicorn
+from harness.web_servers import EXEC, GUNICORN_CLASSES, Gunicorn
 
 CONCURRENT = [name for name in GUNICORN_CLASSES if name != "sync"]
+LOOK_EACH_SECOND = ("gevent", "gevent_pywsgi", "eventlet", "tornado")
 IMPORT = "import watchdog_sidecar.adapters.gunicorn\n"
 
 
@@ -24,9 +25,8 @@ IMPORT = "import watchdog_sidecar.adapters.gunicorn\n"
 def test_a_worker_reports_its_life_and_finishes_a_request_that_outlasts_gunicorns_timeouts(sandbox, worker_class):
     sandbox.write("stall", "")
     server = Gunicorn(sandbox, "--graceful-timeout", 0, worker_class=worker_class, workers=1)
-    # gevent looks once a second
-    pid = assert_reports_its_life(server, "gunicorn", hold_for=2.2 if worker_class == "gevent" else 0.3)
-    assert server.marked("shut-down") == ([pid] if worker_class in ("asgi", "uvicorn") else [])
+    pid = assert_reports_its_life(server, "gunicorn", hold_for=2.2 if worker_class in LOOK_EACH_SECOND else 0.3)
+    assert server.marked("shut-down") == ([pid] if worker_class in ("asgi", "uvicorn", "aiohttp") else [])
     assert "Traceback" not in server.log
 
 
@@ -35,7 +35,7 @@ def test_a_draining_worker_serves_the_clients_it_has(sandbox, worker_class):
     assert_waiting_clients_are_served(Gunicorn(sandbox, "--keep-alive", 60, worker_class=worker_class, workers=1))
 
 
-@pytest.mark.parametrize("worker_class", ["asgi", "uvicorn"])
+@pytest.mark.parametrize("worker_class", ["asgi", "uvicorn", "eventlet", "tornado", "aiohttp"])
 def test_the_heartbeat_goes_on_during_a_drain(sandbox, worker_class):
     server = Gunicorn(sandbox, worker_class=worker_class, workers=1)
     [worker] = server.wait_ready(1)
@@ -47,7 +47,7 @@ def test_the_heartbeat_goes_on_during_a_drain(sandbox, worker_class):
         server.wait(lambda: os.stat(heartbeat).st_mtime > start + 1.1, "a heartbeat")
 
 
-@pytest.mark.parametrize("worker_class", ["gevent", "asgi"])
+@pytest.mark.parametrize("worker_class", ["gevent", "eventlet", "asgi"])
 def test_graceful_timeout_still_bounds_a_stop_by_the_master(sandbox, worker_class):
     server = Gunicorn(sandbox, "--graceful-timeout", 0, worker_class=worker_class, workers=1)
     [worker] = server.wait_ready(1)
@@ -55,17 +55,6 @@ def test_graceful_timeout_still_bounds_a_stop_by_the_master(sandbox, worker_clas
         connection.request("POST", "/hold")
         server.wait(lambda: server.marked("holding"), "the request to arrive")
         server.master.send_signal(signal.SIGHUP)
-        server.wait(lambda: not alive(worker), "the worker to exit")
-
-
-def test_an_event_source_is_not_a_job_and_does_not_hold_up_a_recycle(sandbox):
-    server = Gunicorn(sandbox, "--graceful-timeout", 0, worker_class="asgi", workers=1)
-    [worker] = server.wait_ready(1)
-    with closing(server.connection()) as connection:
-        connection.request("GET", "/hold", headers={"Accept": "text/event-stream"})
-        server.wait(lambda: server.marked("holding"), "the request to arrive")
-        assert server.report(worker.pid)["busy"] == "0"
-        worker.terminate()
         server.wait(lambda: not alive(worker), "the worker to exit")
 
 
@@ -95,8 +84,17 @@ def test_broken_code_at_the_start_still_halts_the_master(sandbox):
     assert server.process.wait(60) == 4
 
 
-@pytest.mark.parametrize("line", ["", IMPORT], ids=["-c", "import"])
-def test_an_existing_config_keeps_its_hooks_and_is_read_again_on_hup(sandbox, line):
+@pytest.mark.parametrize(
+    ("adapter", "arguments", "line"),
+    [
+        pytest.param(True, [], "", id="-c"),
+        pytest.param(False, [], IMPORT, id="import"),
+        pytest.param(EXEC, ["-c", "gunicorn.conf.py"], "", id="exec"),
+        pytest.param(EXEC, ["-c", "python:watchdog_sidecar.adapters.gunicorn"], "", id="exec and -c"),
+        pytest.param(EXEC, [], IMPORT, id="exec and import"),
+    ],
+)
+def test_an_existing_config_keeps_its_hooks_and_is_read_again_on_hup(sandbox, adapter, arguments, line):
     def configure(mark):
         hooks = f"def post_request(worker, _): open(f'{mark}.{{worker.pid}}', 'w')\n"
         hooks += f"def post_fork(_, worker): open(f'{mark}-fork.{{worker.pid}}', 'w')\n"
@@ -110,7 +108,7 @@ def test_an_existing_config_keeps_its_hooks_and_is_read_again_on_hup(sandbox, li
         return worker
 
     configure("first")
-    server = Gunicorn(sandbox, workers=1, adapter=not line)
+    server = Gunicorn(sandbox, *arguments, workers=1, adapter=adapter)
     old = check("first")
     configure("reloaded")
     server.master.send_signal(signal.SIGHUP)

@@ -3,6 +3,7 @@
 import glob
 import os
 import signal
+import sys
 from collections.abc import Callable
 from functools import cache, partialmethod
 from typing import Any
@@ -10,8 +11,8 @@ from typing import Any
 from gunicorn.arbiter import Arbiter
 
 from watchdog_sidecar import protocol
-from watchdog_sidecar.adapters.gunicorn.worker import SharedFlag, Watched
-from watchdog_sidecar.adapters.gunicorn.wsgi import WatchedGreenlets, WatchedSync, WatchedThreads
+from watchdog_sidecar.adapters.gunicorn.known import knows_gunicorn, mixin_for
+from watchdog_sidecar.adapters.gunicorn.worker import SharedFlag, Unknown, Watched
 
 # The master retires workers in order of age, counted up from 1.
 _FIRST_TO_GO = -1
@@ -28,44 +29,48 @@ def gc_between_requests(after_seconds: float = 10) -> None:
     _gc_after = after_seconds
 
 
-def _mixin_for(worker_class: type) -> type:
-    # By name: importing gevent or asyncio into a master that does not use them is not harmless.
-    lineage = {base.__name__ for base in worker_class.__mro__}
-    if lineage & {"UvicornWorker", "ASGIWorker"}:
-        from watchdog_sidecar.adapters.gunicorn.asgi import WatchedAsgi, WatchedUvicorn
-
-        return WatchedAsgi if "ASGIWorker" in lineage else WatchedUvicorn
-    if "SyncWorker" in lineage:
-        return WatchedSync
-    if "ThreadWorker" in lineage:
-        return WatchedThreads
-    if "AsyncWorker" in lineage and not getattr(worker_class, "server_class", None):
-        return WatchedGreenlets
-    return Watched
-
-
-def setup(arbiter: Any, original: Callable[..., None], app: Any) -> None:
+def setup(arbiter: Any, original: Callable[..., None], *arguments: Any) -> None:
     """Runs at the start and after each HUP, when the config has just been read."""
     global _gc_after
-    original(arbiter, app)
+    original(arbiter, *arguments)
     stock = arbiter.worker_class
-    mixin = _mixin_for(stock)
-    if mixin is Watched:
-        arbiter.log.warning("watchdog-sidecar cannot count the requests of %s", stock.__name__)
-    if _gc_after and mixin is not WatchedSync:
+    try:
+        mixin = mixin_for(stock)
+    except LookupError as unknown:
+        arbiter.log.warning("watchdog-sidecar does not know %s, and leaves its workers as they are", unknown)
+        mixin = Unknown
+    if _gc_after and not hasattr(mixin, "collect_between_requests"):
         arbiter.log.warning("gc_between_requests is ignored: only sync workers have a time between requests")
     shared = {"pool_has_served": SharedFlag(), "gc_after": _gc_after}
     arbiter.worker_class = type(stock.__name__, (mixin, stock), shared)
     _gc_after = None
 
 
+def start(arbiter: Any, original: Callable[..., None]) -> None:
+    """Since gunicorn 24, `reuse_port` gives each worker a listener of its own. Connections then wait for a worker
+    that drains, and are reset when it exits. So the master listens for all of them, as it did before."""
+    if not (issubclass(arbiter.worker_class, Watched) and arbiter.cfg.reuse_port):
+        return original(arbiter)
+    # It does so on a system without SO_REUSEPORT. The module that makes the listeners still sets that option.
+    names = vars(sys.modules[Arbiter.__module__])
+    socket_module, names["socket"] = names.get("socket"), None
+    try:
+        return original(arbiter)
+    finally:
+        names["socket"] = socket_module
+
+
 def spawn_worker(arbiter: Any, original: Callable[..., int]) -> int:
     global _spawning
-    _spawning = True
+    _spawning = issubclass(arbiter.worker_class, Watched)
+    reuse_port = arbiter.cfg.reuse_port
+    if arbiter.LISTENERS:
+        arbiter.cfg.set("reuse_port", False)  # or the worker would replace them with its own
     try:
         return original(arbiter)
     finally:
         _spawning = False
+        arbiter.cfg.set("reuse_port", reuse_port)
 
 
 def kill_worker(arbiter: Any, original: Callable[..., None], pid: int, sig: int) -> None:
@@ -111,6 +116,6 @@ def _release_term_in_worker() -> None:
 @cache
 def attach() -> None:
     """Call once `gunicorn.arbiter` has been imported. Further calls do nothing."""
-    for wrapper in (setup, spawn_worker, kill_worker, handle_ttou):
+    for wrapper in (setup, start, spawn_worker, kill_worker, handle_ttou) if knows_gunicorn() else (setup,):
         setattr(Arbiter, wrapper.__name__, partialmethod(wrapper, getattr(Arbiter, wrapper.__name__)))
     os.register_at_fork(before=_hold_term, after_in_parent=_release_term, after_in_child=_release_term_in_worker)

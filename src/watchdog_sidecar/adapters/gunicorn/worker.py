@@ -8,11 +8,9 @@ from typing import Any
 
 from gunicorn.workers.base import Worker
 
+from watchdog_sidecar.adapters.drain import Drain
 from watchdog_sidecar.adapters.reporter import reporter
 
-# How long a drain keeps a silent connection, for a request that its client may be about to send.
-LINGER_SECONDS = 2
-POLL_SECONDS = 0.02
 _BOOT_RETRY_SECONDS = 2
 
 
@@ -29,8 +27,20 @@ class SharedFlag:
         self._memory[0] = 1
 
 
+class Unknown:
+    """Mixed in ahead of a worker class that the adapter does not know. It says so, and changes nothing."""
+
+    _has_reported = False
+
+    def notify(self, *arguments: Any, **keywords: Any) -> Any:
+        if not self._has_reported:
+            self._has_reported = True
+            reporter.announce(adapter="gunicorn", ready=1, drains=0)
+        return super().notify(*arguments, **keywords)  # type: ignore[misc]
+
+
 class Watched(Worker):  # type: ignore[misc]
-    """Mixed in ahead of the configured worker class."""
+    """Mixed in ahead of a worker class that the adapter knows."""
 
     pool_has_served: SharedFlag  # since the master last read its config
     gc_after: float | None
@@ -42,8 +52,7 @@ class Watched(Worker):  # type: ignore[misc]
         self.dismissed = SharedFlag()  # stopped by the master itself, not recycled
         self.draining = SharedFlag()
         self.has_served = False
-        self.closing_connections = False  # whether replies say `Connection: close`
-        self._waiting_since = 0.0
+        self.drain = Drain(self.cfg.graceful_timeout, lambda: not self.dismissed, self.draining.set)
 
     def init_process(self) -> None:
         try:
@@ -70,22 +79,3 @@ class Watched(Worker):  # type: ignore[misc]
             self.has_served = True
             self.pool_has_served.set()
             reporter.announce(ready=1)
-
-    def handle_exit(self, sig: int, frame: object) -> None:
-        self.begin_drain()
-        super().handle_exit(sig, frame)
-
-    def begin_drain(self) -> None:
-        if not self.draining:
-            self._waiting_since = time.monotonic()
-            self.draining.set()
-            reporter.announce(draining=1)
-
-    def has_waited(self, seconds: float) -> bool:
-        """Whether the drain has lasted this long. In a recycle, time with a request in progress is free:
-        the watchdog's stop sequence is the limit for that."""
-        now = time.monotonic()
-        if reporter.busy and not self.dismissed:
-            self._waiting_since = now
-            return False
-        return now - self._waiting_since >= seconds

@@ -1,62 +1,109 @@
-"""The WSGI worker classes: sync, gthread and gevent."""
+"""The WSGI worker classes that block: sync and gthread. The green ones build on this in green.py."""
 
+import _socket
+import atexit
 import gc
 import os
 import selectors
+import signal
+import socket
+import sys
+import threading
+from _thread import start_new_thread
 from contextlib import suppress
 from time import monotonic, sleep
 from typing import Any
 
+from gunicorn.http import wsgi
+
 from watchdog_sidecar.adapters import routes
-from watchdog_sidecar.adapters.gunicorn.worker import LINGER_SECONDS, POLL_SECONDS, Watched
+from watchdog_sidecar.adapters.drain import POLL_SECONDS, Request, client_reconnects, promises_an_end
+from watchdog_sidecar.adapters.gunicorn.worker import Watched
 from watchdog_sidecar.adapters.reporter import reporter
 
 _NEVER = 2**31 - 1
+# For a thread to notice that its connection has been closed.
+_GOODBYE_SECONDS = 1
 
 
-def _is_endless(request: Any) -> bool:
-    """A websocket or an EventSource: it never finishes, and its client reconnects."""
-    headers = request.headers
-    return ("UPGRADE", "websocket") in headers or ("ACCEPT", "text/event-stream") in headers
+def hang_up(connection: Any) -> None:
+    """The app's next read or write on it fails, as it does when a client leaves."""
+    with suppress(OSError):
+        if isinstance(connection, _socket.socket):
+            # A TLS socket's own method drops the encryption first, while another thread may be writing.
+            _socket.socket.shutdown(connection, socket.SHUT_RDWR)
+        else:  # gevent's or eventlet's
+            connection.shutdown(socket.SHUT_RDWR)
+
+
+class _WsgiRequest(Request):
+    def __init__(self, response: Any) -> None:
+        self._response = response
+
+    def is_open_ended(self) -> bool:
+        response = self._response
+        return bool(response.headers_sent) and not promises_an_end(name for name, _ in response.headers)
+
+    def close(self) -> None:
+        hang_up(self._response.sock)
 
 
 class WatchedWsgi(Watched):
-    """Counts in gunicorn's request hooks, which span the sending of the body and leave it untouched."""
+    """Counts from where gunicorn makes a response to its last hook. That spans the body, and leaves it untouched."""
 
     wsgi: Any
 
     def run(self) -> None:
         routes.note_django_routes()
         self.wsgi = routes.note_flask_routes(self.wsgi)
-        own_pre_request, own_post_request = self.cfg.pre_request, self.cfg.post_request
+        stock_create, own_post_request = wsgi.create, self.cfg.post_request
 
-        def pre_request(worker: Any, request: Any) -> None:
-            if request.method != "GET" or not _is_endless(request):
-                request.watchdog_token = reporter.begin(routes.path_name(request.method, request.path))
-            if self.closing_connections:
-                request.should_close = lambda: True
-            own_pre_request(worker, request)
+        def create(parsed: Any, *arguments: Any, **keywords: Any) -> Any:
+            response, environ = stock_create(parsed, *arguments, **keywords)
+            parsed.watchdog_request = request = _WsgiRequest(response)
+            self.request_began(request, environ)
+            if self.drain.begun:
+                response.force_close()
+            return response, environ
 
-        def post_request(worker: Any, request: Any, environ: dict[str, Any], response: Any) -> None:
+        def post_request(worker: Any, parsed: Any, environ: dict[str, Any], response: Any) -> None:
             try:
-                own_post_request(worker, request, environ, response)
+                own_post_request(worker, parsed, environ, response)
             finally:
-                if (token := getattr(request, "watchdog_token", None)) is not None:
-                    route = environ.get(routes.ROUTE_KEY)
-                    reporter.end(token, route and f"{request.method} {route}")
+                if request := vars(parsed).pop("watchdog_request", None):
+                    self.drain.request_ended(request, environ.get(routes.ROUTE_KEY))
 
-        self.cfg.set("pre_request", pre_request)
+        wsgi.create = create
         self.cfg.set("post_request", post_request)
         super().run()
+
+    def request_began(self, request: Request, environ: dict[str, Any]) -> None:
+        method, path = environ["REQUEST_METHOD"], environ["SCRIPT_NAME"] + environ["PATH_INFO"]
+        reconnects = client_reconnects(method, environ.get("HTTP_UPGRADE", ""), environ.get("HTTP_ACCEPT", ""))
+        self.drain.request_began(request, method, path, reconnects)
 
 
 class WatchedSync(WatchedWsgi):
     def run(self) -> None:
         if self.gc_after:
-            self._collect_between_requests(self.gc_after)
+            self.collect_between_requests(self.gc_after)
         super().run()
 
-    def _collect_between_requests(self, after: float) -> None:
+    def handle_exit(self, sig: int, frame: object) -> None:
+        self.drain.begin()
+        if self.alive:
+            # The only thread may be in a stream. `threading` takes locks, which a signal handler must not.
+            with suppress(RuntimeError):  # no thread can be had
+                start_new_thread(self._close_streams, ())
+        super().handle_exit(sig, frame)
+
+    def _close_streams(self) -> None:
+        while True:
+            sleep(POLL_SECONDS)
+            self.drain.poll(connections=0)
+            self.drain.close_reconnecting()
+
+    def collect_between_requests(self, after: float) -> None:
         gc.freeze()  # a collection that walked the preloaded app would copy the pages shared with the master
         gc.set_threshold(*gc.get_threshold()[:2], _NEVER)  # young collections are short, and keep memory down
         reporter.announce(gc_runs=0, gc_ms=0)
@@ -82,20 +129,30 @@ class WatchedThreads(WatchedWsgi):
     """Older gthread workers close connections on which a request may be on its way, and every version cuts
     what outlasts `graceful_timeout`. So the main loop goes on, without accepting, until the clients have gone."""
 
+    def run(self) -> None:
+        super().run()
+        if self.drain.begun:  # this runs after gunicorn's `worker_exit`, and before Python waits for threads
+            threading._register_atexit(self._exit_past_stuck_threads)  # type: ignore[attr-defined]
+
     def handle_exit(self, sig: int, frame: object) -> None:
-        if not self.draining:
-            self.begin_drain()
+        if not self.drain.begun and self.alive:
+            self.drain.begin()
             # A pipe that stays readable makes the loop turn, and call `notify`, at this pace.
             os.write(self.PIPE[1], b".")
             self.poller.register(self.PIPE[0], selectors.EVENT_READ, lambda _: sleep(POLL_SECONDS))
 
     def notify(self) -> None:
         super().notify()
-        if self.draining and self.alive:
-            self._stop_accepting()
-            self.closing_connections = True
-            if not self.nr_conns or self.has_waited(LINGER_SECONDS):
-                self.alive = False
+        if not self.drain.begun:
+            return
+        self._stop_accepting()
+        if self.drain.poll(self.nr_conns):
+            return
+        self.drain.close_reconnecting()
+        if self.alive:
+            if self.drain.is_recycle():  # all that is left is silent connections, and streams that are closed
+                self.cfg.set("graceful_timeout", 0)
+            super().handle_exit(signal.SIGTERM, None)
 
     def _stop_accepting(self) -> None:
         if hasattr(self, "set_accept_enabled"):
@@ -105,17 +162,16 @@ class WatchedThreads(WatchedWsgi):
                 with suppress(KeyError):
                     self.poller.unregister(listener)
 
-
-class WatchedGreenlets(WatchedWsgi):
-    """gevent drains well by itself, but cuts what outlasts `graceful_timeout`, which it reads on each turn."""
-
-    def begin_drain(self) -> None:
-        if not self.draining:
-            self._graceful_timeout = self.cfg.graceful_timeout
-            self.cfg.set("graceful_timeout", _NEVER)
-        super().begin_drain()
-
-    def notify(self) -> None:
-        super().notify()
-        if self.draining and self.has_waited(self._graceful_timeout):
-            self.cfg.set("graceful_timeout", 0)
+    def _exit_past_stuck_threads(self) -> None:
+        """A thread whose stream is closed may wait for the app's next event for ever, and Python for that thread."""
+        busy_at = monotonic()
+        while any(thread.is_alive() for thread in self.tpool._threads):
+            self.drain.poll(connections=0)
+            self.drain.close_reconnecting()
+            if reporter.busy:
+                busy_at = monotonic()
+            elif monotonic() - busy_at > _GOODBYE_SECONDS:
+                atexit._run_exitfuncs()
+                sys.stdout.flush()
+                os._exit(0)
+            sleep(POLL_SECONDS)

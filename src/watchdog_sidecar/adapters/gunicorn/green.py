@@ -1,0 +1,136 @@
+"""The gevent and eventlet worker classes."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from watchdog_sidecar.adapters import routes
+from watchdog_sidecar.adapters.drain import POLL_SECONDS, Request, promises_an_end
+from watchdog_sidecar.adapters.gunicorn.wsgi import WatchedWsgi, hang_up
+
+# Longer than any stop sequence, and short enough for eventlet to hand to epoll in milliseconds.
+_A_WEEK = 7 * 24 * 3600
+
+
+class _DrainedError(Exception):
+    """Ends the class's own wait for its connections."""
+
+
+class WatchedGreenlets(WatchedWsgi):
+    """These classes drain by themselves. But they wait for streams too, and cut all at `graceful_timeout`.
+    So in a recycle that time-out is lifted, and a greenlet beside their wait says when it is over."""
+
+    connections = 0
+    _overseer: object = None
+
+    def spawn(self, function: Callable[[], None]) -> object:
+        raise NotImplementedError
+
+    def sleep(self, seconds: float) -> None:
+        raise NotImplementedError
+
+    def run(self) -> None:
+        from greenlet import getcurrent  # type: ignore[import-untyped]
+
+        self._main = getcurrent()
+        with suppress(_DrainedError):
+            super().run()
+        self._main = None
+
+    def handle(self, *connection: Any) -> None:
+        self.connections += 1
+        try:
+            super().handle(*connection)
+        finally:
+            self.connections -= 1
+
+    def handle_exit(self, sig: int, frame: object) -> None:
+        if self.alive and self.drain.is_recycle():
+            self.cfg.set("graceful_timeout", _A_WEEK)
+        self.drain.begin()
+        super().handle_exit(sig, frame)
+
+    def notify(self) -> None:
+        super().notify()
+        if self.drain.begun and self._overseer is None:  # the class has noticed the signal, and stops accepting
+            self._overseer = self.spawn(self._oversee)
+
+    def _oversee(self) -> None:
+        while self._main is not None:
+            self.notify()  # eventlet sends none while it waits
+            if not self.drain.poll(self.connections):
+                self.drain.close_reconnecting()
+                self.sleep(POLL_SECONDS)  # for the app to notice, and for a connection just accepted to be counted
+                if self._main is not None and self.drain.is_recycle() and not self.drain.poll(self.connections):
+                    self._main.throw(_DrainedError)
+            self.sleep(POLL_SECONDS)
+
+
+class WatchedEventlet(WatchedGreenlets):
+    def spawn(self, function: Callable[[], None]) -> object:
+        import eventlet  # type: ignore[import-untyped, import-not-found, unused-ignore]
+
+        return eventlet.spawn(function)
+
+    def sleep(self, seconds: float) -> None:
+        import eventlet
+
+        eventlet.sleep(seconds)
+
+
+class WatchedGevent(WatchedGreenlets):
+    wsgi_handler: Any
+
+    def spawn(self, function: Callable[[], None]) -> object:
+        import gevent
+
+        return gevent.spawn(function)
+
+    def sleep(self, seconds: float) -> None:
+        import gevent
+
+        gevent.sleep(seconds)
+
+    def run(self) -> None:
+        if self.server_class:  # gevent's own HTTP server, as in gevent_pywsgi and gevent-websocket
+            self.wsgi_handler = type("Handler", (_PywsgiHandler, self.wsgi_handler), {"watched_worker": self})
+        super().run()
+
+
+class _PywsgiRequest(Request):
+    def __init__(self, handler: Any) -> None:
+        self._handler = handler
+
+    def is_open_ended(self) -> bool:
+        headers = self._handler.response_headers
+        return bool(self._handler.headers_sent) and not promises_an_end(name.decode("latin-1") for name, _ in headers)
+
+    def close(self) -> None:
+        hang_up(self._handler.socket)
+
+
+class _PywsgiHandler:
+    """Mixed in ahead of the class that serves one connection."""
+
+    watched_worker: WatchedGevent
+    environ: dict[str, Any]
+
+    def handle(self) -> None:
+        self.watched_worker.connections += 1
+        try:
+            super().handle()  # type: ignore[misc]
+        finally:
+            self.watched_worker.connections -= 1
+
+    def run_application(self) -> None:
+        request, environ = _PywsgiRequest(self), self.environ
+        self.watched_worker.request_began(request, environ)
+        try:
+            super().run_application()  # type: ignore[misc]
+        finally:
+            self.watched_worker.drain.request_ended(request, environ.get(routes.ROUTE_KEY))
+
+    def start_response(self, status: str, headers: list[tuple[str, str]], exc_info: Any = None) -> Any:
+        if self.watched_worker.drain.begun and not status.startswith("101"):
+            headers = [*(header for header in headers if header[0].lower() != "connection"), ("Connection", "close")]
+        return super().start_response(status, headers, exc_info)  # type: ignore[misc]

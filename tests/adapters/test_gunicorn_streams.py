@@ -1,0 +1,69 @@
+"""Responses that never end, in a worker that drains."""
+
+import http.client
+from contextlib import closing, contextmanager
+
+import pytest
+
+from harness.draining import stop_and_see_it_drain
+from harness.sandbox import alive
+from harness.web_servers import GUNICORN_CLASSES, Gunicorn
+from watchdog_sidecar.adapters.drain import LINGER_SECONDS
+
+every_class = pytest.mark.parametrize("worker_class", GUNICORN_CLASSES)
+
+
+@contextmanager
+def stream(server, path, headers=None):
+    with closing(server.connection()) as connection:
+        connection.request("GET", path, headers=headers or {})
+        yield connection.getresponse()
+
+
+def assert_exits_in_order(server, worker, worker_class):
+    server.wait(lambda: not alive(worker), "the worker to exit", timeout=25)
+    if worker_class != "tornado":  # which has no place for shutdown code
+        assert server.marked("shut-down") == [worker.pid]
+    assert "Traceback" not in server.log
+
+
+@every_class
+def test_an_event_source_is_no_job_and_is_closed_at_once(sandbox, worker_class):
+    server = Gunicorn(sandbox, worker_class=worker_class, workers=1)
+    [worker] = server.wait_ready(1)
+    with stream(server, "/endless", {"Accept": "text/event-stream"}):
+        assert server.report(worker.pid)["busy"] == "0"
+        worker.terminate()
+        assert_exits_in_order(server, worker, worker_class)
+
+
+@every_class
+def test_any_other_endless_response_is_cut_at_graceful_timeout_and_its_client_can_tell(sandbox, worker_class):
+    server = Gunicorn(sandbox, "--graceful-timeout", 1, worker_class=worker_class, workers=1)
+    [worker] = server.wait_ready(1)
+    path = "/endless" if worker_class == "sync" else "/silent"
+    with stream(server, path) as reply:
+        assert server.report(worker.pid)["busy"] == "1"
+        worker.terminate()
+        assert_exits_in_order(server, worker, worker_class)
+        with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+            reply.read()
+
+
+DOWNLOAD = f"""
+import time
+def app(environ, start_response):
+    start_response("200 OK", [("Content-Disposition", "attachment")])
+    yield b"first,"
+    time.sleep({LINGER_SECONDS + 1})
+    yield b"last"
+"""
+
+
+def test_a_download_of_unknown_length_is_not_cut(sandbox):
+    sandbox.write("export.py", DOWNLOAD)
+    server = Gunicorn(sandbox, "--graceful-timeout", 0, worker_class="gthread", workers=1, app="export:app")
+    [worker] = server.wait_ready(1)
+    with stream(server, "/") as reply:
+        stop_and_see_it_drain(server, worker)
+        assert reply.read() == b"first,last"
