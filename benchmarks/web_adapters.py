@@ -5,6 +5,7 @@ nothing, writing to a real counter file, less the same calls without the adapter
 rounds. A path that the adapter has not seen lately costs more, since its ids must be taken out.
 """
 
+import asyncio
 import os
 import subprocess
 import tempfile
@@ -12,13 +13,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import cycle
 from types import SimpleNamespace
+from unittest.mock import patch
 
 from gunicorn.config import Config
+from gunicorn.http import wsgi as gunicorn_wsgi
 
 from benchmarks.isolation import isolate
 from benchmarks.queue_adapters import RUBY, cost
 from harness.web_servers import RUBY_LIB
-from watchdog_sidecar.adapters.gunicorn.asgi import WatchedLoop
+from watchdog_sidecar.adapters.asgi import counted
+from watchdog_sidecar.adapters.drain import Drain
 from watchdog_sidecar.adapters.gunicorn.wsgi import WatchedWsgi
 
 PATHS = {"one path": 1, "a new id each time": 5_000}
@@ -58,36 +62,44 @@ def paths(count: int) -> Callable[[], str]:
 
 
 def wsgi(path: Callable[[], str]) -> float:
-    config, environ = Config(), {}
-    request = SimpleNamespace(method="GET", headers=[(name.upper(), "x") for name in HEADERS])
-    worker = SimpleNamespace(log=SimpleNamespace(debug=lambda *_: None))
+    config, request, response = Config(), SimpleNamespace(), SimpleNamespace()
+    environ = {"REQUEST_METHOD": "GET", "SCRIPT_NAME": "", "HTTP_ACCEPT": "x"}
 
     def one_request() -> None:
-        request.path = path()
-        config.pre_request(worker, request)
-        config.post_request(worker, request, environ, None)
+        environ["PATH_INFO"] = path()
+        gunicorn_wsgi.create(request)
+        config.post_request(None, request, environ, response)
 
-    without = cost(one_request)
-    watched = WatchedWsgi.__new__(WatchedWsgi)
-    watched.cfg, watched.wsgi, watched.closing_connections = config, None, False
-    with suppress(NotImplementedError):  # it sets its hooks, and then has no worker class to run
-        watched.run()
-    return cost(one_request) - without
+    with patch.object(gunicorn_wsgi, "create", lambda _: (response, environ)):
+        without = cost(one_request)
+        watched = WatchedWsgi.__new__(WatchedWsgi)
+        watched.cfg, watched.wsgi, watched.drain = config, None, Drain(30)
+        with suppress(NotImplementedError):  # it sets its hooks, and then has no worker class to run
+            watched.run()
+        return cost(one_request) - without
 
 
 def asgi(path: Callable[[], str]) -> float:
-    scope = {"type": "http", "method": "GET", "headers": [(name.encode(), b"x") for name in HEADERS]}
+    headers = [(name.encode(), b"x") for name in HEADERS]
+    scope = {"type": "http", "method": "GET", "headers": headers}
 
-    async def bare(*_: object) -> None:
+    async def send(_: object) -> None:
         pass
+
+    async def bare(_scope: object, _receive: object, send: Callable) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": b""})
 
     def one_request(app: Callable) -> None:
         scope["path"] = path()
         with suppress(StopIteration):
-            app(scope, None, None).send(None)
+            app(scope, None, send).send(None)
 
-    counting = WatchedLoop.counted(SimpleNamespace(closing_connections=False), bare)
-    return cost(lambda: one_request(counting)) - cost(lambda: one_request(bare))
+    async def in_a_task() -> float:
+        counting = counted(bare, Drain(30))
+        return cost(lambda: one_request(counting)) - cost(lambda: one_request(bare))
+
+    return asyncio.run(in_a_task())
 
 
 def main() -> None:

@@ -49,8 +49,9 @@ EXEC = "exec"
 class WebServer:
     runtime = None
 
-    def __init__(self, sandbox):
+    def __init__(self, sandbox, workers=1):
         self.sandbox = sandbox
+        self.workers = workers
         self.folder = sandbox.folder
         self.port = free_port()
         self.pidfile = self.folder / "server.pid"
@@ -63,6 +64,16 @@ class WebServer:
         self.master = psutil.Process(self.process.pid)
         self.wait(lambda: self.process.poll() is not None or self._listens(), "the server to listen")
         assert self.process.poll() is None, self.log
+
+    def restart(self, command):
+        """End the server, and run `command` in its place."""
+        processes = [self.master, *self.master.children(recursive=True)]
+        for process in processes:
+            process.kill()
+        self.process.wait()
+        self.wait(lambda: not any(map(alive, processes)), "the server to end")
+        self.pidfile.unlink()
+        self._start(command, self.env)
 
     def _listens(self):
         return listening(self.port) or (self.folder / "fpm.sock").exists()
@@ -138,7 +149,7 @@ class Gunicorn(WebServer):
         version=None,
         program=("-m", "gunicorn"),
     ):
-        super().__init__(sandbox)
+        super().__init__(sandbox, workers)
         kind = GUNICORN_CLASSES[worker_class] if worker_class else WorkerClass("")  # None: the config names it
         need_module("gunicorn")
         need_module(kind.module)
@@ -165,7 +176,7 @@ class Unicorn(WebServer):
     runtime = "unicorn"
 
     def __init__(self, sandbox, config="", workers=3, adapter=False, app="app.ru", env=None):
-        super().__init__(sandbox)
+        super().__init__(sandbox, workers)
         program = need_program("unicorn", "apt install unicorn")
         sandbox.write("unicorn.rb", f"worker_processes {workers}\n{config}\n")
         command = [program, "-E", "none", "-l", f"127.0.0.1:{self.port}", "-c", "unicorn.rb", app]
@@ -177,7 +188,7 @@ class Puma(WebServer):
     runtime = "puma"
 
     def __init__(self, sandbox, config="", workers=3, adapter=True, app="app.ru", env=None):
-        super().__init__(sandbox)
+        super().__init__(sandbox, workers)
         program = need_program("puma", "apt install puma")
         sandbox.write(
             "puma.rb", f"workers {workers}\nthreads 4, 4\npidfile '{self.pidfile}'\npreload_app! false\n{config}\n"
@@ -190,23 +201,26 @@ class Uwsgi(WebServer):
     runtime = "uwsgi"
 
     def __init__(self, sandbox, *arguments, workers=3, socket="--http-socket", master=True, recent=False):
-        super().__init__(sandbox)
-        if recent:
-            command = [need_program("pyuwsgi", "pip install '.[peers]'")]
-        else:
-            program = need_program("uwsgi_python3", "apt install uwsgi-core uwsgi-plugin-python3")
-            command = [program, "--plugins", "corerouter,http"]
+        super().__init__(sandbox, workers)
+        command = self.program(recent)
         command += [socket, f"127.0.0.1:{self.port}"]
         command += ["--master"] * master + ["--processes", workers]
         command += ["--pidfile", self.pidfile, "--module", "app:wsgi", "--disable-logging"]
         self._start([*command, *arguments])
+
+    @staticmethod
+    def program(recent):
+        if recent:
+            return [need_program("pyuwsgi", "pip install '.[peers]'")]
+        program = need_program("uwsgi_python3", "apt install uwsgi-core uwsgi-plugin-python3")
+        return [program, "--plugins", "corerouter,http"]
 
 
 class PhpFpm(WebServer):
     runtime = "php-fpm"
 
     def __init__(self, sandbox, config="", workers=3, unix=False):
-        super().__init__(sandbox)
+        super().__init__(sandbox, workers)
         self.address = self.folder / "fpm.sock" if unix else f"127.0.0.1:{self.port}"
         versioned = max(glob.glob("/usr/sbin/php-fpm[0-9]*"), default="php-fpm")
         program = need_program(versioned, "apt install php-fpm")

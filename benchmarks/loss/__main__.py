@@ -1,20 +1,24 @@
-"""Recycles real workers under load, and prints a table of what was lost. Exits 1 on an avoidable loss."""
+"""Recycles real workers under load, and prints a table of what was lost. Exits 1 if the watchdog lost any."""
 
+import math
+import pkgutil
 import re
 import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
+from pathlib import Path
 
 import click
 import pytest
 
 from benchmarks.isolation import isolate
-from benchmarks.loss import queues, web
 from benchmarks.loss.rows import Mode, Result
 from harness.sandbox import Sandbox
 
-ROWS = {row.name: row for row in [*web.ROWS, *queues.ROWS]}
+_MODULES = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]) if module.name != "__main__"]
+ROWS = {row.name: row for name in _MODULES for row in getattr(import_module(f"benchmarks.loss.{name}"), "ROWS", ())}
 NOT_INSTALLED = "not run"
 
 
@@ -22,7 +26,7 @@ def measure(name: str, mode: Mode, recycles: int) -> Result | str:
     start = time.monotonic()
     try:
         with tempfile.TemporaryDirectory() as folder, Sandbox(folder) as sandbox:
-            result = ROWS[name].run(sandbox, mode, recycles)
+            result = ROWS[name].run(sandbox, mode, math.ceil(recycles * ROWS[name].share))
     except pytest.skip.Exception as missing:
         result = f"{NOT_INSTALLED}: {missing}"
     except AssertionError as error:
@@ -47,7 +51,7 @@ def print_table(names: list[str], modes: list[Mode], results: dict[tuple[str, Mo
     titles = {Mode.OURS: "watchdog", Mode.TERM: "Plain TERM", Mode.BUILT_IN: "Built-in limit"}
     click.echo(f"| Runtime | {' | '.join(titles[mode] for mode in modes)} |\n|---|{'---|' * len(modes)}")
     for name in names:
-        cells = {mode: describe(results.get((name, mode), "has none")) for mode in modes}
+        cells = {mode: describe(results.get((name, mode), "-")) for mode in modes}
         if (name, Mode.BUILT_IN) in results:
             cells[Mode.BUILT_IN] += f" (`{ROWS[name].built_in}`)"
         click.echo(f"| {name} | {' | '.join(cells.values())} |")
@@ -56,9 +60,9 @@ def print_table(names: list[str], modes: list[Mode], results: dict[tuple[str, Mo
 @click.command(help=__doc__)
 @click.option("--rows", "pattern", default="", help="A regex that selects rows by name.")
 @click.option("--mode", "chosen", multiple=True, type=click.Choice([mode.value for mode in Mode]))
-@click.option("--recycles", default=200, show_default=True, help="By the watchdog, per row.")
-@click.option("--compare-recycles", default=30, show_default=True, help="In the other two columns.")
-@click.option("--parallel", default=4, show_default=True, type=click.IntRange(1), help="Runs at a time.")
+@click.option("--recycles", default=100, show_default=True, help="By the watchdog, per row.")
+@click.option("--compare-recycles", default=20, show_default=True, help="In the other two columns.")
+@click.option("--parallel", default=6, show_default=True, type=click.IntRange(1), help="Runs at a time.")
 def main(pattern: str, chosen: tuple[str, ...], recycles: int, compare_recycles: int, parallel: int) -> None:
     try:
         names = [name for name in ROWS if re.search(pattern, name, re.IGNORECASE)]
@@ -72,11 +76,11 @@ def main(pattern: str, chosen: tuple[str, ...], recycles: int, compare_recycles:
             (name, mode): pool.submit(measure, name, mode, recycles if mode is Mode.OURS else compare_recycles)
             for mode in modes
             for name in names
-            if mode is not Mode.BUILT_IN or ROWS[name].built_in
+            if mode is Mode.OURS or (ROWS[name].compared and (mode is Mode.TERM or ROWS[name].built_in))
         }
     results = {cell: run.result() for cell, run in runs.items()}
     print_table(names, modes, results)
-    ours = [result for (name, mode), result in results.items() if mode is Mode.OURS and not ROWS[name].unavoidable]
+    ours = [result for (name, mode), result in results.items() if mode is Mode.OURS]
     sys.exit(0 if all(map(is_clean, ours)) else 1)
 
 

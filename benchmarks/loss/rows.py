@@ -1,4 +1,4 @@
-"""What web.py and queues.py hand to the table: each has a list `ROWS`."""
+"""A row of the table. Every module in this folder that has a list `ROWS` adds those."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,4 +25,5 @@ class Row:
     name: str
     run: Callable[[Sandbox, Mode, int], Result]  # given an empty sandbox and a number of recycles
     built_in: str | None = None  # the name of the runtime's own limit, if it has one
-    unavoidable: bool = False  # the server loses work here however it is stopped (docs/loss.md)
+    share: float = 1  # of the recycles that are asked for; less where each is slow
+    compared: bool = True  # whether it has the other two columns

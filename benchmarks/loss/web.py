@@ -1,35 +1,45 @@
-"""The web rows: three workers, and four clients that never retry."""
+"""The web rows: three workers, or a lone one with an open stream, and four clients that never retry."""
 
+import http.client
 import signal
+import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 
 import psutil
 
 from benchmarks.loss.rows import Mode, Result, Row
 from harness.http_load import HttpLoad
+from harness.nginx import PhpBehindNginx
 from harness.sandbox import Sandbox, alive
-from harness.web_servers import Gunicorn, PhpFpm, Puma, Unicorn, Uwsgi, WebServer
+from harness.web_servers import EXEC, Gunicorn, PhpFpm, Puma, Unicorn, Uwsgi, WebServer
 
-WORKERS = 3
 BUILT_IN_REQUESTS = 50
 
 Start = Callable[[Sandbox, Mode], WebServer]
 
 
-def gunicorn(worker_class: str, sandbox: Sandbox, mode: Mode, adapter: bool = True, uvloop: bool = True) -> WebServer:
-    limit = ["--max-requests", BUILT_IN_REQUESTS] if mode is Mode.BUILT_IN else []
-    return Gunicorn(sandbox, *limit, worker_class=worker_class, adapter=adapter and mode is Mode.OURS, uvloop=uvloop)
+def adapter(mode: Mode) -> str | bool:
+    return EXEC if mode is Mode.OURS else False
+
+
+def gunicorn(worker_class: str, *arguments: str, with_adapter: bool = True, **options: object) -> Start:
+    def start(sandbox: Sandbox, mode: Mode) -> WebServer:
+        limit = ["--max-requests", BUILT_IN_REQUESTS] if mode is Mode.BUILT_IN else []
+        launch = with_adapter and adapter(mode)
+        return Gunicorn(sandbox, *arguments, *limit, worker_class=worker_class, adapter=launch, **options)
+
+    return start
 
 
 def unicorn(sandbox: Sandbox, mode: Mode) -> WebServer:
-    return Unicorn(sandbox, "preload_app true")
+    return Unicorn(sandbox, "preload_app true", adapter=adapter(mode))
 
 
 def puma(sandbox: Sandbox, mode: Mode) -> WebServer:
-    return Puma(sandbox, adapter=mode is Mode.OURS)
+    return Puma(sandbox, adapter=adapter(mode))
 
 
 def uwsgi(threads: int, sandbox: Sandbox, mode: Mode) -> WebServer:
@@ -37,8 +47,8 @@ def uwsgi(threads: int, sandbox: Sandbox, mode: Mode) -> WebServer:
     return Uwsgi(sandbox, "--threads", threads, *limit, recent=threads > 1)
 
 
-def php_fpm(sandbox: Sandbox, mode: Mode) -> WebServer:
-    return PhpFpm(sandbox, f"pm.max_requests = {BUILT_IN_REQUESTS}" if mode is Mode.BUILT_IN else "")
+def php_fpm(kind: type[PhpFpm], sandbox: Sandbox, mode: Mode) -> WebServer:
+    return kind(sandbox, f"pm.max_requests = {BUILT_IN_REQUESTS}" if mode is Mode.BUILT_IN else "")
 
 
 def by_watchdog(server: WebServer, recycles: int) -> int:
@@ -52,7 +62,7 @@ def by_watchdog(server: WebServer, recycles: int) -> int:
 
 def by_term(server: WebServer, recycles: int) -> int:
     for _ in range(recycles):
-        server.wait(lambda: len(server.children()) == WORKERS, "the replacement")
+        server.wait(lambda: len(server.children()) == server.workers, "the replacement")
         time.sleep(0.4)  # for it to boot
         oldest = server.children()[0]
         with suppress(psutil.NoSuchProcess):
@@ -76,40 +86,80 @@ def by_built_in_limit(server: WebServer, recycles: int) -> int:
 RECYCLERS = {Mode.OURS: by_watchdog, Mode.TERM: by_term, Mode.BUILT_IN: by_built_in_limit}
 
 
-def run(start: Start, keep_alive: bool, sandbox: Sandbox, mode: Mode, recycles: int) -> Result:
+@contextmanager
+def event_source(server: WebServer) -> Iterator[None]:
+    """A stream that never ends, and that its client opens again whenever it is closed."""
+    stop = threading.Event()
+
+    def listen() -> None:
+        while not stop.wait(0.01):
+            with suppress(OSError, http.client.HTTPException), closing(server.connection()) as connection:
+                connection.request("GET", "/endless", headers={"Accept": "text/event-stream"})
+                reply = connection.getresponse()
+                while reply.read(1) and not stop.is_set():
+                    pass
+
+    threading.Thread(target=listen, daemon=True).start()
+    try:
+        yield
+    finally:
+        stop.set()
+
+
+def run(start: Start, keep_alive: bool, streaming: bool, sandbox: Sandbox, mode: Mode, recycles: int) -> Result:
     server = start(sandbox, mode)
     server.post()
-    server.wait(lambda: len(server.children()) == WORKERS, "the workers")
+    server.wait(lambda: len(server.children()) == server.workers, "the workers")
     load: HttpLoad = server.load(keep_alive=keep_alive, paths=("/", "/stream"))
-    with load:
+    with event_source(server) if streaming else nullcontext(), load:
         done = RECYCLERS[mode](server, recycles)
     return Result(done, load.served + load.failed, {"failed": load.failed})
 
 
-def row(name: str, start: Start, built_in: str | None = None, keep_alive: bool = False, **notes: bool) -> Row:
-    return Row(name + ", keep-alive" * keep_alive, partial(run, start, keep_alive), built_in, **notes)
+def row(name: str, start: Start, built_in: str | None = None, keep_alive: bool = False, share: float = 1) -> Row:
+    name = f"{name}, keep-alive" if keep_alive else name
+    return Row(name, partial(run, start, keep_alive, False), built_in, share=share)
 
 
-def both(name: str, start: Start, built_in: str | None = None) -> list[Row]:
-    return [row(name, start, built_in, keep_alive) for keep_alive in (False, True)]
+def both(name: str, start: Start, built_in: str | None = None, share: float = 1) -> list[Row]:
+    return [row(name, start, built_in, keep_alive, share) for keep_alive in (False, True)]
 
+
+def lone_worker_with_stream(worker_class: str) -> Row:
+    """Without the adapter each recycle would wait for gunicorn's time-outs, so there is nothing to compare."""
+    start = gunicorn(worker_class, workers=1)
+    name = f"gunicorn {worker_class}, lone worker, open stream"
+    return Row(name, partial(run, start, True, True), share=SLOWEST, compared=False)
+
+
+# Shares of the recycles, for rows in which each takes a second or more, or several.
+SLOW, SLOWEST = 0.25, 0.1
+LIMIT = "max_requests"
 
 # gunicorn's sync workers, unicorn and uWSGI's workers keep no connections.
 ROWS = [
-    row("gunicorn sync", partial(gunicorn, "sync"), "max_requests"),
-    *both("gunicorn gthread", partial(gunicorn, "gthread"), "max_requests"),
-    *both("gunicorn gevent", partial(gunicorn, "gevent"), "max_requests"),
-    *both("gunicorn asgi", partial(gunicorn, "asgi"), "max_requests"),
-    row("gunicorn asgi, no uvloop", partial(gunicorn, "asgi", uvloop=False), "max_requests", keep_alive=True),
-    *both("gunicorn uvicorn", partial(gunicorn, "uvicorn"), "max_requests"),
-    row("gunicorn uvicorn, no uvloop", partial(gunicorn, "uvicorn", uvloop=False), "max_requests", keep_alive=True),
-    row("gunicorn sync, no adapter", partial(gunicorn, "sync", adapter=False), "max_requests"),
-    row("gunicorn gthread, no adapter", partial(gunicorn, "gthread", adapter=False), "max_requests", keep_alive=True),
-    row("gunicorn gevent, no adapter", partial(gunicorn, "gevent", adapter=False), "max_requests", keep_alive=True),
+    row("gunicorn sync", gunicorn("sync"), LIMIT),
+    *both("gunicorn gthread", gunicorn("gthread"), LIMIT),
+    *both("gunicorn gevent", gunicorn("gevent"), LIMIT, SLOW),
+    row("gunicorn gevent_pywsgi", gunicorn("gevent_pywsgi"), keep_alive=True, share=SLOW),
+    row("gunicorn eventlet", gunicorn("eventlet"), LIMIT, keep_alive=True, share=SLOW),
+    *both("gunicorn asgi", gunicorn("asgi"), LIMIT),
+    row("gunicorn asgi, no uvloop", gunicorn("asgi", uvloop=False), LIMIT, keep_alive=True),
+    *both("gunicorn uvicorn", gunicorn("uvicorn"), LIMIT),
+    row("gunicorn uvicorn, no uvloop", gunicorn("uvicorn", uvloop=False), LIMIT, keep_alive=True),
+    row("gunicorn tornado", gunicorn("tornado"), keep_alive=True, share=SLOW),
+    row("gunicorn aiohttp", gunicorn("aiohttp"), LIMIT, keep_alive=True),
+    row("gunicorn sync, reuse_port", gunicorn("sync", "--reuse-port"), LIMIT),
+    row("gunicorn gthread, reuse_port", gunicorn("gthread", "--reuse-port"), LIMIT),
+    row("gunicorn 20.1 gthread", gunicorn("gthread", version="20.1.0"), LIMIT, keep_alive=True),
+    *map(lone_worker_with_stream, ("gthread", "gevent", "uvicorn")),
+    row("gunicorn sync, no adapter", gunicorn("sync", with_adapter=False), LIMIT),
+    row("gunicorn gthread, no adapter", gunicorn("gthread", with_adapter=False), LIMIT, keep_alive=True),
+    row("gunicorn gevent, no adapter", gunicorn("gevent", with_adapter=False), LIMIT, keep_alive=True, share=SLOW),
     row("unicorn", unicorn),
     *both("puma", puma),
     row("uWSGI", partial(uwsgi, 1), "max-requests"),
     row("uWSGI threads", partial(uwsgi, 4), "max-requests"),
-    row("php-fpm", php_fpm, "pm.max_requests"),
-    row("php-fpm", php_fpm, "pm.max_requests", keep_alive=True, unavoidable=True),
+    row("php-fpm", partial(php_fpm, PhpFpm), "pm.max_requests"),
+    row("php-fpm behind nginx", partial(php_fpm, PhpBehindNginx), "pm.max_requests"),
 ]

@@ -5,6 +5,7 @@ Files in the working directory steer it: it boots only without `broken`, and onc
     /            2 ms of work; the reply is the worker's pid
     /stream      the same, with the work between two parts of the reply
     /sleep/N     N seconds of work
+    /leak/N      the same, after taking 20 MiB for good
     /hold        creates `holding.PID`, and works until `release` exists
     /endless     a reply of unknown length, with a part every 50 ms for ever
     /silent      the same, but no part follows the first for an hour
@@ -16,6 +17,7 @@ import atexit
 import os
 import time
 
+kept = []
 STREAMED = ("/stream", "/endless", "/silent")
 
 if os.path.exists("broken"):
@@ -39,6 +41,9 @@ def pauses(path):
     elif path in ("/endless", "/silent"):
         while True:
             yield 0.05 if path == "/endless" else 3600
+    elif path.startswith("/leak/"):
+        kept.append(b"x" * (20 << 20))
+        yield float(path[6:])
     else:
         yield float(path[7:]) if path.startswith("/sleep/") else 0.002
 

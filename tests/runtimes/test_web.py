@@ -98,27 +98,6 @@ def test_puma_workers_that_worker_0_forked_are_recycled_before_and_after_it(sand
     assert watchdog.metric("errors_total") == 0, watchdog.log
 
 
-def test_uwsgi_without_a_master_is_left_alone(sandbox):
-    server = Uwsgi(sandbox, workers=2, master=False)
-    server.post()
-    watchdog = server.watch(max_age="100ms", boot_time="500ms")
-    watchdog.wait_log("holding recycles.*--master")
-    assert watchdog.metric("signals_total") == 0
-
-
-@pytest.mark.parametrize("recent", [False, True])
-def test_uwsgi_threads_are_held_in_versions_where_a_stop_can_deadlock(sandbox, recent):
-    server = Uwsgi(sandbox, "--threads", 2, workers=1, recent=recent)
-    server.post()
-    version = re.search(r"Starting uWSGI (\d+)\.(\d+)\.(\d+)", server.log)
-    watchdog = server.watch(max_age="100ms")
-    if tuple(map(int, version.groups())) >= (2, 0, 27):
-        watchdog.wait_metric("recycles_total", 2)
-    else:
-        watchdog.wait_log("holding recycles.*Upgrade uWSGI")
-        assert watchdog.metric("signals_total") == 0
-
-
 @pytest.mark.parametrize(
     ("runtime", "title"),
     [
@@ -139,19 +118,6 @@ def test_a_title_alone_makes_no_worker(runtime, title):
 def test_gunicorn_21_shows_that_it_has_booted_by_its_heartbeats_mode(mode, booted):
     inspection = Inspection({}, (1.7e9,), frozenset(), frozenset(), 1, marker_modes=(mode,))
     assert RUNTIMES["gunicorn"].booted(Evidence(None, None, None, None, True, inspection)) is booted
-
-
-def test_gthread_of_gunicorn_23_is_told_by_its_files():
-    files = {
-        3: "socket:[7]",
-        4: "/tmp/wgunicorn-x (deleted)",
-        5: "anon_inode:[eventpoll]",
-        6: "pipe:[8]",
-        7: "pipe:[8]",
-    }
-    inspection = Inspection(files, (1.0,), frozenset({"USR1", "WINCH"}), frozenset(), 1)
-    kin = Evidence(process("gunicorn: worker [app]"), None, None, None, True, inspection)
-    assert RUNTIMES["gunicorn"].needs_adapter(kin)
 
 
 @cases(
@@ -194,6 +160,7 @@ def test_a_replacement_that_fails_to_boot_holds_the_pool(sandbox, start):
 
 @cases(
     gunicorn=lambda sandbox: Gunicorn(sandbox, "--graceful-timeout", 0, worker_class="gthread", workers=1),
+    gunicorn_without_adapter=partial(Gunicorn, workers=1, adapter=False),
     unicorn=partial(Unicorn, workers=1),
     puma=partial(Puma, workers=1),
     uwsgi=partial(Uwsgi, workers=1),
@@ -209,14 +176,8 @@ def test_a_long_request_outlasts_the_timed_wait_of_the_stop(sandbox, start):
         time.sleep(0.6)
 
 
-@cases(
-    puma=Puma,
-    uvicorn=partial(Gunicorn, worker_class="uvicorn"),
-    asgi_on_uvloop=partial(Gunicorn, worker_class="asgi"),
-    asgi_on_asyncio=partial(Gunicorn, worker_class="asgi", uvloop=False),
-)
-def test_workers_that_term_would_cost_requests_are_held_without_the_adapter(sandbox, start):
-    server = start(sandbox, workers=1, adapter=False)
+def test_puma_is_held_without_the_adapter(sandbox):
+    server = Puma(sandbox, workers=1, adapter=False)
     server.post()
     watchdog = server.watch(max_age="100ms", boot_time="200ms")
     watchdog.wait_metric("pool_held", 1, cause="needs_adapter")
@@ -224,16 +185,9 @@ def test_workers_that_term_would_cost_requests_are_held_without_the_adapter(sand
     assert watchdog.metric("signals_total") == 0
 
 
-@pytest.mark.parametrize("worker_class", ["gthread", "gevent"])
-def test_other_gunicorn_workers_are_recycled_without_the_adapter(sandbox, worker_class):
-    server = Gunicorn(sandbox, worker_class=worker_class, workers=1, adapter=False)
-    with server.load(keep_alive=True):
-        server.watch(max_age="100ms").wait_metric("recycles_total", 2)
-
-
 @pytest.mark.parametrize(
     ("runtime", "words"),
-    [("gunicorn", "halts the master"), ("puma", "are held"), ("uwsgi", "lazy-apps"), ("php-fpm", "fastcgi_keep_conn")],
+    [("gunicorn", "watchdog exec"), ("puma", "are held"), ("uwsgi", "lazy-apps"), ("php-fpm", "fastcgi_keep_conn")],
 )
 def test_check_says_what_is_at_risk(sandbox, runtime, words):
     pool = {"runtime": runtime, "match": {"cmdline": sandbox.token}, "max_rss": "1GiB"}

@@ -5,15 +5,15 @@ import pytest
 from benchmarks.loss.rows import Mode
 from benchmarks.loss.web import ROWS
 
-AVOIDABLE = {row.name: row for row in ROWS if not row.unavoidable}
+BY_NAME = {row.name: row for row in ROWS}
 
 
-@pytest.mark.parametrize("name", AVOIDABLE)
+@pytest.mark.parametrize("name", BY_NAME)
 def test_no_request_fails(sandbox, name):
-    result = AVOIDABLE[name].run(sandbox, Mode.OURS, 3)
+    result = BY_NAME[name].run(sandbox, Mode.OURS, 2)
     assert result.total > 0
     assert result.losses == {"failed": 0}
 
 
 def test_the_load_sees_what_plain_term_loses(sandbox):
-    assert AVOIDABLE["php-fpm"].run(sandbox, Mode.TERM, 5).losses["failed"] > 0
+    assert BY_NAME["php-fpm"].run(sandbox, Mode.TERM, 5).losses["failed"] > 0

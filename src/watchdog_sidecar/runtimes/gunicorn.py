@@ -1,11 +1,14 @@
 """gunicorn."""
 
 import re
+from math import inf
 
+from watchdog_sidecar.messages.inspection import GUNICORN_MARKER
 from watchdog_sidecar.runtimes.model import (
     STOP,
     Adapter,
     Evidence,
+    Hold,
     Role,
     Runtime,
     Spare,
@@ -14,18 +17,16 @@ from watchdog_sidecar.runtimes.model import (
     program,
     when_booted,
 )
+from watchdog_sidecar.runtimes.web import changed_code, is_on, number, serving
 
 _GUNICORN = program(r"gunicorn[\d.]*", "^gunicorn: master ")
 # Monotonic time counts from boot, so it stays far below any date since 2001.
 _WALL_CLOCK_FROM = 1e9
-_NAMES_ASGI_CLASS = re.compile(r" (?:-k ?|--worker-class[ =])(?:asgi|\S*(?:ASGI|Uvicorn)\w*Worker)(?: |$)")
-# What a worker class opens, in order of descriptor. Each ends with the pipe that comes just before the app is loaded.
-_FILES_OF_CLASSES_THAT_DROP = re.compile(
-    r"eventpoll socket socket pipe pipe"  # asgi
-    r"|eventpoll (?:io_uring )*(?:pipe ){4}eventfd pipe pipe"  # asgi on uvloop
-    r"|eventpoll pipe pipe(?! pipe pipe)"  # gthread before gunicorn 24
-)
-_FILE_KIND = re.compile(r"(?:anon_inode:\[)?(\w+)")
+# As in `gevent`, `egg:gunicorn#gevent` and `gunicorn.workers.ggevent.GeventWorker`, in lower case.
+_CLASS_NAMES = re.compile(r"(?:^|#|^gunicorn\.workers\.\w+\.)(sync|g?thread|gevent)\w*$")
+_DEFAULT_TIMEOUT = 30
+# The adapter gives this process name to a gunicorn that an app embeds, whose command line is the app's.
+_NAME = "gunicorn"
 
 
 def _role(seen: Evidence) -> Role | None:
@@ -35,7 +36,7 @@ def _role(seen: Evidence) -> Role | None:
     if seen.adapter == "gunicorn":
         return Role.WORKER
     if not seen.forked_by_master:
-        return _top_role(seen) if _GUNICORN.search(title) else None
+        return _top_role(seen) if _GUNICORN.search(title) or seen.process.name == _NAME else None
     if title.startswith(("gunicorn: worker ", "gunicorn: dirty")):
         return Role.WORKER if title.startswith("gunicorn: worker ") else Role.HELPER
     if not seen.inspected:
@@ -66,28 +67,60 @@ def _booted(seen: Evidence) -> bool | None:
     return stamped or any(mode in (0, 1) for mode in seen.inspection.marker_modes)
 
 
-def _drops_requests(seen: Evidence) -> bool:
-    if _NAMES_ASGI_CLASS.search(seen.process.cmdline):
-        return True
-    if not seen.inspection:
-        return False
-    kinds = (_FILE_KIND.match(target) for _, target in sorted(seen.inspection.files.items()))
-    is_uvicorn = seen.catches("USR1") and not seen.catches("WINCH")  # it alone drops that handler
-    return bool(is_uvicorn or _FILES_OF_CLASSES_THAT_DROP.search(" ".join(kind[1] for kind in kinds if kind)))
+def _worker_class(seen: Evidence) -> str:
+    """One of sync, gthread, gevent and other. A title or a config may hide the name, so what it does comes first."""
+    facts = serving(seen)
+    if seen.catches("USR1") and not seen.catches("WINCH"):  # uvicorn alone drops that handler
+        return "other"
+    if facts.pollers:
+        wakers = facts.pollers[0]
+        if wakers == {"pipe"}:
+            return "gthread"
+        is_uvloop = {"pipe", "socketpair"} <= wakers
+        return "gevent" if "eventfd" in wakers and not is_uvloop and "gevent" in facts.extensions else "other"
+    name = (facts.options or {}).get("worker_class", "sync").lower()
+    if facts.pollers is not None and not re.search(r"[.#]", name):
+        return "sync"  # it waits in `select`, whatever a config that was overridden says
+    if not (known := _CLASS_NAMES.search(name)):
+        return "other"
+    threaded = known[1].endswith("thread") or (known[1] == "sync" and number(seen, "threads", 1) > 1)
+    return "gthread" if threaded else known[1]
 
 
-_ADAPTER = Adapter("gunicorn", "Start gunicorn with `-c python:watchdog_sidecar.adapters.gunicorn`")
-_RISK = (
-    "uvicorn and asgi workers, and gthread before gunicorn 24, drop requests on TERM and are held. gthread before 27 "
-    "can drop a keep-alive request. A request is cut at graceful_timeout or 30s. Code on disk that no longer imports "
-    "halts the master"
-)
+def _risk(seen: Evidence) -> str | None:
+    """What TERM would lose in a worker that has no adapter."""
+    facts, kind = serving(seen), _worker_class(seen)
+    if facts.own_listener:
+        return "with reuse_port each worker has a listener of its own, and TERM resets the connections that wait there"
+    if kind == "other" or not seen.inspected:
+        return "on TERM this worker class drops requests, or is not known to finish them"
+    if kind == "gthread" and (facts.version or ()) < (27,):
+        version = f"this is gunicorn {facts.version[0]}" if facts.version else "the version cannot be read"
+        return f"before gunicorn 27 a gthread worker drops keep-alive requests on TERM, and {version}"
+    allowed = number(seen, "timeout", _DEFAULT_TIMEOUT) or inf
+    if kind == "gevent" and allowed > max(number(seen, "graceful_timeout", _DEFAULT_TIMEOUT), _DEFAULT_TIMEOUT):
+        return "on TERM a gevent worker cuts requests at graceful_timeout, though its timeout allows longer ones"
+    if (file := changed_code(seen)) and not is_on(seen, "preload", "preload_app"):
+        return f"{file!r} has changed since the worker started, and a new worker that cannot import it halts gunicorn"
+    return None
+
+
+_ADAPTER = Adapter("gunicorn")
 
 
 def _stop_plan(worker: Worker) -> StopPlan:
-    unsafe = worker.ready and not worker.has_adapter and _drops_requests(worker.seen)
-    return when_booted(worker, STOP, _ADAPTER.missing(_RISK) if unsafe else None, presumed_busy=False)
+    if worker.has_adapter or not worker.ready or not (risk := _risk(worker.seen)):
+        return when_booted(worker, STOP)
+    if worker.seen.adapter == _ADAPTER.name:
+        advice = "The adapter does not know this version or class, and gunicorn's log names it. Use one that it knows"
+        return when_booted(worker, STOP, Hold("unsafe", f"{risk}. {advice}"))
+    return when_booted(worker, STOP, _ADAPTER.missing(risk))
 
+
+_HELD = (
+    "only sync, gevent and, from gunicorn 27, gthread workers are recycled, and not with reuse_port or after "
+    "the code on disk has changed. Others are held"
+)
 
 RUNTIME = Runtime(
     "gunicorn",
@@ -96,8 +129,9 @@ RUNTIME = Runtime(
     _stop_plan,
     booted=_booted,
     inspects=True,
-    marker=re.compile(r"/wgunicorn-"),
+    marker=GUNICORN_MARKER,
+    process_name=re.compile(f"^{_NAME}$"),
     adapter=_ADAPTER,
     spare=Spare(needs_adapter=True),
-    notes=(("without the adapter", f"{_RISK}. {_ADAPTER.advice}"),),
+    notes=(("without the adapter", f"{_HELD}. {_ADAPTER.advice}"),),
 )

@@ -2,12 +2,9 @@
 
 import re
 
-from watchdog_sidecar.runtimes.model import (
-    Evidence,
-    Role,
-    Runtime,
-    when_booted,
-)
+from watchdog_sidecar.messages.inspection import PHP_FPM_MARKER
+from watchdog_sidecar.runtimes.model import Evidence, Hold, Role, Runtime, StopPlan, Worker, when_booted
+from watchdog_sidecar.runtimes.web import serving
 from watchdog_sidecar.steps import parse_steps
 
 _STOP = parse_steps("QUIT, idle 1h, 30s, KILL")
@@ -20,14 +17,25 @@ def _role(seen: Evidence) -> Role | None:
     return Role.MASTER if title and title[1] == "master" else None
 
 
+_KEPT = Hold(
+    "unsafe",
+    "the web server keeps its FastCGI connections, and a worker that exits fails the next request that is sent to it. "
+    "In nginx, set `fastcgi_keep_conn off`",
+)
+
+
+def _stop_plan(worker: Worker) -> StopPlan:
+    return when_booted(worker, _STOP, _KEPT if serving(worker.seen).kept_connections else None)
+
+
 RUNTIME = Runtime(
     "php-fpm",
     re.compile(r"^php-fpm[\d.]*: "),
     _role,
-    lambda worker: when_booted(worker, _STOP),
+    _stop_plan,
     stop=_STOP,
     booted=lambda seen: True,
-    notes=(
-        ("caveat", "a worker cannot warn a kept FastCGI connection that it will close. Leave fastcgi_keep_conn off"),
-    ),
+    inspects=True,
+    marker=PHP_FPM_MARKER,
+    notes=(("held", "workers whose FastCGI connections are kept, as by nginx's `fastcgi_keep_conn on`"),),
 )

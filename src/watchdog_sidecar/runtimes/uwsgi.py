@@ -2,6 +2,7 @@
 
 import re
 
+from watchdog_sidecar.messages.inspection import UWSGI_MARKER
 from watchdog_sidecar.runtimes.model import (
     Evidence,
     Hold,
@@ -12,6 +13,7 @@ from watchdog_sidecar.runtimes.model import (
     program,
     when_booted,
 )
+from watchdog_sidecar.runtimes.web import changed_code, is_on, number, serving
 from watchdog_sidecar.steps import parse_steps
 
 _STOP = parse_steps("HUP, idle 1h, 30s, KILL")
@@ -42,22 +44,49 @@ def _top_role(seen: Evidence) -> Role | None:
     return Role.UNSURE if loading or seen.catches("PIPE", "USR2") else Role.MASTER
 
 
-_UWSGI_THREADS = "before 2.0.27, a worker with --threads can deadlock when it is stopped"
+# From this version on, a pipe tells the request threads to stop. Before, HUP could deadlock them.
+_SAFE_THREADS = (2, 0, 27)
 
 
-def _unsafe(seen: Evidence) -> str:
-    """Each request thread has an epoll. Since 2.0.27 a worker has a pipe to itself, which stops them safely."""
-    files = [target for fd, target in seen.inspection.files.items() if fd > 2] if seen.inspection else []
-    threaded = files.count("anon_inode:[eventpoll]") > 1
-    if not threaded or any(target.startswith("pipe:") and files.count(target) > 1 for target in files):
-        return ""
-    return f"in uWSGI {_UWSGI_THREADS}. Upgrade uWSGI, or use processes in place of threads"
+def _is_async(seen: Evidence) -> bool:
+    """The gevent loop is async too, but has a graceful handler of its own."""
+    facts = serving(seen)
+    if is_on(seen, "gevent") or (facts.options or {}).get("loop") == "gevent":
+        return False
+    if any(number(seen, option, 0) > 1 for option in ("async", "asyncio", "tornado", "coroae")):
+        return True
+    # Under a title: the usual loop of a recent version waits on that pipe, and gevent's on an eventfd.
+    is_recent = (facts.version or ()) >= _SAFE_THREADS
+    return is_recent and any(not wakers & {"pipe", "eventfd"} for wakers in facts.pollers or ())
+
+
+def _risk(seen: Evidence) -> str | None:
+    facts = serving(seen)
+    if _is_async(seen):
+        return "with --async, uWSGI exits on HUP at once and cuts its requests. Use processes in place of --async"
+    # Each request thread waits for the listener in an epoll of its own.
+    threads = max(len(facts.pollers or ()), number(seen, "threads", 1))
+    if threads > 1 and (facts.version or ()) < _SAFE_THREADS:
+        unread = "" if facts.version else ", and the version cannot be read"
+        advice = "Upgrade uWSGI" if facts.version else "Run the watchdog with the workers' uid and gid"
+        return (
+            f"before uWSGI 2.0.27 HUP can deadlock a worker with --threads{unread}. "
+            f"{advice}, or use processes in place of threads"
+        )
+    if (file := changed_code(seen)) and (facts.options is None or is_on(seen, "lazy_apps", "lazy")):
+        return (
+            f"{file!r} has changed since the worker started, and with --lazy-apps a new worker that cannot import it "
+            "answers 500. Reload uWSGI"
+        )
+    return None
 
 
 def _stop_plan(worker: Worker) -> StopPlan:
-    why = _unsafe(worker.seen) if worker.ready else ""
-    return when_booted(worker, _STOP, Hold("unsafe", why) if why else None)
+    risk = _risk(worker.seen) if worker.ready else None
+    return when_booted(worker, _STOP, Hold("unsafe", risk) if risk else None)
 
+
+_HELD = "workers with --async, with --threads before 2.0.27, and with --lazy-apps once the code on disk has changed"
 
 RUNTIME = Runtime(
     "uwsgi",
@@ -67,14 +96,8 @@ RUNTIME = Runtime(
     stop=_STOP,
     booted=lambda seen: seen.catches("HUP", "USR2"),
     inspects=True,
-    marker=re.compile("(?!)"),  # its files are wanted, but none of them is a heartbeat
+    marker=UWSGI_MARKER,
     process_name=re.compile(f"^{_UWSGI_NAME}$"),
     unsure_advice="Unless uWSGI is still loading the app, start it with `--master --auto-procname`",
-    notes=(
-        (
-            "caveat",
-            f"{_UWSGI_THREADS}, and is held. With --lazy-apps, a new worker that cannot load the code on disk "
-            "answers 500",
-        ),
-    ),
+    notes=(("held", _HELD),),
 )

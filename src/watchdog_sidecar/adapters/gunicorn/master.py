@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partialmethod
 from typing import Any
 
@@ -47,17 +48,27 @@ def setup(arbiter: Any, original: Callable[..., None], *arguments: Any) -> None:
 
 
 def start(arbiter: Any, original: Callable[..., None]) -> None:
-    """Since gunicorn 24, `reuse_port` gives each worker a listener of its own. Connections then wait for a worker
-    that drains, and are reset when it exits. So the master listens for all of them, as it did before."""
-    if not (issubclass(arbiter.worker_class, Watched) and arbiter.cfg.reuse_port):
+    if not issubclass(arbiter.worker_class, Watched):
         return original(arbiter)
-    # It does so on a system without SO_REUSEPORT. The module that makes the listeners still sets that option.
+    _name_embedded_server()
+    if not arbiter.cfg.reuse_port:
+        return original(arbiter)
+    # Since gunicorn 24, `reuse_port` gives each worker a listener of its own. Connections then wait for a worker
+    # that drains, and are reset when it exits. So the master listens for all of them, as it did before.
+    # It still does on a system without SO_REUSEPORT. The module that makes the listeners still sets that option.
     names = vars(sys.modules[Arbiter.__module__])
     socket_module, names["socket"] = names.get("socket"), None
     try:
         return original(arbiter)
     finally:
         names["socket"] = socket_module
+
+
+def _name_embedded_server() -> None:
+    """Its command line is the app's, so the watchdog knows it by its process name, which workers inherit."""
+    if not any(os.path.basename(word).startswith("gunicorn") for word in sys.orig_argv[:3]):
+        with suppress(OSError), open("/proc/self/comm", "w") as name:
+            name.write("gunicorn")
 
 
 def spawn_worker(arbiter: Any, original: Callable[..., int]) -> int:

@@ -1,0 +1,88 @@
+"""A server's settings, from its command line, its environment and its config file. Nothing there is run."""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import pairwise
+
+from watchdog_sidecar.host.files import read_small
+
+_MAX_CONFIG_BYTES = 1 << 20
+# Only these are kept, since others may be passwords.
+_WANTED = {
+    *("worker_class", "threads", "timeout", "graceful_timeout", "preload", "preload_app", "config"),
+    *("async", "asyncio", "tornado", "coroae", "gevent", "loop", "lazy", "lazy_apps"),
+}
+_GUNICORN_SHORT = {"-k": "worker_class", "-t": "timeout", "-c": "config"}
+# `name = value` in Python or ini, `name: value` in YAML or JSON, `<name>value</name>` or `<name/>` in XML.
+_SETTING = re.compile(r"""^[ \t]*["<]?([\w-]+)(?:"?[ \t]*[=:]|/?>)[ \t]*["']?([^\s"',<#;]*)""", re.MULTILINE)
+_UWSGI_CONFIG = re.compile(r"([^=]+\.(?:ini|ya?ml|json|xml))(?::\w+)?$")  # it may name a section
+
+
+def _words(path: str) -> list[str]:
+    with suppress(OSError), open(path, "rb") as file:
+        return [word for word in os.fsdecode(file.read()).split("\0") if word.strip()]
+    return []
+
+
+def arguments(folder: str) -> list[str]:
+    """A title is one word."""
+    return _words(f"{folder}/cmdline")
+
+
+def environment(folder: str) -> dict[str, str]:
+    """Empty where it may not be read, or a title has overwritten it."""
+    return dict(word.partition("=")[::2] for word in _words(f"{folder}/environ"))
+
+
+def path_of(folder: str, path: str) -> str:
+    """Where the watchdog finds what the process calls `path`. It may be in another container."""
+    return f"{folder}/root{path}" if os.path.isabs(path) else f"{folder}/cwd/{path}"
+
+
+def _wanted(settings: Iterable[tuple[str, str]]) -> dict[str, str]:
+    named = ((name.lower().replace("-", "_"), value) for name, value in settings)
+    return {name: value for name, value in named if name in _WANTED}
+
+
+def _from_words(words: list[str], short: dict[str, str]) -> dict[str, str]:
+    settings = []
+    for word, following in pairwise([*words, ""]):
+        if word.startswith("--"):
+            name, _, value = word[2:].partition("=")
+            settings.append((name, value or following))
+        elif word[:2] in short:
+            settings.append((short[word[:2]], word[2:] or following))
+    return _wanted(settings)
+
+
+def _from_file(folder: str, path: str) -> dict[str, str] | None:
+    """A relative path is from where the server was started, and it may have changed its folder since."""
+    for place in (os.path.join(environment(folder).get("PWD", ""), path), path):
+        with suppress(OSError):
+            if (content := read_small(path_of(folder, place), _MAX_CONFIG_BYTES, flags=0)[1]) is not None:
+                return _wanted(_SETTING.findall(content.decode(errors="replace")))
+    return None
+
+
+def gunicorn_options(folder: str) -> dict[str, str]:
+    """Under a title, only those of ./gunicorn.conf.py."""
+    words = [*environment(folder).get("GUNICORN_CMD_ARGS", "").split(), *arguments(folder)]
+    given = _from_words(words, _GUNICORN_SHORT)
+    config = given.pop("config", "gunicorn.conf.py").removeprefix("file:")
+    return (_from_file(folder, config) or {}) | given
+
+
+def uwsgi_options(folder: str) -> dict[str, str] | None:
+    words = arguments(folder)
+    variables = {name[6:]: value for name, value in environment(folder).items() if name.startswith("UWSGI_")}
+    if len(words) < 2 and not variables:
+        return None
+    options = _wanted(variables.items())
+    for word in [*words, *variables.values()]:
+        if config := _UWSGI_CONFIG.search(word):
+            if (settings := _from_file(folder, config[1])) is None:
+                return None
+            options |= settings
+    return options | _from_words(words, {})
