@@ -46,6 +46,26 @@ async def echo(socket: fastapi.WebSocket):
     await socket.accept()
     async for text in socket.iter_text():
         await socket.send_text(text)
+    open("left.0", "w")
+"""
+AIOHTTP = """
+from aiohttp import web
+sockets = []
+async def user(request):
+    return web.Response(text=request.match_info["name"])
+async def echo(request):
+    sockets.append(socket := web.WebSocketResponse())
+    await socket.prepare(request)
+    async for message in socket:
+        await socket.send_str(message.data)
+    open("left.0", "w")
+    return socket
+async def say_goodbye(_):
+    for socket in sockets:
+        await socket.close(code=1001)
+app = web.Application()
+app.add_routes([web.get("/users/{name}", user), web.get("/echo", echo)])
+app.on_shutdown.append(say_goodbye)
 """
 
 
@@ -68,8 +88,9 @@ def get(server, path):
         ("django", DJANGO.format("wsgi.get_wsgi_application()"), "gthread", "/users/<name>"),
         ("django", DJANGO.format("asgi.get_asgi_application()"), "asgi", "/users/<name>"),
         ("fastapi", FASTAPI, "uvicorn", "/users/{name}"),
+        ("aiohttp", AIOHTTP, "aiohttp", "/users/{name}"),
     ],
-    ids=["flask", "django-wsgi", "django-asgi", "fastapi"],
+    ids=["flask", "django-wsgi", "django-asgi", "fastapi", "aiohttp"],
 )
 def test_a_request_is_named_by_its_route(sandbox, framework, source, worker_class, route):
     server = serve(sandbox, framework, source, worker_class)
@@ -83,16 +104,30 @@ def test_files_are_still_sent_by_sendfile(sandbox):
     assert server.marked("sendfile")
 
 
-@pytest.mark.parametrize("worker_class", ["asgi", "uvicorn"])
-def test_a_websocket_works_and_does_not_hold_up_a_recycle(sandbox, worker_class):
+@pytest.mark.parametrize(
+    ("framework", "source", "worker_class", "code"),
+    [
+        ("fastapi", FASTAPI, "asgi", 1012),
+        ("fastapi", FASTAPI, "uvicorn", 1012),
+        ("aiohttp", AIOHTTP, "aiohttp", 1001),
+    ],
+    ids=["asgi", "uvicorn", "aiohttp"],
+)
+def test_a_websocket_is_closed_in_order_and_does_not_hold_up_a_recycle(sandbox, framework, source, worker_class, code):
     need_module("websockets")
+    from websockets.exceptions import ConnectionClosed
     from websockets.sync.client import connect
 
-    server = serve(sandbox, "fastapi", FASTAPI, worker_class, "--graceful-timeout", 0)
+    server = serve(sandbox, framework, source, worker_class, "--graceful-timeout", 3600)
     [worker] = server.wait_ready(1)
     with connect(f"ws://127.0.0.1:{server.port}/echo", proxy=None) as socket:
         socket.send("hello")
         assert socket.recv(60) == "hello"
         assert server.report(worker.pid)["busy"] == "0"
         worker.terminate()
+        with pytest.raises(ConnectionClosed) as closed:
+            socket.recv(60)
         server.wait(lambda: not alive(worker), "the worker to exit")
+    assert closed.value.rcvd.code == code
+    assert server.marked("left")
+    assert "Traceback" not in server.log

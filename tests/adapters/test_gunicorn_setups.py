@@ -1,6 +1,7 @@
 """The adapter with other versions, classes, listeners and launch lines than the usual ones."""
 
 import signal
+import subprocess
 import sys
 
 import psutil
@@ -12,6 +13,8 @@ from harness.draining import (
     held_request,
     stop_and_see_it_drain,
 )
+from harness.launching import launched
+from harness.old_versions import installed
 from harness.sandbox import alive
 from harness.web_servers import EXEC, Gunicorn, WebServer
 
@@ -36,6 +39,24 @@ def test_older_versions_drain_too(sandbox, version, worker_class):
     if worker_class != "sync":
         assert_waiting_clients_are_served(server)
     assert f"Starting gunicorn {version}" in server.log
+    assert "Traceback" not in server.log
+
+
+@pytest.mark.parametrize(
+    ("worker_class", "requirement", "arguments"),
+    [
+        ("uvicorn", "uvicorn==0.15.0", ["-k", "uvicorn.workers.UvicornH11Worker"]),
+        ("tornado", "tornado==6.1", []),
+        ("aiohttp", "aiohttp==3.9.0", []),
+    ],
+    ids=["uvicorn", "tornado", "aiohttp"],
+)
+def test_the_oldest_known_version_of_each_class_drains(sandbox, worker_class, requirement, arguments):
+    sandbox.write("stall", "")
+    env = {"PYTHONPATH": str(installed(requirement))}
+    server = Gunicorn(sandbox, "--keep-alive", 60, *arguments, worker_class=worker_class, workers=1, env=env)
+    assert_reports_its_life(server, "gunicorn", hold_for=0.3)
+    assert_waiting_clients_are_served(server)
     assert "Traceback" not in server.log
 
 
@@ -139,3 +160,10 @@ def test_what_the_adapter_does_not_know_it_leaves_alone_and_says_so(sandbox, con
     worker.terminate()
     server.wait(lambda: not alive(worker), "the worker to exit")
     assert "draining" not in server.report(worker.pid)
+
+
+def test_a_program_that_only_imports_gunicorn_loads_next_to_nothing(sandbox):
+    source = "import gunicorn.app.base, sys; print(*sys.modules)"
+    loaded = subprocess.check_output(launched(sandbox, [sys.executable, "-c", source]), text=True).split()
+    assert "watchdog_sidecar.adapters.gunicorn" in loaded
+    assert "watchdog_sidecar.adapters.reporter" not in loaded

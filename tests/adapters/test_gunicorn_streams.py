@@ -67,3 +67,42 @@ def test_a_download_of_unknown_length_is_not_cut(sandbox):
     with stream(server, "/") as reply:
         stop_and_see_it_drain(server, worker)
         assert reply.read() == b"first,last"
+
+
+BACKGROUND_WORK = """
+import time
+from concurrent.futures import ThreadPoolExecutor
+import app
+def wsgi(environ, start_response, background=ThreadPoolExecutor()):
+    background.submit(lambda: (time.sleep(2), app.mark("sent")))
+    return app.wsgi(environ, start_response)
+"""
+
+
+def test_the_apps_own_threads_finish_though_a_streams_thread_never_does(sandbox):
+    sandbox.write("mailer.py", BACKGROUND_WORK)
+    server = Gunicorn(sandbox, worker_class="gthread", workers=1, app="mailer:wsgi")
+    [worker] = server.wait_ready(1)
+    with stream(server, "/silent", {"Accept": "text/event-stream"}):
+        worker.terminate()
+        assert_exits_in_order(server, worker, "gthread")
+    assert server.marked("sent") == [worker.pid]
+
+
+FLOOD = """
+import app
+async def asgi(scope, receive, send):
+    async def flood(message):
+        await send({**message, "body": b" " * 2**22} if message.get("more_body") else message)
+    await app.asgi(scope, receive, flood)
+"""
+
+
+@pytest.mark.parametrize("worker_class", ["asgi", "uvicorn"])
+def test_a_client_that_has_stopped_reading_does_not_keep_the_worker(sandbox, worker_class):
+    sandbox.write("flood.py", FLOOD)
+    server = Gunicorn(sandbox, "--graceful-timeout", 1, worker_class=worker_class, workers=1, app="flood:asgi")
+    [worker] = server.wait_ready(1)
+    with stream(server, "/endless"):
+        worker.terminate()
+        assert_exits_in_order(server, worker, worker_class)

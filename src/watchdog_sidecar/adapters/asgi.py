@@ -40,6 +40,9 @@ class _AsgiRequest(Request):
 
     def close(self) -> None:
         self._closing = asyncio.ensure_future(self._close())
+        # uvicorn would wait for ever to send the rest to a client that has stopped reading.
+        if transport := getattr(getattr(self._send, "__self__", None), "transport", None):
+            asyncio.get_running_loop().call_later(GOODBYE_SECONDS, transport.abort)
 
     async def _close(self) -> None:
         if self._scope["type"] == "websocket":

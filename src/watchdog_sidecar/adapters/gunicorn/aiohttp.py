@@ -27,7 +27,8 @@ class _AiohttpRequest(Request):
 
 
 def _route(incoming: Any) -> str | None:
-    resource = incoming._match_info and incoming._match_info.route.resource
+    match = incoming._match_info
+    resource = None if match is None else match.route.resource
     return None if resource is None else str(resource.canonical)
 
 

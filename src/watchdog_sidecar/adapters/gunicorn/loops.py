@@ -8,6 +8,9 @@ from watchdog_sidecar.adapters import asgi
 from watchdog_sidecar.adapters.drain import POLL_SECONDS
 from watchdog_sidecar.adapters.gunicorn.worker import Watched
 
+# For slow clients to read replies that the app has finished. The app's shutdown code must run before the usual KILL.
+_LAST_BYTES_SECONDS = 20
+
 
 class WatchedLoop(Watched):
     """These classes close connections on which a request may be on its way, and cut long requests. So TERM starts
@@ -73,8 +76,8 @@ class WatchedAsgi(WatchedLoop):
 
     def shut_down(self) -> None:
         if self.alive and self._main_task:
-            if self.drain.is_recycle():  # all that is left is silent connections, and streams that are closing
-                self.cfg.set("graceful_timeout", 1)
+            if self.drain.is_recycle():
+                self.cfg.set("graceful_timeout", min(max(self.cfg.graceful_timeout, 1), _LAST_BYTES_SECONDS))
             super().handle_exit_signal()
             self._main_task.cancel()  # wakes it, and it shuts down in order
 

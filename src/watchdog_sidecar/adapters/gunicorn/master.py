@@ -12,27 +12,18 @@ from typing import Any
 from gunicorn.arbiter import Arbiter
 
 from watchdog_sidecar import protocol
+from watchdog_sidecar.adapters.gunicorn.entry import requested
 from watchdog_sidecar.adapters.gunicorn.known import knows_gunicorn, mixin_for
 from watchdog_sidecar.adapters.gunicorn.worker import SharedFlag, Unknown, Watched
 
 # The master retires workers in order of age, counted up from 1.
 _FIRST_TO_GO = -1
 
-_gc_after: float | None = None
 _spawning = False
-
-
-def gc_between_requests(after_seconds: float = 10) -> None:
-    """Make sync workers put off full garbage collections, and run one after this much request time."""
-    global _gc_after
-    if not isinstance(after_seconds, int | float) or after_seconds <= 0:
-        raise ValueError(f"gc_between_requests takes a positive number of seconds, not {after_seconds!r}")
-    _gc_after = after_seconds
 
 
 def setup(arbiter: Any, original: Callable[..., None], *arguments: Any) -> None:
     """Runs at the start and after each HUP, when the config has just been read."""
-    global _gc_after
     original(arbiter, *arguments)
     stock = arbiter.worker_class
     try:
@@ -40,11 +31,11 @@ def setup(arbiter: Any, original: Callable[..., None], *arguments: Any) -> None:
     except LookupError as unknown:
         arbiter.log.warning("watchdog-sidecar does not know %s, and leaves its workers as they are", unknown)
         mixin = Unknown
-    if _gc_after and not hasattr(mixin, "collect_between_requests"):
+    gc_after = requested.pop("gc_after", None)
+    if gc_after and not hasattr(mixin, "collect_between_requests"):
         arbiter.log.warning("gc_between_requests is ignored: only sync workers have a time between requests")
-    shared = {"pool_has_served": SharedFlag(), "gc_after": _gc_after}
+    shared = {"pool_has_served": SharedFlag(), "gc_after": gc_after}
     arbiter.worker_class = type(stock.__name__, (mixin, stock), shared)
-    _gc_after = None
 
 
 def start(arbiter: Any, original: Callable[..., None]) -> None:
@@ -125,8 +116,7 @@ def _release_term_in_worker() -> None:
 
 
 @cache
-def attach() -> None:
-    """Call once `gunicorn.arbiter` has been imported. Further calls do nothing."""
+def wrap_arbiter() -> None:
     for wrapper in (setup, start, spawn_worker, kill_worker, handle_ttou) if knows_gunicorn() else (setup,):
         setattr(Arbiter, wrapper.__name__, partialmethod(wrapper, getattr(Arbiter, wrapper.__name__)))
     os.register_at_fork(before=_hold_term, after_in_parent=_release_term, after_in_child=_release_term_in_worker)

@@ -171,7 +171,20 @@ class WatchedThreads(WatchedWsgi):
             if reporter.busy:
                 busy_at = monotonic()
             elif monotonic() - busy_at > _GOODBYE_SECONDS:
-                atexit._run_exitfuncs()
-                sys.stdout.flush()
-                os._exit(0)
+                _exit_without(self.tpool._threads)
             sleep(POLL_SECONDS)
+
+
+def _exit_without(stuck: set[threading.Thread]) -> None:
+    """What Python does at exit, but for these threads: it lets the app's own finish, and runs its exit handlers."""
+    from concurrent.futures import thread as executors
+
+    for thread in stuck:
+        executors._threads_queues.pop(thread, None)  # type: ignore[attr-defined]
+    executors._python_exit()
+    for thread in set(threading.enumerate()) - stuck - {threading.current_thread()}:
+        if not thread.daemon:
+            thread.join()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    os._exit(0)
