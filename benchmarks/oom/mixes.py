@@ -32,7 +32,7 @@ def draw(seed):
         name=f"mix{seed}",
         workers=dice.randint(2, 8),
         leak=leak,
-        seconds=max(60, round(1.2 / leak)),  # long enough to leak more than the ceiling
+        seconds=max(45, round(1 / leak)),  # long enough to leak the whole ceiling
         leaks_into="tmpfs" if dice.random() < 0.2 else "heap",
         drain=round(dice.uniform(0, 30), 1),
         tmpfs_mib=dice.randint(6, 25) if dice.random() < 0.3 else 0,

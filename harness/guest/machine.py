@@ -29,7 +29,8 @@ _KERNEL_OPTIONS = [
     "root=/dev/nvme0n1 rw console=ttyS0 quiet panic=-1 mitigations=off init_on_alloc=0 audit=0 cryptomgr.notests",
     # An idle guest's clock jumps to its next timer. A steady tick keeps it from jumping far while the disk is busy.
     "nohz=off nvme_core.io_timeout=3600",
-    'systemd.firstboot=off systemd.run="mount /dev/nvme0n2 /mnt"',
+    "systemd.condition-first-boot=no systemd.condition-needs-update=no",
+    'systemd.run="mount /dev/nvme0n2 /mnt"',
     f'systemd.run="python3 {INSIDE}/runner.py"',
     "systemd.run_success_action=poweroff-immediate systemd.run_failure_action=poweroff-immediate",
 ]

@@ -12,9 +12,8 @@ _SOURCE = ROOT / "src/watchdog_sidecar"
 
 
 def product_images(folder):
-    """The shipped images by name, copied to `folder`. pip runs only when more than the Python source has changed."""
+    """The shipped images by name, copied to `folder`. pip runs only when more than the source has changed."""
     recipe = [ROOT / "pyproject.toml", ROOT / "harness/images.py", *sorted(CONTRIB.glob("k8s/Dockerfile*"))]
-    recipe += sorted(CONTRIB.glob("ruby/**/*.rb"))
     built = cached("images", [file.read_text() for file in recipe], _build)
     images = {}
     for name, image in pickle.loads((built / "images.pickle").read_bytes()).items():

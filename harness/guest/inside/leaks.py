@@ -10,6 +10,8 @@ crash                end in a segmentation fault
 
 import _signal as signal  # the public module would more than double the cost of a start
 import fcntl
+import gc
+import mmap
 import os
 import sys
 import time
@@ -17,6 +19,9 @@ import time
 BEGAN = "/mnt/inside/began"
 
 _kept = []
+
+# As is usual in a preloaded app. Without it, a worker's exit is most of what a recycle costs to emulate.
+gc.freeze()
 
 
 def obey(query):
@@ -40,8 +45,6 @@ def obey(query):
 
 def _take(orders):
     if size := int(orders.get("heap", 0) * 1024):
-        import mmap
-
         # The kernel fills these pages at a small part of what writing to them costs under emulation.
         _kept.append(mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE))
     if size := int(orders.get("tmpfs", 0) * 1024):

@@ -150,7 +150,7 @@ async def must(script):
 def say(text):
     with open("/dev/console", "w") as console:
         uptime, idle = map(float, Path("/proc/uptime").read_text().split())
-        print(f"[{uptime:.1f}s, of which {uptime - idle:.1f}s busy] {text}", file=console)
+        print(f"[{uptime:.1f}s, of which {idle:.1f}s idle] {text}", file=console)
 
 
 if __name__ == "__main__":
