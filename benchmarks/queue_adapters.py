@@ -12,6 +12,7 @@ from collections.abc import Callable
 from multiprocessing import Pipe
 from types import SimpleNamespace
 
+from celery.concurrency.thread import TaskPool
 from redis import Redis
 from rq.job import Job
 from rq.worker import BaseWorker
@@ -89,7 +90,8 @@ def celery_prefork() -> float:
 
 
 def celery_other_pools() -> float:
-    pool = SimpleNamespace(on_apply=lambda trace, arguments, **_: trace(*arguments))
+    pool = TaskPool.__new__(TaskPool)
+    pool.on_apply = lambda trace, arguments, **_: trace(*arguments)
 
     def one_task() -> None:
         pool.on_apply(str, ("jobs.mail",), callback=None)

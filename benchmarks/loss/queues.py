@@ -1,4 +1,7 @@
-"""The queue rows: six workers, bursts of short jobs, and two jobs that outlast every timed wait of a stop."""
+"""The queue rows: six workers, bursts of short jobs, and two jobs that outlast every timed wait of a stop.
+
+Workers with an adapter start through DIR/exec, in an environment that lacks the package.
+"""
 
 import random
 import time
@@ -30,8 +33,10 @@ def resque(fork_per_job: str, adapter: bool, sandbox: Sandbox, mode: Mode) -> St
     return queue, queue.supervise(WORKERS, adapter=adapter and mode is Mode.OURS, FORK_PER_JOB=fork_per_job)
 
 
-def rq(worker: str, sandbox: Sandbox, mode: Mode) -> Started:
+def rq(worker: str, sandbox: Sandbox, mode: Mode, oldest: bool = False) -> Started:
     queue = RQ(sandbox)
+    if oldest:
+        queue.use_oldest_version()
     limit = ["--max-jobs", BUILT_IN_JOBS] if mode is Mode.BUILT_IN else []
     return queue, queue.supervise(WORKERS, *limit, adapter=mode is Mode.OURS, worker=worker)
 
@@ -41,14 +46,17 @@ def rq_pool(sandbox: Sandbox, mode: Mode) -> Started:
     return queue, queue.match(queue.start("-n", WORKERS, adapter=mode is Mode.OURS, command="worker-pool"))
 
 
-def celery_prefork(acks_late: bool, sandbox: Sandbox, mode: Mode) -> Started:
+def celery_prefork(acks_late: bool, sandbox: Sandbox, mode: Mode, oldest: bool = False) -> Started:
     queue = Celery(sandbox, task_acks_late=acks_late)
+    if oldest:
+        queue.use_oldest_version()
     limit = ["--max-tasks-per-child", BUILT_IN_JOBS] if mode is Mode.BUILT_IN else []
     return queue, queue.match(queue.start("-c", WORKERS, *limit, adapter=mode is Mode.OURS))
 
 
-def celery(pool: str, adapter: bool, sandbox: Sandbox, mode: Mode) -> Started:
+def celery(pool: str, adapter: bool, sandbox: Sandbox, mode: Mode, **env: str) -> Started:
     queue = Celery(sandbox)
+    queue.env.update(env)
     return queue, queue.supervise(WORKERS, "-P", pool, "-c", 3, adapter=adapter and mode is Mode.OURS)
 
 
@@ -121,10 +129,14 @@ ROWS = [
     row("RQ SimpleWorker", partial(rq, "SimpleWorker"), "--max-jobs"),
     row("RQ SpawnWorker", partial(rq, "SpawnWorker"), "--max-jobs"),
     row("RQ worker-pool", rq_pool),
+    row("RQ 1.16 Worker", partial(rq, "Worker", oldest=True), "--max-jobs"),
     row("Celery prefork", partial(celery_prefork, False), "--max-tasks-per-child"),
     row("Celery prefork, acks_late", partial(celery_prefork, True), "--max-tasks-per-child"),
+    row("Celery 5.2 prefork", partial(celery_prefork, False, oldest=True), "--max-tasks-per-child"),
     row("Celery threads", partial(celery, "threads", True)),
     row("Celery threads, no adapter", partial(celery, "threads", False)),
     row("Celery gevent", partial(celery, "gevent", True)),
+    row("Celery gevent, REMAP_SIGTERM", partial(celery, "gevent", True, REMAP_SIGTERM="SIGQUIT")),
+    row("Celery eventlet", partial(celery, "eventlet", True)),
     row("Celery solo", partial(celery, "solo", True)),
 ]

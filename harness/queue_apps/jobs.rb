@@ -4,7 +4,7 @@
 require "resque"
 require "resque-multi-job-forks" if ENV["JOBS_PER_FORK"]
 
-Resque.redis = ENV.fetch("REDIS_URL")
+Resque.redis = Redis.new(url: ENV.fetch("REDIS_URL"))
 KEPT = ["x" * (ENV["BALLAST"].to_i << 20)]
 sleep 0.02 while File.exist?("booting")
 

@@ -3,6 +3,8 @@
 import signal
 import subprocess
 import time
+from contextlib import closing
+from http.client import IncompleteRead
 
 import pytest
 
@@ -13,7 +15,7 @@ from harness.draining import (
     stop_and_see_it_drain,
 )
 from harness.programs import need_program
-from harness.web_servers import RUBY_LIB, Puma, Unicorn
+from harness.web_servers import EXEC, RUBY_LIB, Puma, Unicorn
 
 REQUIRE = 'require "watchdog_sidecar/rack"'
 OPTION = 'require "watchdog_sidecar/unicorn"\nWatchdogSidecar::Unicorn.'
@@ -107,3 +109,48 @@ def test_a_full_counter_folder_fails_no_request(sandbox, kind):
     server = kind(sandbox, workers=1, adapter=False, app="full.ru")
     assert (pid := server.post()) == server.post()
     assert (sandbox.counter_dir / pid.decode()).read_text() == ""
+
+
+@pytest.mark.parametrize(("kind", "stop"), [(Unicorn, signal.SIGQUIT), (Puma, signal.SIGTERM)])
+def test_the_launcher_alone_turns_it_on(sandbox, kind, stop):
+    sandbox.write("stall", "")
+    assert_reports_its_life(kind(sandbox, workers=1, adapter=EXEC), "rack", stop)
+
+
+@pytest.mark.parametrize(
+    ("kind", "version"),
+    [(Unicorn, "unicorn/const Unicorn::Const UNICORN_VERSION"), (Puma, "puma/const Puma::Const VERSION")],
+)
+def test_an_unknown_version_is_left_alone(sandbox, kind, version):
+    file, module, name = version.split()
+    pretend = f'module Unicorn; end; require "{file}"; {module}.send(:remove_const, :{name}); {module}::{name} = "99.0"'
+    server = kind(sandbox, workers=1, adapter=EXEC, env={"RUBYOPT": f"-r{sandbox.write('pretend.rb', pretend)}"})
+    assert server.report(int(server.post())).items() >= {"adapter": "rack", "drains": "0", "jobs": "0"}.items()
+
+
+ENDLESS = """
+run(lambda do |env|
+  headers = env["PATH_INFO"] == "/file" ? { "content-disposition" => "attachment" } : {}
+  [200, headers, Enumerator.new { |out| (out << "."; sleep 0.05) until headers.any? && File.exist?("release") }]
+end)
+"""
+
+
+@pytest.mark.parametrize("accept", ["text/event-stream", "*/*"])
+def test_an_endless_response_does_not_pin_a_puma_worker_but_a_download_finishes(sandbox, accept):
+    sandbox.write("endless.ru", ENDLESS)
+    config = "worker_shutdown_timeout 2\non_worker_shutdown { File.write('shut down', '') }"
+    server = Puma(sandbox, config, workers=1, app="endless.ru", adapter=EXEC)
+    [worker] = server.wait_ready(1)
+    with closing(server.connection()) as stream, closing(server.connection()) as download:
+        stream.request("GET", "/", headers={"Accept": accept})
+        download.request("GET", "/file")
+        endless, file = stream.getresponse(), download.getresponse()
+        stop_and_see_it_drain(server, worker)
+        if accept == "*/*":  # an EventSource is closed last
+            server.wait(lambda: server.report(worker.pid).get("busy") == "1", "the stream to be cut")
+        sandbox.write("release", "")
+        assert set(file.read()) == set(b".")
+        with pytest.raises(IncompleteRead):
+            endless.read()
+    server.wait((sandbox.folder / "shut down").exists, "the app's shutdown code")

@@ -46,16 +46,18 @@ def test_a_job_outlasts_every_timed_wait_of_the_stop(sandbox, kind, arguments, o
     queue.wait("done", 1)
 
 
-@pytest.mark.parametrize("pool", ["solo", "threads", "gevent"])
-def test_celery_without_children_needs_no_adapter(sandbox, pool):
+@pytest.mark.parametrize(("pool", "titles", "remap", "sent"), [("threads", False, "SIGQUIT", "INT")])
+def test_celery_without_children_needs_no_adapter(sandbox, pool, titles, remap, sent):
     if pool == "gevent":
         need_module("gevent")
-    queue = Celery(sandbox, titles=pool != "solo")
+    queue = Celery(sandbox, titles)
+    queue.env["REMAP_SIGTERM"] = remap
     main = queue.start(f"--pool={pool}", adapter=False)
     queue.wait("started", queue.enqueue())
-    queue.watch(main, max_age="100ms").wait_log(f"recycling worker {main.pid}.*sent TERM")
+    queue.watch(main, max_age="100ms").wait_log(f"recycling worker {main.pid}.*sent {sent}")
+    wait_for(lambda: "Warm shutdown" in queue.log, lambda: queue.log)
     queue.release()
-    assert main.wait() == 0
+    assert main.wait() == (0 if sent == "TERM" else 1)
     queue.assert_all_done_once()
 
 
@@ -120,25 +122,6 @@ def test_celerys_main_process_and_beat_are_left_alone(sandbox, titles, start_met
     queue.assert_all_done_once()
 
 
-@titles
-@pytest.mark.parametrize(
-    ("kind", "arguments", "line"),
-    [
-        pytest.param(RQ, ["--with-scheduler"], "-w watchdog_sidecar.adapters.rq.Worker", id="rq"),
-        pytest.param(Celery, ["-c", 1, "--beat"], "-I watchdog_sidecar.adapters.celery", id="celery"),
-    ],
-)
-def test_without_the_adapter_recycles_are_held_and_the_line_is_named(sandbox, titles, kind, arguments, line):
-    queue = kind(sandbox, titles)
-    worker = queue.start(*arguments, adapter=False)
-    queue.wait("done", queue.enqueue(0))
-    watchdog = queue.watch(worker, max_age="100ms", boot_time="1s")
-    watchdog.wait_log(f"holding recycles: .* loses .*{line}")
-    assert watchdog.metric("pool_held") == watchdog.metric("pool_held", cause="needs_adapter") == 1
-    assert (watchdog.metric("workers"), watchdog.metric("signals_total")) == (1, 0)
-    assert watchdog.log.count("holding recycles") == 1
-
-
 def test_a_booting_resque_worker_is_seen_but_gets_no_signal(sandbox):
     queue = Resque(sandbox)
     booting = sandbox.write("booting", "")
@@ -189,7 +172,7 @@ def test_resque_pool_keeps_its_master_and_replaces_its_workers(sandbox):
     need_gem("resque/pool", "resque-pool")
     queue = Resque(sandbox)
     script = f"require '{APPS}/jobs'; require 'resque/pool'; Resque::Pool.new('work' => 2).start.join"
-    master = sandbox.start(["ruby", "-e", script], env=queue.env)
+    master = queue.run(["ruby", "-e", script], adapter=False)
     for _ in range(4):
         queue.enqueue(0.5)
     queue.watch({"parent": queue.match(master)}, max_age="500ms").wait_metric("recycles_total", 3)

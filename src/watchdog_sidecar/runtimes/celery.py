@@ -2,6 +2,7 @@
 
 import re
 
+from watchdog_sidecar.runtimes.holds import unless_adapted
 from watchdog_sidecar.runtimes.model import (
     STOP,
     Adapter,
@@ -13,12 +14,16 @@ from watchdog_sidecar.runtimes.model import (
     program,
     when_booted,
 )
+from watchdog_sidecar.runtimes.web import serving
 from watchdog_sidecar.steps import parse_steps, show_steps
 
 _CELERY = program(r"celery(?: \S+)*(?<! -A)(?<! --app) worker", r"^\[celeryd: ")
-_CELERY_ONE_PROCESS = re.compile(r" (?:-P ?|--pool[ =])(?:solo|threads|gevent|eventlet)\b")
-_ADAPTER = Adapter("celery", "Start it with `celery worker -I watchdog_sidecar.adapters.celery`")
+_CELERY_ONE_PROCESS = re.compile(r" (?:-P ?|--pool[ =])(solo|threads|gevent|eventlet)\b")
+_ADAPTER = Adapter("celery")
 _RISK = "any signal that ends a pool child loses its task"
+_RISK_ALONE = "a stop signal cuts a running task in this pool before Celery 5.3, and this is not known to be later"
+_RISK_IN_OTHER_POOLS = "this pool is not known to finish its tasks on a stop signal"
+_STOP_IF_REMAPPED = parse_steps("INT, idle 1h, 30s, KILL")
 _STOP = parse_steps("USR2, idle 1h, 30s, KILL")
 
 
@@ -45,11 +50,15 @@ def _booted(seen: Evidence) -> bool | None:
 
 
 def _stop_plan(worker: Worker) -> StopPlan:
-    if worker.has_adapter:
-        return when_booted(worker, _STOP)
-    if worker.has_master:
-        return when_booted(worker, _STOP, _ADAPTER.missing(_RISK))
-    return when_booted(worker, STOP)  # a main process that runs tasks itself shuts down warm
+    if worker.has_adapter or worker.has_master:
+        return when_booted(worker, _STOP, unless_adapted(worker, _ADAPTER, _RISK))
+    # A main process that runs tasks itself shuts down warm on TERM, unless REMAP_SIGTERM makes that a cold shutdown.
+    # INT is always warm, but Celery then exits 1, and takes a second INT as the order to stop at once.
+    facts, pool = serving(worker.seen), _CELERY_ONE_PROCESS.search(worker.seen.process.cmdline)
+    steps = STOP if facts.options is not None and "remap_sigterm" not in facts.options else _STOP_IF_REMAPPED
+    if pool and (pool[1] == "threads" or (facts.version or ()) >= (5, 3)):
+        return when_booted(worker, steps)
+    return when_booted(worker, steps, unless_adapted(worker, _ADAPTER, _RISK_ALONE if pool else _RISK_IN_OTHER_POOLS))
 
 
 RUNTIME = Runtime(
@@ -63,7 +72,7 @@ RUNTIME = Runtime(
     unsure_advice=_ADAPTER.advice,
     adapter=_ADAPTER,
     notes=(
-        ("alone, no adapter", show_steps(STOP)),
+        ("alone, no adapter", f"{show_steps(STOP)}; INT in place of TERM where REMAP_SIGTERM may be set"),
         ("without the adapter", f"{_RISK}, so graceful recycles are held. {_ADAPTER.advice}"),
     ),
 )

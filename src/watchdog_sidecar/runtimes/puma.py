@@ -2,6 +2,7 @@
 
 import re
 
+from watchdog_sidecar.runtimes.holds import unless_adapted
 from watchdog_sidecar.runtimes.model import (
     STOP,
     Evidence,
@@ -29,7 +30,7 @@ def _role(seen: Evidence) -> Role | None:
 
 
 def _stop_plan(worker: Worker) -> StopPlan:
-    return when_booted(worker, STOP, None if worker.has_adapter else RACK_ADAPTER.missing(_RISK))
+    return when_booted(worker, STOP, unless_adapted(worker, RACK_ADAPTER, _RISK))
 
 
 RUNTIME = Runtime(

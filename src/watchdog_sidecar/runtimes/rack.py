@@ -2,4 +2,4 @@
 
 from watchdog_sidecar.runtimes.model import Adapter
 
-RACK_ADAPTER = Adapter("rack", 'Add `require "watchdog_sidecar/rack"` to config.ru')
+RACK_ADAPTER = Adapter("rack")

@@ -18,7 +18,7 @@ from watchdog_sidecar.steps import parse_steps
 # resque-3.0.0: Processing mail since 1767168000 [X]  whichever runs a job, and all that the job forks
 _RESQUE_TITLE = r"^\S*resque-\d[\w.]*: (Waiting for|Paused|Forked|Processing)\b"
 _RESQUE = program(r"(?:rake|rails)(?: \S+)* resque:work", "^resque: Starting", _RESQUE_TITLE)
-_ADAPTER = Adapter("resque", 'Add `require "watchdog_sidecar/resque"` to the Rakefile')
+_ADAPTER = Adapter("resque")
 _STOP = parse_steps("QUIT, idle 1h, 30s, KILL")
 
 

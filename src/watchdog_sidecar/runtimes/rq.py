@@ -2,6 +2,7 @@
 
 import re
 
+from watchdog_sidecar.runtimes.holds import unless_adapted
 from watchdog_sidecar.runtimes.model import (
     STOP,
     Adapter,
@@ -16,7 +17,7 @@ from watchdog_sidecar.runtimes.model import (
 )
 from watchdog_sidecar.steps import parse_steps
 
-_ADAPTER = Adapter("rq", "Start it with `rq worker -w watchdog_sidecar.adapters.rq.Worker`")
+_ADAPTER = Adapter("rq")
 _RISK = "a TERM just after a job is dequeued loses that job"
 _RQ = program(r"rq(?:\.cli)? worker(?:-pool)?|(?:manage\.py |django-admin )?rqworker(?:-pool)?", "^rq:worker:")
 _RQ_POOL = program(r"rq(?:\.cli)? worker-pool|(?:manage\.py|django-admin) rqworker-pool")
@@ -39,7 +40,7 @@ def _role(seen: Evidence) -> Role | None:
 
 
 def _stop_plan(worker: Worker) -> StopPlan:
-    return when_booted(worker, STOP, None if worker.has_adapter else _ADAPTER.missing(_RISK))
+    return when_booted(worker, STOP, unless_adapted(worker, _ADAPTER, _RISK))
 
 
 RUNTIME = Runtime(

@@ -4,7 +4,9 @@ require_relative "rack/requests"
 
 # Requiring this file turns the adapter on in unicorn and puma, from the server's config or from the app.
 require_relative "rack/unicorn_hooks" if defined?(::Unicorn::HttpServer)
-require_relative "rack/puma_hooks" if defined?(::Puma) || Gem.loaded_specs.key?("puma")
+puma_may_follow = Gem.loaded_specs.key?("puma") && !$PROGRAM_NAME.include?("unicorn") # as under `rails server`
+require_relative "rack/puma_hooks" if defined?(::Puma) || puma_may_follow
+require_relative "rack/puma_pruning" if defined?(::Puma::Launcher)
 
 module WatchdogSidecar
   # Counts requests in any other server: `use WatchdogSidecar::Rack`.

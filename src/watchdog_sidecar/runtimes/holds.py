@@ -1,0 +1,12 @@
+"""The hold of a runtime whose workers are safe to stop only through its adapter."""
+
+from watchdog_sidecar.runtimes.model import Adapter, Hold, Worker
+
+
+def unless_adapted(worker: Worker, adapter: Adapter, risk: str) -> Hold | None:
+    if worker.has_adapter:
+        return None
+    if worker.seen.adapter == adapter.name:  # it is loaded, so the usual advice would not help
+        advice = "The adapter does not know this version or worker class. Use one that docs/adapters.md lists"
+        return Hold("unsafe", f"{risk}. {advice}")
+    return adapter.missing(risk)
