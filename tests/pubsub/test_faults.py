@@ -58,10 +58,9 @@ def test_random_faults_lose_no_message_and_brief_ones_repeat_none(sandbox, seed,
     wait_events(workers, "pulled", "nothing", len(events(workers, "pulled")) + 4)
     (sandbox.folder / "empty").unlink()
     sandbox.write("storm", "")
-    workers.wait(lambda: {"0", "1", "2", "3"} <= set(workers.lines("done")))
+    workers.wait(lambda: {"0", "1", "2", "3"} <= set(workers.lines("done")) and len(events(workers, "fault")) > 20)
     sandbox.write("calm", "")
     workers.wait(lambda: len(events(workers, "acked")) == len(messages), 120)
-    assert len(events(workers, "fault")) > 10
     assert set(workers.lines("done")) == set(messages)
     if spell < deadline:
         assert len(workers.lines("done")) == len(messages)

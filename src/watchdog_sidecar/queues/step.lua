@@ -18,8 +18,12 @@ local function call(command, key, ...)
 end
 
 -- TIME is in none of @read, @write and @scripting. The client's clock misses only a delay on the way here.
-local time = redis.pcall('TIME')
-local started = time.err and step.client_time or time[1] + time[2] / 1e6
+local function seconds()
+  local time = redis.pcall('TIME')
+  return time.err and step.client_time or time[1] + time[2] / 1e6
+end
+
+local started = seconds()
 local length
 
 -- Workers pop, so the run has slid toward the head. Return the index just after it, searching backward
@@ -72,7 +76,7 @@ local function move(first)
     if index >= 0 then
       if moved == 0 then
         check_writable()
-      elseif moved >= step.most_moves then
+      elseif moved >= step.most_moves or (moved % 32 == 0 and seconds() - started > step.seconds) then
         done = place - 1
         break
       end

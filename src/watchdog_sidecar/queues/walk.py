@@ -64,6 +64,7 @@ class Walk:
             "mark": self._mark,
             "window": self._window_jobs,
             "bytes": WINDOW_BYTES,
+            "seconds": WRITE_SECONDS,
             "most_moves": self._most_moves(),
             "client_time": time.time(),
             "trusted_until": self._stepped_at + PAUSE_SECONDS,
@@ -90,7 +91,7 @@ class Walk:
         return passed
 
     def _most_moves(self) -> int:
-        """As many as fit in WRITE_SECONDS. This is an estimate, since newer Redis stops its clock during a script."""
+        """An estimate of how many fit in WRITE_SECONDS, since newer Redis stops its clock during a script."""
         job_bytes = sum(map(len, self.window)) / max(len(self.window), 1)
         hops = min(self.cursor, self.length - self.cursor) * min(job_bytes / _NODE_BYTES, 1)
         return max(32, int(WRITE_SECONDS / (_MOVE_SECONDS + hops * _HOP_SECONDS)))
