@@ -1,12 +1,15 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint bench bench-loss soak
+.PHONY: demo test test-guest lint bench bench-loss bench-oom soak
 
 demo: .venv-demo/installed
 	@.venv-demo/bin/python demo/run.py
 
 test: .venv/installed
 	.venv/bin/pytest -n 4 --dist worksteal $(ARGS)
+
+test-guest: .venv/installed
+	.venv/bin/pytest guest_tests $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -19,6 +22,9 @@ bench: .venv/installed
 
 bench-loss: .venv/installed
 	.venv/bin/python -m benchmarks.loss $(ARGS)
+
+bench-oom: .venv/installed
+	.venv/bin/python -m benchmarks.oom $(ARGS)
 
 soak: .venv/installed
 	.venv/bin/python -m benchmarks.soak $(ARGS)

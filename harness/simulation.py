@@ -1,19 +1,25 @@
-"""A machine in virtual time, for the pure policy: it stands where the host does."""
+"""A machine in virtual time, watched by the real host and policy. Its counter files are real ones."""
 
 import heapq
 import itertools
+import json
+import os
+import shutil
+import tempfile
 import textwrap
+import weakref
 from dataclasses import dataclass, field, replace
 from math import inf
+from pathlib import Path
+from urllib.parse import quote
 
+from harness.fake_system import OWN_PID, FakeSystem
 from watchdog_sidecar.config.load import parse
-from watchdog_sidecar.host.sampler import next_multiple
-from watchdog_sidecar.messages import actions, events
-from watchdog_sidecar.messages.readings import Observation, Process, Report, Smaps
-from watchdog_sidecar.policy.engine import Policy
+from watchdog_sidecar.loop import Loop
+from watchdog_sidecar.messages import events
+from watchdog_sidecar.messages.readings import Process, Report
 
 MIB = 2**20
-OWN_PID = 50
 
 
 def config_of(pools):
@@ -31,6 +37,7 @@ class Fake:
     drains_in: float = 0.1  # after any signal but KILL
     dies_in: float = 0.0  # after KILL
     permitted: bool = True
+    reads: object = 0  # see FakeReads
     on_exit: object = None
     alive: bool = True
     signals: list = field(default_factory=list)
@@ -41,38 +48,66 @@ class Fake:
         return self.process.pid
 
 
+def _counter_line(report, start):
+    fields = {"busy": report.busy, "since": report.since and round(report.since * 1000), "job": quote(report.job)}
+    fields |= {"ready": report.ready, "draining": report.draining, "adapter": report.adapter, "kept": report.kept}
+    words = (
+        f"{key}={value:d}" if isinstance(value, int) else f"{key}={value}"
+        for key, value in fields.items()
+        if value not in (None, "")
+    )
+    return f"{report.jobs} {' '.join(words)} drains={report.drains:d} start={start}\n"
+
+
 class Machine:
     def __init__(self, pools, *, dry_run=False):
         self.now = 1000.0
-        self.config, self.dry_run = config_of(pools), dry_run
+        self.counter_dir = tempfile.mkdtemp()
+        weakref.finalize(self, shutil.rmtree, self.counter_dir)
+        self.config, self.dry_run = replace(config_of(pools), counter_dir=self.counter_dir), dry_run
         self.living, self.everyone, self.events, self.hooks, self.measured = {}, [], [], [], []
         self.memory_limit = None
+        self.saved = "{}"
         self.on_signal = lambda fake, signal: None
-        self._agenda, self._order, self._pids = [], itertools.count(), itertools.count(100)
-        self._seen = Observation(0)
+        self.on_hook = lambda order: None
+        self._agenda, self._order = [], itertools.count()
+        self._pids, self._images = itertools.count(100), itertools.count(1000)
         self.init = self.spawn("init", pid=1, age=900)
         self.shell = self.spawn("bash", pid=40, age=800)
-        self.watchdog = self.spawn("watchdog -c watchdog.yaml", pid=OWN_PID, parent=self.shell)
+        self.watchdog = self.spawn("watchdog -c watchdog.yaml", pid=OWN_PID, parent=self.shell, age=0.2)
         self.restart_watchdog()
 
+    @property
+    def policy(self):
+        return self.loop.policy
+
     def restart_watchdog(self):
-        self.policy = Policy(self.config, OWN_PID, "boot", [], self.dry_run)
-        self._seen = Observation(0, processes=[fake.process for fake in self.living.values()])
-        self._watches, self._told, self._next_look = {}, {}, {}
+        self._system = FakeSystem(self)
+        save = None if self.dry_run else lambda state: setattr(self, "saved", json.dumps(state))
+        self.loop = Loop(self.config, self._system, self.events.append, json.loads(self.saved), save)
+
+    def survey(self):
+        """What a fresh `watchdog ps` finds. It takes a moment, in which the watchdog stands still."""
+        loop, end = Loop(self.config, FakeSystem(self), lambda event: None, {}, save=None), self.now + 0.2
+        while self.now < end:
+            loop.go_round(until=end)
+        return loop.snapshot("all")
 
     def reload(self, pools):
-        self.config = config_of(pools)
-        self.policy.reconfigure(self.config)
+        self.config = replace(config_of(pools), counter_dir=self.counter_dir)
+        self.loop.reconfigure(self.config)
 
     def spawn(self, cmdline="worker", *, parent=None, forked=False, age=0, pid=None, session=None, **traits):
         pid, above = pid or next(self._pids), parent.process if parent else None
         started, name = self.now - age, cmdline.split()[0].rpartition("/")[2][:15]
         session = session or (above.session if above else pid)
         ppid = above.pid if above else int(pid != 1)
-        process = Process(pid, round(started * 100), started, ppid, session, session, 0, name, cmdline, forked)
-        fake = self.living[pid] = Fake(process, **traits)
+        image = above.image if above and forked else next(self._images)
+        ids = pid, round(started * 100), started, ppid, session, session, os.geteuid()
+        fake = self.living[pid] = Fake(Process(*ids, name, cmdline, forked, image), **traits)
         self.everyone.append(fake)
-        self._seen.processes.append(process)
+        if fake.report:
+            self.report(fake)
         return fake
 
     def fork(self, parent, **traits):
@@ -98,112 +133,64 @@ class Machine:
 
     def report(self, fake, **fields):
         fake.report = replace(fake.report or Report(0), **fields)
+        if fake.alive:
+            Path(self.counter_dir, str(fake.pid)).write_text(_counter_line(fake.report, fake.process.start))
 
     def change(self, fake, **fields):
         fake.process = replace(fake.process, **fields)
-        self._seen.processes.append(fake.process)
+
+    def exec(self, fake, cmdline):
+        self.change(fake, cmdline=cmdline, name=cmdline.split()[0][:15], forked=False, image=next(self._images))
 
     def exit(self, fake):
         if not fake.alive:
             return
-        fake.alive, seen = False, self._seen
+        fake.alive = False
         del self.living[fake.pid]
-        self._watches.pop(fake.pid, None)
-        seen.processes = [process for process in seen.processes if process.pid != fake.pid]
-        seen.gone.append(fake.pid)
         for child in self.children(fake):
             self.change(child, ppid=1)
         if fake.on_exit:
             fake.on_exit()
 
     def after(self, seconds, call):
-        heapq.heappush(self._agenda, (self.now + seconds, next(self._order), call))
+        if seconds < inf:
+            heapq.heappush(self._agenda, (self.now + seconds, next(self._order), call))
 
-    def answer(self, fake, figure, value):
+    def leak(self, fake, per_second, every=0.1):
         if fake.alive:
-            self._seen.readings.append((fake.pid, figure, value))
+            fake.rss += int(per_second * every)
+            self.after(every, lambda: self.leak(fake, per_second, every))
+
+    def take_next_event(self, before):
+        if not self._agenda or self._agenda[0][0] > before:
+            return False
+        at, _, call = heapq.heappop(self._agenda)
+        self.now = max(self.now, at)
+        call()
+        return True
 
     def run(self, seconds):
         end, stalled = self.now + seconds, 0
-        while True:
-            looks = (self._next_look[pid] for pid in self._watches)
-            at = min(self.policy.wake_at, self._agenda[0][0] if self._agenda else inf, *looks)
-            at = max(at if self._seen.is_empty else -inf, self.now + 1e-4)
-            if at > end:
-                self.now = end
-                return self
-            stalled = stalled + 1 if at - self.now < 2e-4 else 0
-            assert stalled < 500, "the policy keeps the loop spinning"
-            self.now = at
-            while self._agenda and self._agenda[0][0] <= at:
-                heapq.heappop(self._agenda)[2]()
-            self._step()
+        while (began := self.now) < end:
+            self.loop.go_round(until=end)
+            stalled = stalled + 1 if self.now - began < 2e-4 else 0
+            assert stalled < 500, "the loop spins"
+        return self
 
-    def _step(self):
-        due = {*self.policy.due(self.now), *(pid for pid, *_ in self._seen.readings)}
-        for pid, watch in self._watches.items():
-            if pid in due or self._next_look[pid] <= self.now:
-                self._next_look[pid] = next_multiple(self.now, watch.period)
-                if watch.reporter and (reporter := self._find(watch.reporter)):
-                    self._tell_change(reporter, "report", None)
-                self._tell_change(self.living[pid], "rss", -1)
-        for fake in self.living.values():
-            if fake.report and fake.pid not in self._watches:
-                self._tell_change(fake, "report", None)
-        seen, self._seen = self._seen, Observation(0)
-        seen.now = self.now
-        if not seen.is_empty or self.now >= self.policy.wake_at:
-            turn = self.policy.step(seen)
-            self.events += turn.events
-            for action in turn.actions:
-                self._perform(action)
+    def run_hook(self, order):
+        self.hooks.append(order)
+        self.on_hook(order)
 
-    def _tell_change(self, fake, figure, unread):
-        if (value := getattr(fake, figure)) != self._told.get((fake, figure), unread):
-            self._told[fake, figure] = value
-            self.answer(fake, figure, value)
+    def end_hook(self, succeeded, order=None):
+        self._system.hook_done(order or self.hooks[-1], succeeded)
+        self.rung = True
+        return self
 
-    def _find(self, process):
-        fake = self.living.get(process.pid)
-        return fake if fake and fake.process.start == process.start else None
-
-    def _perform(self, action):
-        fake = self._find(action.process) if hasattr(action, "process") else None
-        match action:
-            case actions.Watch() if fake:
-                if fake.pid not in self._watches:
-                    self._told.pop((fake, "rss"), None)
-                    self._told.pop((fake, "report"), None)
-                    self.answer(fake, "may_signal", fake.permitted)
-                self._watches[fake.pid] = action
-                self._next_look[fake.pid] = next_multiple(self.now, action.period)
-            case actions.Unwatch(pid):
-                self._watches.pop(pid, None)
-            case actions.Measure(_, figure) if fake:
-                self.measured.append((fake.pid, figure))
-                rss = fake.rss or 0
-                usual = {"description": True, "swap": 0, "smaps": Smaps(rss, rss, 0, rss) if rss else None}
-                value = fake.figures.get(figure, usual.get(figure))
-                self.answer(fake, figure, value() if callable(value) else value)
-            case actions.FindMemoryLimit(pool):
-                self._seen.memory_limits[pool] = self.memory_limit
-            case actions.RunHook():
-                self.hooks.append(action)
-            case actions.Send():
-                # By pid alone, so that only the policy's own care keeps a signal from a pid's next owner.
-                if target := self.living.get(action.process.pid):
-                    self._signal(target, action)
-
-    def _signal(self, fake, order):
-        if not fake.permitted:
-            self.answer(self.living[order.about], "refusal", "denied")
-            return
-        self.on_signal(fake, order.signal)
-        fake.signals.append(order.signal)
+    def deliver_signal(self, fake, signal):
+        self.on_signal(fake, signal)
+        fake.signals.append(signal)
         fake.signalled_at.append(self.now)
-        self.events += order.if_delivered
-        if (delay := fake.dies_in if order.signal == "KILL" else fake.drains_in) < inf:
-            self.after(delay, lambda: self.exit(fake))
+        self.after(fake.dies_in if signal == "KILL" else fake.drains_in, lambda: self.exit(fake))
 
     @property
     def signalled(self):
@@ -216,12 +203,18 @@ class Machine:
     def said(self, words):
         return [event.message for event in self.events if words in event.message]
 
+    def pool(self, name="p"):
+        return next(pool for pool in self.loop.snapshot("all").pools if pool.config.name == name)
+
     def holds(self, pool="p"):
-        return set(self.policy.pools[pool].holds)
+        return set(self.pool(pool).holds)
+
+    def view(self, fake):
+        views = (one for pool in self.loop.snapshot("all").pools for one in pool.processes)
+        return next((one for one in views if one.pid == fake.pid and one.role != "other"), None)
 
     def role(self, fake):
-        node = self.policy.roster.nodes.get(fake.pid)
-        return node.role.value if node else None
+        return (view := self.view(fake)) and view.role
 
     def limit(self, fake):
-        return self.policy.roster.nodes[fake.pid].levels[0].limit
+        return self.view(fake).limits[0].mark

@@ -6,6 +6,7 @@ FROM $BASE AS build
 ARG EXTRAS=""
 COPY pyproject.toml README.md LICENSE /source/
 COPY src /source/src
+COPY contrib/ruby /source/contrib/ruby
 RUN python -m venv --without-pip /venv
 RUN python -m pip --python /venv/bin/python install --no-cache-dir "/source$EXTRAS"
 

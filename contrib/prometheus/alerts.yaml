@@ -29,7 +29,16 @@ groups:
           severity: warning
         annotations:
           summary: Recycles of pool {{ $labels.pool }} on {{ $labels.instance }} are held.
-          description: Workers stay over their limits meanwhile. `watchdog status` names the cause and the mend.
+          description: Workers stay over their limits meanwhile. `watchdog status` names the cause and what to do.
+
+      - alert: WatchdogRuleBlind
+        expr: watchdog_rule_blind == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Rule {{ $labels.reason }} of pool {{ $labels.pool }} on {{ $labels.instance }} cannot be judged.
+          description: That limit is not enforced on some or all workers. `watchdog status` says why.
 
       - alert: WatchdogNothingMatched
         expr: watchdog_workers == 0

@@ -103,3 +103,14 @@ tests:
         eval_time: 8m
         exp_samples:
           - {labels: '{alertname="WatchdogReloadFailed", instance="left"}', value: 1}
+
+  - name: a rule that stays blind fires, and one that recovers does not
+    interval: 1m
+    input_series:
+      - {series: 'watchdog_rule_blind{pool="web", reason="pss"}', values: 1x10}
+      - {series: 'watchdog_rule_blind{pool="web", reason="jobs"}', values: 1x3 0x7}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="WatchdogRuleBlind", pool="web", reason="pss"}', value: 1}

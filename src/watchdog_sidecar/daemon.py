@@ -1,9 +1,11 @@
-"""The loop that joins host, policy and reports. Nothing in it blocks."""
+"""The loop, with all that a long-running process adds to it: reports, reloads and signals. Nothing in it blocks."""
 
 import os
 import signal
 import threading
 from dataclasses import replace
+from functools import partial
+from math import inf
 from time import monotonic
 
 from watchdog_sidecar import __version__
@@ -11,52 +13,57 @@ from watchdog_sidecar.config.document import ConfigError
 from watchdog_sidecar.config.load import load
 from watchdog_sidecar.config.model import Config, show_address
 from watchdog_sidecar.host import surroundings
-from watchdog_sidecar.host.config_file import ConfigFile
-from watchdog_sidecar.host.notes import load_notes
-from watchdog_sidecar.host.pod import pod_mends
+from watchdog_sidecar.host.pod import pod_advice
 from watchdog_sidecar.host.source import Source
-from watchdog_sidecar.host.system import Host
+from watchdog_sidecar.host.state_file import StateFile
+from watchdog_sidecar.host.system import System
 from watchdog_sidecar.host.systemd import Notifier
-from watchdog_sidecar.messages.actions import RunHook
+from watchdog_sidecar.loop import Loop
 from watchdog_sidecar.messages.events import Advice, Event
-from watchdog_sidecar.policy.engine import Policy
-from watchdog_sidecar.report.hooks import Hooks
+from watchdog_sidecar.policy.snapshots import Detail
+from watchdog_sidecar.reloading import Reloader
 from watchdog_sidecar.report.log import Log
 from watchdog_sidecar.report.metrics import Metrics
+from watchdog_sidecar.report.recent import RecentRecycles
 from watchdog_sidecar.report.server import TEXT, Reply, Server
 from watchdog_sidecar.report.statsd import Statsd
 from watchdog_sidecar.report.status import Status
+from watchdog_sidecar.snapshot import Snapshot
 from watchdog_sidecar.units import counted
 
 _STALLED_AFTER = 10.0  # beyond the interval
 _SURROUNDINGS_EVERY = 60.0
+_SNAPSHOT_WITHIN = 2.0
 
 
 class Daemon:
     def __init__(self, path: str, source: Source, dry_run: bool = False) -> None:
-        self._file = ConfigFile(path)
+        self._system, self._notifier = System(source), Notifier()
+        self._reloader = Reloader(path, self._system.post, self._notifier.reloading, self._take_config)
         self.config = config = load(path)
-        self.host = Host(config, source, self.tell)
-        self.policy = Policy(config, os.getpid(), source.boot_id(), load_notes(config.counter_dir), dry_run)
-        self.log = Log(config.log_format)
-        self.metrics = Metrics(self.policy, lambda: self.log.dropped)
-        self.hooks = Hooks(self.host.post, self._hook_done, self.tell)
-        self.status = Status(self.policy)
-        self.statsd = Statsd(self.tell)
-        self._notifier = Notifier()
-        self._sinks = self.log.take, self.metrics.take, self.status.take, self.statsd.take
         self._advised: set[str] = set()
-        self._surveyed_at = float("-inf")
-        self._stopping = self._hung_up = self._loading = False
+        self._state = StateFile(config, path, self._advise_from_thread)
+        saved = {} if dry_run else self._state.load()
+        save = None if dry_run else partial(self._state.keep, "policy")
+        self.loop = Loop(config, self._system, self.tell, saved.get("policy", {}), save)
+        self.log = Log(config.log_format)
+        self.metrics = Metrics(config, lambda: self.log.dropped)
+        self.statsd = Statsd(self.tell)
+        recent = RecentRecycles(saved.get("recycles", []), partial(self._state.keep, "recycles"))
+        self.status = Status(partial(self._snapshot, "workers"), recent)
+        self._sinks = self.log.take, self.metrics.take, recent.take, self.statsd.take
+        self._snapshots: dict[Detail, Snapshot] = {}
+        self._surveyed_at = -inf
+        self._stopping = False
 
     def run(self) -> None:
         self._listen()
         self.statsd.configure(self.config.statsd)
-        signal.set_wakeup_fd(self.host.bell, warn_on_full_buffer=False)
+        signal.set_wakeup_fd(self._system.bell, warn_on_full_buffer=False)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
         where = f"; metrics at http://{show_address(self.config.listen)}/metrics" if self.config.listen else ""
-        mode = ", as a dry run that signals nothing" if self.policy.dry_run else ""
+        mode = ", as a dry run that signals nothing" if self.loop.policy.dry_run else ""
         pools = counted(len(self.config.pools), "pool")
         self.tell(Event("", f"watchdog-sidecar {__version__} started with {pools}{mode}{where}"))
         self._notifier.ready()
@@ -66,31 +73,20 @@ class Daemon:
             self._notifier.stopping()
             self.tell(Event("", "stopped; the workers run on"))
         finally:
-            self.hooks.close()
+            self.loop.host.hooks.close()
+            self._state.close()
             self.log.close()
 
     def step(self) -> None:
-        host, policy = self.host, self.policy
+        self.loop.go_round(until=self._notifier.feed_at)
         now = monotonic()
-        host.wait(min(policy.wake_at if host.complete else now + 1, self._notifier.feed_at), now < policy.eager_until)
-        now = monotonic()
-        seen = host.observe(policy.due(now) if now >= policy.wake_at else ())
-        if host.complete and (not seen.is_empty or seen.now >= policy.wake_at):
-            turn = policy.step(seen)
-            for event in turn.events:
-                self.tell(event)
-            for action in turn.actions:
-                self.hooks.run(action) if isinstance(action, RunHook) else host.perform(action)
-        if host.complete:
+        if self.loop.host.complete:
             self.metrics.polled_at = now
-        if host.ticked:
-            self.status.sample(now)
         self._notifier.alive(now)
-        if self._hung_up or (host.ticked and self._file.changed(now)):
-            self._begin_reload()
+        self._reloader.tend(now, check_file=self.loop.host.ticked)
         if now - self._surveyed_at > _SURROUNDINGS_EVERY:
             self._surveyed_at = now
-            for message in (*surroundings.shortcomings(self.config), *pod_mends(self.config)):
+            for message in (*surroundings.shortcomings(self.config), *pod_advice(self.config)):
                 self._advise_once(message)
 
     def tell(self, event: Event) -> None:
@@ -102,32 +98,43 @@ class Daemon:
             self._advised.add(message)
             self.tell(Advice("", message))
 
+    def _advise_from_thread(self, message: str) -> None:
+        self._system.post(lambda: self._advise_once(message))
+
     def _on_signal(self, number: int, _: object) -> None:
         if number == signal.SIGHUP:
-            self._hung_up = True
+            self._reloader.wanted = True
         else:
             self._stopping = True
 
-    def _hook_done(self, order: RunHook, succeeded: bool) -> None:
-        if order.answer_to:
-            self.host.answer(order.answer_to, "hook", succeeded)
+    def _snapshot(self, detail: Detail) -> Snapshot:
+        """For a client's thread. The loop takes it between two steps; if that has stalled, the last one must do."""
+        asked_at, taken = monotonic(), threading.Event()
+
+        def take() -> None:
+            if detail not in self._snapshots or self._snapshots[detail].now < asked_at:
+                self._snapshots[detail] = self.loop.snapshot(detail)
+            taken.set()
+
+        self._system.post(take)
+        taken.wait(_SNAPSHOT_WITHIN)
+        return self._snapshots.get(detail) or Snapshot(asked_at, self.loop.policy.dry_run, ())
 
     def _listen(self) -> None:
         if not (address := self.config.listen):
             return
-        routes = {
-            "/metrics": lambda: (200, "text/plain; version=0.0.4; charset=utf-8", self.metrics.render()),
-            "/-/healthy": self._health,
-            **self.status.routes,
-        }
+        routes = {"/metrics": self._scrape, "/-/healthy": self._health, **self.status.routes}
         stalled = "dropped an HTTP client that stalled. Scrapes and enforcement go on"
         try:
-            Server(address, routes, lambda: self.host.post(lambda: self._advise_once(stalled)))
+            Server(address, routes, lambda: self._advise_from_thread(stalled))
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise surroundings.Unfit(
                 f"cannot listen on {show_address(address)}: {cause}. Set `listen` to a free address, or to off"
             ) from None
+
+    def _scrape(self) -> Reply:
+        return 200, "text/plain; version=0.0.4; charset=utf-8", self.metrics.render(self._snapshot("none"))
 
     def _health(self) -> Reply:
         if not self.metrics.polled_at:
@@ -136,36 +143,20 @@ class Daemon:
             return 503, TEXT, b"the loop has stalled\n"
         return 200, TEXT, b"ok\n"
 
-    def _begin_reload(self) -> None:
-        def read() -> None:
-            result: Config | ConfigError
-            try:
-                result = load(self._file.path)
-            except ConfigError as error:
-                result = error
-            self.host.post(lambda: self._finish_reload(result))
-
-        if not self._loading:
-            self._hung_up, self._loading = False, True
-            self._file.mark_loaded()
-            self._notifier.reloading()
-            threading.Thread(target=read, name="reload", daemon=True).start()
-
-    def _finish_reload(self, config: Config | ConfigError) -> None:
-        self._loading = False
+    def _take_config(self, config: Config | ConfigError) -> None:
         self._notifier.ready()
         self.metrics.reload_ok.set(isinstance(config, Config))
         if isinstance(config, ConfigError):
             for mistake in str(config).splitlines():
                 self.tell(Advice("", f"keeping the old config: {mistake}"))
             return
-        for key in ("listen", "counter_dir"):
-            if getattr(config, key) != getattr(self.config, key):
+        fixed = {key: getattr(self.config, key) for key in ("listen", "counter_dir", "state_dir")}
+        for key, value in fixed.items():
+            if getattr(config, key) != value:
                 self.tell(Advice("", f"the new `{key}` takes effect at the next start"))
-        self.config = replace(config, listen=self.config.listen, counter_dir=self.config.counter_dir)
+        self.config = replace(config, **fixed)
         self.log.style = config.log_format
         self.metrics.declare(self.config)
         self.statsd.configure(config.statsd)
-        self.host.configure(self.config)
-        self.policy.reconfigure(self.config)
+        self.loop.reconfigure(self.config)
         self.tell(Event("", f"reloaded the config: {counted(len(config.pools), 'pool')}"))

@@ -1,35 +1,30 @@
 """One dry look at the machine, by the very code that acts, for `watchdog ps`."""
 
-import os
-from time import monotonic
-
 from watchdog_sidecar.config.model import Config
-from watchdog_sidecar.host.source import default_source
+from watchdog_sidecar.host.state_file import StateFile
 from watchdog_sidecar.host.surroundings import prepare
-from watchdog_sidecar.host.system import Host
+from watchdog_sidecar.host.system import System, default_source
+from watchdog_sidecar.loop import Loop
 from watchdog_sidecar.messages.events import Event, Problem
-from watchdog_sidecar.policy.engine import Policy
+from watchdog_sidecar.snapshot import Snapshot
 
 _LONGEST = 5.0
 
 
-def survey(config: Config) -> tuple[Policy, list[str], float]:
-    """The policy once all that it asked for is in, the problems met, and the time."""
+def survey(config: Config, path: str | None) -> tuple[Snapshot, list[str]]:
+    """The state once all that the policy asked for is in, and the problems met.
+
+    It starts from what a watchdog that runs the config at `path` has saved, so that both see the same holds.
+    """
     prepare()
     events: list[Event] = []
-    host = Host(config, default_source(), events.append)
-    policy = Policy(config, os.getpid(), host.source.boot_id(), [], dry_run=True)
+    saved = StateFile(config, path, lambda _: None).load().get("policy", {}) if path else {}
+    system = System(default_source())
+    loop = Loop(config, system, events.append, saved, save=None)
     # CPU use is the difference of two readings.
     needs_two = any(rule.kind.gauge == "cpu" for pool in config.pools for rule in pool.rules)
-    began = monotonic()
-    earliest = began + min(2 * config.interval, _LONGEST) * needs_two
-    while (host.busy or not policy.pools or monotonic() < earliest) and monotonic() < began + _LONGEST:
-        host.wait(monotonic() + 0.05, eager=False)
-        seen = host.observe(policy.due(monotonic()))
-        if host.complete:
-            turn = policy.step(seen)
-            events += turn.events
-            for action in turn.actions:
-                host.perform(action)
-    problems = [event.message for event in events if isinstance(event, Problem) and event.message]
-    return policy, problems, monotonic()
+    began = system.now()
+    earliest = began + (min(2 * config.interval, _LONGEST) if needs_two else 0)
+    while (loop.host.busy or not loop.policy.pools or system.now() < earliest) and system.now() < began + _LONGEST:
+        loop.go_round(until=system.now() + 0.05)
+    return loop.snapshot("all"), [event.message for event in events if isinstance(event, Problem) and event.message]

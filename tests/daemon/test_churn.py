@@ -37,11 +37,16 @@ class Crowd:
     def start_of(self, pid):
         return pid if pid in self.processes else None
 
+    def image_of(self, pid):
+        return 0
+
+    parent_of = image_of
+
     def describe(self, pid, details):
         return self.processes.get(pid)
 
-    def mark(self, pid, details):
-        return 0
+    def has_changed(self, process, details):
+        return False
 
     def rss_probe(self, process):
         self.probes.add(pid := process.pid)
@@ -63,7 +68,7 @@ def test_fifty_thousand_workers_leave_nothing_behind(sandbox):
             while crowd.probes != crowd.pids():
                 daemon.step()
         gc.collect()
-        return sys.getallocatedblocks(), daemon.metrics.render().count(b"\n")
+        return sys.getallocatedblocks(), daemon.metrics.render(daemon.loop.snapshot("none")).count(b"\n")
 
     blocks, series = footprint_after(5000)
     later_blocks, later_series = footprint_after(45_000)
@@ -79,4 +84,4 @@ def test_real_recycles_leave_no_descriptor(sandbox):
     dog.wait_log("reloaded")
     # Two for each worker, and a dozen of its own.
     assert dog.wait(lambda: psutil.Process(dog.process.pid).num_fds() <= 2 * 8 + 12, "descriptors to be closed")
-    assert dog.wait(lambda: len(list(sandbox.counter_dir.iterdir())) == 8, "counter files to be removed")
+    assert dog.wait(lambda: len(list(sandbox.counter_dir.glob("[0-9]*"))) == 8, "counter files to be removed")

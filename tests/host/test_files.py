@@ -26,7 +26,7 @@ def path(tmp_path):
 class Reader:
     def __init__(self, folder):
         self.complaints = []
-        self.counters = Counters(str(folder), lambda _, message: not self.complaints.append(message))
+        self.counters = Counters(str(folder), lambda pid: 0, lambda _, message: not self.complaints.append(message))
 
     def __call__(self, process):
         readings = []
@@ -130,3 +130,21 @@ def test_a_pidfile_does_not_name_the_next_owner_of_its_pid(worker, path):
     assert pidfiles.changes({PID: replace(worker, start=worker.start + 1)}) == {}
     date_back(path)
     assert named_by(path, worker)[1] is None
+
+
+def test_files_of_processes_that_have_gone_are_swept_and_no_others(read, worker, path, tmp_path):
+    contents = {PID + 1: "3 start=5", PID + 2: "3 start=5", PID + 3: "a stranger's", PID + 4: "7", PID + 5: "3 start=5"}
+    for name, content in contents.items():
+        (tmp_path / str(name)).write_text(content)
+        if name != PID + 5:
+            date_back(tmp_path / str(name))
+
+    def left():
+        read.counters.refresh()
+        read.counters.sweep({PID}, exists=lambda pid: pid == PID + 2, unchanged_for=30)
+        return {int(file.name) - PID for file in tmp_path.glob("[0-9]*")}
+
+    assert left() == {1, 2, 3, 4, 5}, "they may be of another PID namespace"
+    path.write_text("1")
+    read(worker)
+    assert left() == {0, 2, 3, 4, 5}

@@ -11,8 +11,8 @@ from harness.simulation import config_of
 from harness.waiting import wait_for
 from watchdog_sidecar.host.procfs import Procfs
 from watchdog_sidecar.host.signals import Signaller
-from watchdog_sidecar.host.system import Host
-from watchdog_sidecar.policy.engine import Policy
+from watchdog_sidecar.host.system import System
+from watchdog_sidecar.loop import Loop
 
 
 class DryRun:
@@ -20,26 +20,19 @@ class DryRun:
         config = config_of(f"match: {{cmdline: app}}, {rules}")
         config = replace(config, counter_dir=str(tmp_path), interval=0.02)
         self.events = []
-        self.host = Host(config, proc.source, self.events.append)
-        self.policy = Policy(config, os.getpid(), "boot", [], dry_run=True)
+        self.loop = Loop(config, System(proc.source), self.events.append, {}, save=None)
 
     def until(self, condition):
-        def step():
-            self.host.wait(self.policy.wake_at, eager=False)
-            turn = self.policy.step(self.host.observe(self.policy.due(time.monotonic())))
-            self.events += turn.events
-            for action in turn.actions:
-                self.host.perform(action)
-            return condition()
-
-        wait_for(step, lambda: f"the condition, after {self.events}")
+        wait_for(lambda: self.loop.go_round() or condition(), lambda: f"the condition, after {self.events}")
 
     def said(self, words):
         return [event.message for event in self.events if words in event.message]
 
+    def workers(self):
+        return {worker.pid: worker for pool in self.loop.snapshot("workers").pools for worker in pool.processes}
+
     def judged(self, pid):
-        node = self.policy.roster.nodes.get(pid)
-        return node and node.levels[0].value is not None
+        return (worker := self.workers().get(pid)) and worker.limits[0].value is not None
 
 
 def test_an_impossible_age_causes_no_signal(proc, tmp_path):
@@ -60,7 +53,7 @@ def test_the_wall_clock_moves_no_age(proc, tmp_path, monkeypatch):
         monkeypatch.setattr(time, "time", lambda offset=offset: real() + offset)
         proc.add(pid, age=0.5)
         run.until(lambda pid=pid: run.judged(pid))
-    assert all(0 <= time.monotonic() - node.process.started < 600 for node in run.policy.roster.nodes.values())
+    assert all(0 <= worker.age < 600 for worker in run.workers().values())
     assert not run.said("would stop")
 
 
@@ -79,7 +72,7 @@ def test_a_hung_read_is_told_once_and_blinds_it_to_no_other(proc, tmp_path):
 def test_a_new_title_is_noticed(proc, tmp_path):
     proc.add(PID, b"booting\0", rss=2**30)
     run = DryRun(proc, tmp_path, "max_rss: 100MiB")
-    run.until(lambda: PID in run.policy.census.tree.processes)
+    run.until(lambda: PID in run.loop.policy.discovery.tree.processes)
     proc.write(f"{PID}/cmdline", b"app\0")
     run.until(lambda: run.said("would stop"))
     assert len(run.said(f"would stop worker {PID}")) == 1

@@ -3,7 +3,7 @@ import pytest
 from harness.fake_proc import FIRST_PID as PID
 from harness.simulation import config_of
 from watchdog_sidecar.host.surroundings import shortcomings
-from watchdog_sidecar.messages.readings import Smaps
+from watchdog_sidecar.messages.readings import SMAPS, SWAP, Smaps
 
 GIB = 2**30
 
@@ -25,8 +25,8 @@ def test_swap_and_smaps_without_the_rollup(proc):
     process = proc.add(PID, status="VmSwap:\t  409600 kB\n")
     mapping = "Rss: 30 kB\nPss: 20 kB\nPss_Dirty: 9 kB\nPrivate_Clean: 4 kB\nPrivate_Dirty: 6 kB\nSwapPss: 1 kB\n"
     proc.write(f"{PID}/smaps", mapping * 2)
-    assert proc.source.measure(process, "swap", None) == 400 * 2**20
-    assert proc.source.measure(process, "smaps", None) == Smaps(40 * 1024, 20 * 1024, 2 * 1024, 60 * 1024)
+    assert proc.source.measure(process, SWAP, None) == 400 * 2**20
+    assert proc.source.measure(process, SMAPS, None) == Smaps(40 * 1024, 20 * 1024, 2 * 1024, 60 * 1024)
     config = config_of("runtime: gunicorn, max_pss: 1GiB")
     assert sum("no smaps_rollup" in line for line in shortcomings(config, str(proc.root))) == 1
 

@@ -10,6 +10,7 @@ from harness.waiting import wait_for
 from watchdog_sidecar.host.portable import Portable
 from watchdog_sidecar.host.procfs import Procfs
 from watchdog_sidecar.host.source import GONE
+from watchdog_sidecar.messages.readings import CPU_TIME, FDS, SMAPS, THREADS
 
 MIB = 2**20
 
@@ -44,11 +45,11 @@ def test_figures(source, sandbox):
     probe = source.rss_probe(worker)
     assert rss_of(source, probe) == pytest.approx(real.memory_info().rss, abs=MIB)
     probe.close()
-    smaps = source.measure(worker, "smaps", None)
+    smaps = source.measure(worker, SMAPS, None)
     assert 20 * MIB < smaps.uss < 30 * MIB < 40 * MIB < smaps.pss < 60 * MIB < smaps.rss
-    assert source.measure(worker, "threads", None) == 2
-    assert source.measure(worker, "fds", None) in (3, 4)
-    assert source.measure(worker, "cpu_time", None) == pytest.approx(sum(real.cpu_times()[:2]), abs=0.1)
+    assert source.measure(worker, THREADS, None) == 2
+    assert source.measure(worker, FDS, None) in (3, 4)
+    assert source.measure(worker, CPU_TIME, None) == pytest.approx(sum(real.cpu_times()[:2]), abs=0.1)
 
 
 def test_a_zombie_is_gone(source, sandbox):
@@ -60,12 +61,25 @@ def test_a_zombie_is_gone(source, sandbox):
     probe.close()
 
 
-def test_an_exec_changes_the_mark(source, sandbox):
+def test_an_exec_is_a_change(source, sandbox):
     family = Family(sandbox, 1)
     [worker] = family.first
-    mark = source.mark(worker.pid, ())
-    assert source.mark(worker.pid, ()) == mark
+    before = source.describe(worker.pid, ())
+    assert not source.has_changed(before, ("user", "kinship"))
     family.tell(worker, "os.execvp('sleep', ['sleep', '999'])", wait=False)
     wait_for(lambda: worker.cmdline() == ["sleep", "999"])
-    assert source.mark(worker.pid, ()) != mark
+    assert source.has_changed(before, ())
     assert not source.describe(worker.pid, ()).forked
+
+
+def test_a_process_whose_main_thread_has_exited_still_counts(sandbox):
+    family, source = Family(sandbox, 1), Procfs()
+    [real] = family.first
+    before = source.describe(real.pid, ())
+    code = "import ctypes, threading; grow(30); threading.Thread(target=time.sleep, args=(999,)).start()"
+    family.tell(real, f"{code}; ctypes.CDLL(None).pthread_exit(0)", wait=False)
+    wait_for(lambda: real.status() == "zombie")
+    after = source.describe(real.pid, ())
+    assert (after.start, after.cmdline, after.image) == (before.start, before.cmdline, before.image)
+    assert rss_of(source, source.rss_probe(after)) > 30 * MIB < source.measure(after, SMAPS, None).uss
+    real.kill()

@@ -3,7 +3,6 @@
 import random
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -11,7 +10,7 @@ from harness.leak_runs import TaskShop, WebShop, first_suspects
 from harness.queues import report_of
 from watchdog_sidecar.adapters.leak_samples import MAX_NAMES, SamplesByName
 from watchdog_sidecar.messages.readings import Report
-from watchdog_sidecar.policy.leaks import suspects, suspects_note
+from watchdog_sidecar.messages.suspects import show_suspects, suspects_in
 
 MIB = 2**20
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and glibc")
@@ -41,15 +40,15 @@ def run(count=600, between=lambda: None, rename=lambda name: None, rare=None, **
 """
 
 
-def node(kept):
-    return SimpleNamespace(report=Report(0, kept=kept))
+def suspects(kept):
+    return list(suspects_in(Report(0, kept=kept)))
 
 
 def named(sandbox, script):
     path = {"PYTHONPATH": str(Path(__file__).parents[2])}
     process = sandbox.start([sys.executable, "-c", LOOP + script], env=path)
     assert process.wait() == 0, process.log.read_text()
-    return suspects(node(report_of(sandbox, process.pid).get("kept", "")))
+    return suspects(report_of(sandbox, process.pid).get("kept", ""))
 
 
 @pytest.mark.parametrize(
@@ -213,7 +212,7 @@ def test_noise_alone_names_nobody_and_names_are_bounded():
     ],
 )
 def test_the_note_in_the_log(kept, note):
-    assert suspects_note(node(kept)) == note
+    assert (f"; {show_suspects(suspects(kept))}" if suspects(kept) else "") == note
 
 
 @pytest.mark.parametrize(("shop", "leak", "churn"), [(WebShop, "objects", "objects"), (TaskShop, "buffers", "buffers")])

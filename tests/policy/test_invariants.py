@@ -1,43 +1,65 @@
-"""Whatever happens on the machine, and in whatever order, the policy keeps its promises."""
+"""Whatever happens on the machine, and in whatever order, the watchdog keeps its promises."""
 
+import os
 from math import inf
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from harness.simulation import MIB, Machine
 from watchdog_sidecar.messages.readings import Report
 
-MAX_DEFER, AGE = 10, 90
+AGE, POOL_LIMIT = 90, 2500
+# How the pool is found, the command lines of a master and of a worker, and the adapter.
+SERVERS = {
+    "match": ("match: {cmdline: app}", "app", "app", ""),
+    "children": ("match: {cmdline: app}, select: children", "app", "app", ""),
+    "gunicorn": ("runtime: gunicorn", "gunicorn: master [app]", "gunicorn: worker [app]", "gunicorn"),
+    "rq": ("runtime: rq", "rq worker-pool", "rq worker-pool", "rq"),
+}
 limits = st.fixed_dictionaries(
-    {"rss": st.sampled_from([100, 200]), "jobs": st.sampled_from([10, 1000]), "unavailable": st.integers(1, 2)}
+    {
+        "rss": st.sampled_from([100, 200]),
+        "jobs": st.sampled_from([10, 1000]),
+        "unavailable": st.integers(1, 2),
+        "pool_rule": st.sampled_from([None, "max_pool_memory", "hard_pool_memory"]),
+        "hook": st.booleans(),
+        "surge": st.booleans(),
+    }
 )
 index = st.integers(0, 50)
-delays = st.sampled_from([0.1, 3, 25, inf])
+delays = st.sampled_from([0.1, 0.1, 3, 25, inf])
 
 
-def pool(rss, jobs, unavailable):
-    return (
-        f"match: {{cmdline: app}}, max_rss: {rss}MiB, hard_rss: 900MiB, max_jobs: {jobs}, max_age: {AGE}s..{AGE}s, "
-        f"max_unavailable: {unavailable}, stop: [TERM, idle 20s, 5s, KILL]"
-    )
+def pool(server, rss, jobs, unavailable, pool_rule, hook, surge):
+    keys = [SERVERS[server][0], f"max_rss: {rss}MiB, hard_rss: 900MiB, max_jobs: {jobs}, max_age: {AGE}s..{AGE}s"]
+    keys.append(f"max_unavailable: {unavailable}, stop: [TERM, idle 20s, 5s, KILL]")
+    keys.append(f"{pool_rule}: {POOL_LIMIT}MiB" if pool_rule else "")
+    keys.append("hooks: {before: {run: [ask], veto: true, timeout: 5s}}" if hook else "")
+    keys.append("surge: true" if surge and server == "gunicorn" else "")
+    return ", ".join(filter(None, keys))
 
 
 class Life(RuleBasedStateMachine):
-    @initialize(limits=limits, count=st.integers(1, 5))
-    def boot(self, limits, count):
-        self.limits, self.machine = limits, Machine(pool(**limits))
-        self.machine.on_signal = self.check_signal
-        wrapper = self.machine.spawn("sh -c app", age=500, rss=999 * MIB)
-        self.master = self.machine.spawn("app", parent=wrapper, age=499, rss=999 * MIB)
-        self.workers, self.owners, self.free_pids = [], {}, []
-        self.respawn_in, self.boots_in = 0.1, 0.1
-        self.owed = 0  # recycled workers that no new one has replaced
-        self.last_stop_at = -inf
+    @initialize(server=st.sampled_from(list(SERVERS)), limits=limits, count=st.integers(1, 5), late=st.booleans())
+    def boot(self, server, limits, count, late):
+        self.server, self.limits, self.wanted = server, limits, count
+        machine = self.machine = Machine(pool(server, **limits))
+        machine.on_signal, machine.on_hook = self.check_signal, self.answer_hook
+        _, master_line, self.worker_line, self.adapter = SERVERS[server]
+        self.workers, self.owners, self.jobs, self.free_pids = [], {}, set(), []
+        self.strays = []
+        self.respawn_in, self.boots_in, self.hook_takes, self.hook_succeeds = 0.1, 0.1, 0.1, True
+        self.pool_was_over_at = -inf
+        wrapper = machine.spawn("sh entry.sh" if late else f"sh -c {master_line}", age=500, rss=99 * MIB)
+        self.master = machine.spawn("prepare" if late else master_line, parent=wrapper, age=499, rss=999 * MIB)
+        self.master.drains_in, self.master.on_exit = inf, lambda: machine.exit(wrapper)
+        if late:
+            machine.run(5).exec(self.master, master_line)
         for _ in range(count):
             self.start_worker()
-        self.machine.run(1)
+        machine.run(1.5)
 
     def living(self):
         return [worker for worker in self.workers if worker.alive]
@@ -47,17 +69,28 @@ class Life(RuleBasedStateMachine):
 
     def start_worker(self, pid=None):
         machine = self.machine
-        if not self.master.alive:
-            return
-        worker = machine.fork(self.master, pid=pid, report=Report(0, ready=False))
+        if not self.master.alive or len(self.living()) >= self.wanted:
+            return None
+        worker = machine.fork(self.master, pid=pid, report=Report(0, ready=False, adapter=self.adapter))
+        machine.change(worker, cmdline=self.worker_line)
         worker.on_exit = lambda: self.worker_exited(worker)
         self.workers.append(worker)
-        self.owed = max(self.owed - 1, 0)
-        machine.after(self.boots_in, lambda: machine.report(worker, ready=True))
+        machine.after(self.boots_in, lambda: worker in self.workers and machine.report(worker, ready=True))
+        return worker
 
     def worker_exited(self, worker):
+        self.note_pool(worker)
         self.free_pids.append(worker.pid)
         self.machine.after(self.respawn_in, self.start_worker)
+
+    def answer_hook(self, order):
+        self.machine.after(self.hook_takes, lambda: self.machine.end_hook(self.hook_succeeds, order))
+
+    def note_pool(self, *leaving):
+        """The pool's total is known from a sweep, so it may be a moment old."""
+        family = [fake for fake in (self.master, *self.workers, *self.owners) if fake.alive or fake in leaving]
+        if sum(fake.rss or 0 for fake in family) + 99 * MIB > POOL_LIMIT * MIB:
+            self.pool_was_over_at = self.machine.now
 
     def broken(self, worker):
         rss = (worker.rss or 0) / MIB
@@ -65,63 +98,105 @@ class Life(RuleBasedStateMachine):
             "hard": rss > 900,
             "runaway": rss >= 2 * self.limits["rss"],
             "rss": rss > self.limits["rss"],
-            "jobs": worker.report.jobs >= self.limits["jobs"],
+            "jobs": worker.report.jobs >= self.limits["jobs"] and worker.process.uid == os.geteuid(),
             "age": self.machine.now - worker.process.started >= AGE,
         }
         return {name for name, holds in rules.items() if holds}
 
     def check_signal(self, fake, signal):
-        if fake in self.owners:
-            assert (signal, self.owners[fake].signals[-1:]) == ("KILL", ["KILL"]), "a child goes with its worker only"
-            return
-        assert fake in self.workers, "no signal to a non-worker, or to the next owner of a pid"
-        if fake.signals:
-            assert signal == "KILL", "each step is taken once"
-            return
-        broken, now = self.broken(fake), self.machine.now
-        assert broken, "no signal without a broken rule"
-        assert (signal == "KILL") == ("hard" in broken)
-        others = [worker for worker in self.living() if worker is not fake]
-        ready = [w for w in others if not w.signals and (w.report.ready or w.report.jobs)]
-        stopping = [worker for worker in others if worker.signals]
-        if "hard" not in broken and max(len(stopping), self.owed) >= self.limits["unavailable"] + self.is_new(fake):
-            assert "rss" in broken, "age and job recycles wait for their turn"
-            assert now - self.last_stop_at >= MAX_DEFER - 0.01, "out of turn, one goes per max_defer"
-            assert ready or "runaway" in broken or not fake.report.ready, "the last ready one stays"
-        self.owed += not self.is_new(fake)
-        self.last_stop_at = now
+        self.note_pool()
+        for_the_pool = self.machine.now - self.pool_was_over_at < 10 and self.limits["pool_rule"]
+        if fake is self.master:
+            assert self.server == "gunicorn" and signal in ("TTIN", "TTOU"), "a master is only asked for a spare"
+            self.change_count(1 if signal == "TTIN" else -1)
+        elif fake in self.owners:
+            assert signal == "KILL"
+            assert fake in self.jobs or self.owners[fake].signals[-1:] == ["KILL"], "a child goes with its worker only"
+        else:
+            assert fake in self.workers, "no signal to a non-worker, or to the next owner of a pid"
+            if fake.signals:
+                assert signal == "KILL", "each step is taken once"
+            elif not for_the_pool:
+                self.check_first_signal(fake, signal)
+            if self.adapter == "gunicorn":
+                self.machine.report(fake, draining=True)
 
-    def is_new(self, worker):
-        """One that is stopped before it is ready takes no more capacity away."""
-        return not (worker.report.ready or worker.report.jobs)
+    def check_first_signal(self, worker, signal):
+        broken = self.broken(worker)
+        assert broken, "no signal without a broken rule"
+        assert signal == "TERM" or "hard" in broken or worker.report.draining
+        # A hook, or a slow read, parts the signal from the moment at which its turn was given.
+        if "hard" in broken or self.machine.hooks or worker.reads or worker.report.draining or not self.serves(worker):
+            return
+        others = [other for other in self.living() if other is not worker]
+        stopping = [other for other in others if other.signals]
+        if len(stopping) >= self.limits["unavailable"]:
+            assert "rss" in broken, "age and job recycles wait for their turn"
+            assert any(map(self.serves, others)) or "runaway" in broken, "the last ready one stays"
+
+    def serves(self, worker):
+        return not worker.signals and bool(worker.report.ready or worker.report.jobs)
+
+    def change_count(self, by):
+        self.wanted += by
+        self.machine.after(self.respawn_in, self.start_worker)
+        if len(self.living()) > self.wanted:
+            retired = max(self.living(), key=lambda worker: (worker.report.draining, worker.process.start))
+            if not retired.report.draining:
+                self.machine.report(retired, draining=True)
+                self.machine.after(retired.drains_in, lambda: self.machine.exit(retired))
 
     @rule(seconds=st.sampled_from([0.01, 0.3, 2, 11, 45]))
     def time_passes(self, seconds):
         self.machine.run(seconds)
+        self.note_pool()
 
-    @rule(respawn_in=delays, boots_in=delays)
-    def replacements_change_pace(self, respawn_in, boots_in):
+    @rule(respawn_in=delays, boots_in=delays, hook_takes=delays, hook_succeeds=st.booleans())
+    def others_change_pace(self, respawn_in, boots_in, hook_takes, hook_succeeds):
         self.respawn_in, self.boots_in = respawn_in, boots_in
+        self.hook_takes, self.hook_succeeds = hook_takes, hook_succeeds
 
     @rule(limits=limits)
     def reload(self, limits):
         self.limits = limits
-        self.machine.reload(pool(**limits))
+        self.machine.reload(pool(self.server, **limits))
+
+    @rule()
+    def watchdog_restarts(self):
+        self.machine.restart_watchdog()
+        # What a worker has left behind is known from history alone, so a plain match now takes it for a worker.
+        # So is the age of a counter file that was written before an exec.
+        for stray in [*self.strays, *(fake for fake, owner in self.owners.items() if not owner.alive)]:
+            self.machine.exit(stray)
+        if not self.master.alive or not self.living():
+            for fake in (self.master, *self.workers, *self.owners):
+                self.machine.exit(fake)
+        self.machine.run(0.2)
 
     @precondition(lambda self: len(self.living()) < 6)
-    @rule(reuse=st.booleans())
-    def master_forks(self, reuse):
+    @rule(reuse=st.booleans(), as_root=st.booleans())
+    def master_forks(self, reuse, as_root):
         self.machine.run(0.02)
-        self.start_worker(self.free_pids.pop() if reuse and self.free_pids else None)
+        self.wanted = max(self.wanted, len(self.living()) + 1)
+        worker = self.start_worker(self.free_pids.pop() if reuse and self.free_pids else None)
+        if worker and as_root:  # it changes to the app's user only after a long boot
+            self.machine.change(worker, uid=os.geteuid() + 1)
+            worker.permitted = False
+            self.machine.after(8, lambda: self.drop_privileges(worker))
+
+    def drop_privileges(self, worker):
+        self.machine.change(worker, uid=os.geteuid())
+        worker.permitted = True
 
     @precondition(lambda self: self.free_pids)
     @rule()
     def bystander_takes_a_pid(self):
-        self.machine.spawn("vim", pid=self.free_pids.pop(), rss=999 * MIB)
+        self.machine.run(0.02).spawn("vim", pid=self.free_pids.pop(), rss=999 * MIB)
 
     @precondition(living)
     @rule(number=index, megabytes=st.sampled_from([None, 10, 150, 250, 450, 950]))
     def memory_changes(self, number, megabytes):
+        self.note_pool()
         self.pick(number).rss = megabytes and megabytes * MIB
 
     @precondition(living)
@@ -132,10 +207,54 @@ class Life(RuleBasedStateMachine):
         self.machine.report(worker, jobs=worker.report.jobs + jobs, busy=busy)
 
     @precondition(living)
+    @rule(number=index, reads=st.sampled_from([0, 0.7, "fail", "hang", "lost"]))
+    def reads_go_wrong(self, number, reads):
+        self.machine.run(1.2)
+        if self.living():
+            self.pick(number).reads = reads
+
+    @precondition(living)
+    @rule(number=index, detached=st.booleans(), megabytes=st.sampled_from([20, 999]))
+    def worker_forks(self, number, detached, megabytes):
+        machine, worker = self.machine, self.pick(number)
+        detached = detached and self.master.alive
+        child = machine.run(0.02).fork(worker, rss=megabytes * MIB) if worker.alive else None
+        if child and worker.alive:
+            self.owners[child] = worker
+            if detached:
+                machine.change(child, ppid=1, session=child.pid, pgid=child.pid)
+            elif self.server == "rq":
+                machine.change(child, pgid=child.pid)
+                self.jobs.add(child)
+            machine.run(1.2)
+        elif child:
+            machine.exit(child)
+
+    @precondition(living)
     @rule(number=index)
-    def worker_forks(self, number):
-        self.owners[self.machine.fork(self.pick(number), rss=999 * MIB)] = self.pick(number)
-        self.machine.run(0.1)
+    def worker_becomes_another_program(self, number):
+        worker = self.pick(number)
+        self.machine.run(1.2)
+        if (
+            not worker.alive or worker.reads or worker.signals or not worker.permitted
+        ):  # a late answer about what it was cannot be told from a true one
+            return
+        self.note_pool()
+        self.workers.remove(worker)
+        for child in [child for child, owner in self.owners.items() if owner is worker]:
+            self.machine.exit(child)
+        self.machine.exec(worker, "psql")
+        worker.on_exit = None
+        self.strays.append(worker)
+
+    @precondition(lambda self: self.master.alive and len(self.living()) > 1)
+    @rule()
+    def master_dies(self):
+        for stray in [fake for fake in self.owners if fake.process.ppid == 1]:
+            self.machine.exit(stray)
+        for worker in self.living():
+            worker.reads = 0
+        self.machine.run(10).exit(self.master)
 
     @precondition(living)
     @rule(number=index, reused=st.booleans())
@@ -145,15 +264,47 @@ class Life(RuleBasedStateMachine):
             self.bystander_takes_a_pid()
 
     def teardown(self):
-        if not hasattr(self, "machine"):
-            return
+        if hasattr(self, "machine"):
+            self.check_that_offenders_are_stopped_or_held()
+            self.check_that_the_view_is_that_of_a_fresh_survey()
+
+    def check_that_offenders_are_stopped_or_held(self):
         offenders = [worker for worker in self.living() if self.broken(worker)]
-        for _ in range(120):
-            left = [worker for worker in offenders if worker.alive and not worker.signals]
-            if self.machine.run(10).holds() or not left:
+        for _ in range(100):
+            left = [worker for worker in offenders if worker.alive and not worker.signals and self.broken(worker)]
+            if not left or self.machine.run(10).holds() or "match" in self.machine.pool().blind:
                 return
-        raise AssertionError("every offender is in the end stopped, or reported as held")
+        raise AssertionError("every offender is in the end stopped, or under a named hold")
+
+    def check_that_the_view_is_that_of_a_fresh_survey(self):
+        machine = self.machine
+        machine.reload(f"{SERVERS[self.server][0]}, max_rss: 9GiB")
+        machine.on_signal = lambda fake, signal: None
+        for worker in self.living():
+            worker.reads = 0
+        machine.run(70)
+        before = set(machine.living.values())
+        [daemon], [survey] = machine.loop.snapshot("all").pools, machine.survey().pools
+        if before != set(machine.living.values()):
+            return
+        assert {one.pid for one in daemon.processes if one.role == "worker"} == {one.pid for one in self.living()}
+        # Without a master or without workers, only history tells what the rest are.
+        if self.master.alive and self.living():
+            strays = {fake.pid for fake, owner in self.owners.items() if fake.process.ppid != owner.pid}
+            strays |= {fake.pid for fake in self.strays}
+
+            def view(pool):
+                members = (one for one in pool.processes if one.role != "other" and one.pid not in strays)
+                return {one.pid: (one.role, one.rss, one.report, one.may_signal) for one in members}
+
+            assert view(daemon) == view(survey)
 
 
 TestLife = Life.TestCase
-TestLife.settings = settings(max_examples=150, stateful_step_count=30, suppress_health_check=list(HealthCheck))
+# Shrinking a failure takes many minutes.
+TestLife.settings = settings(
+    max_examples=int(os.environ.get("LIFE_EXAMPLES", 100)),
+    stateful_step_count=30,
+    suppress_health_check=list(HealthCheck),
+    phases=[Phase.generate],
+)

@@ -43,15 +43,17 @@ def test_each_master_is_paced_on_its_own():
 
 def test_the_worst_goes_first_and_the_others_one_per_max_defer_but_never_the_last():
     machine = Machine(RSS)
-    _, workers = machine.server(4, respawn_in=inf)
+    master, workers = machine.server(4, respawn_in=inf)
     for worker, megabytes in zip(workers, (110, 140, 120, 130), strict=True):
         worker.rss = megabytes * MIB
     machine.run(600)
     assert [pid for pid, _ in machine.recycles] == [workers[i].pid for i in (1, 3, 2)]
     assert times_of(workers) == [0, 10, 20]
     assert machine.holds() == {"no_replacement", "last_worker"}
-    workers[0].rss = 200 * MIB
-    assert machine.run(11).recycles[-1] == (workers[0].pid, "rss")
+    machine.leak(workers[0], 10 * MIB)
+    assert machine.run(60).children(master) == [workers[0]], "not even as a runaway, while nothing comes up"
+    machine.fork(master, report=Report(1))
+    assert machine.run(12).recycles[-1] == (workers[0].pid, "rss")
 
 
 def test_a_hold_is_logged_once_with_its_mend_and_ends():

@@ -134,7 +134,70 @@ def test_what_a_worker_forked_is_no_worker_once_that_has_gone():
 def test_a_workers_last_report_does_not_make_a_worker_of_its_pids_next_owner():
     machine = Machine("runtime: pubsub, max_rss: 100MiB")
     worker = machine.spawn("subscriber", report=Report(1, adapter="pubsub"))
-    machine.run(1).answer(worker, "report", Report(2, adapter="pubsub"))
+    machine.run(1).report(worker, jobs=2)
     machine.exit(worker)
     machine.spawn("postgres", pid=worker.pid, rss=999 * MIB)
+    assert machine.run(60).signalled == []
+
+
+@pytest.mark.parametrize("select", ["auto", "children"])
+def test_the_workers_of_a_master_that_execs_late_are_found(select):
+    machine = Machine(f"{APP}, select: {select}")
+    master = machine.spawn("prepare", age=20)
+    machine.run(2).exec(master, "app")
+    workers = [machine.fork(master) for _ in range(2)]
+    machine.run(2)
+    assert [machine.role(one) for one in (master, *workers)] == ["master", "worker", "worker"]
+
+
+def test_a_worker_that_drops_root_late_is_heard():
+    machine = Machine("match: {cmdline: app}, max_jobs: 20")
+    worker = machine.spawn("app", report=Report(50))
+    uid = worker.process.uid
+    machine.change(worker, uid=uid + 1)
+    machine.run(20).change(worker, uid=uid)
+    assert machine.run(10).recycles == [(worker.pid, "jobs")]
+
+
+@pytest.mark.parametrize("new_session", [True, False])
+@pytest.mark.parametrize("lone", [True, False])
+def test_a_detached_job_and_its_forks_are_no_workers(lone, new_session):
+    machine = Machine(APP)
+    worker = machine.spawn("app", age=20, report=Report(1)) if lone else machine.server(2)[1][0]
+    job = machine.run(2).fork(worker, **BIG)
+    machine.change(job, ppid=1, session=job.pid if new_session else job.process.session)
+    machine.fork(job, **BIG)
+    assert machine.run(30).signalled == []
+    machine.restart_watchdog()
+    assert machine.run(30).signalled == []
+
+
+def test_daemons_that_one_launcher_started_are_all_workers():
+    machine = Machine(APP)
+    launcher = machine.spawn("app", age=1)
+    daemons = [machine.fork(launcher, age=age, session=500 + age * 10) for age in (0.3, 0.2, 0.1)]
+    machine.exit(launcher)
+    assert [machine.run(1).role(daemon) for daemon in daemons] == ["worker"] * 3
+
+
+def test_a_job_that_is_forked_just_before_its_workers_kill_is_no_worker():
+    machine = Machine("match: {cmdline: app}, hard_rss: 100MiB")
+    worker = machine.spawn("app", age=20, report=Report(1), **BIG)
+    machine.on_signal = lambda fake, signal: machine.fork(fake, **BIG)
+    assert machine.run(30).signalled == [worker]
+
+
+def test_a_counter_file_from_before_an_exec_makes_no_worker_of_the_new_program():
+    machine = Machine("runtime: pubsub, max_rss: 100MiB")
+    worker = machine.spawn("subscriber", age=20, report=Report(1, adapter="pubsub"))
+    machine.run(2).exec(worker, "psql")
+    worker.rss = 999 * MIB
+    assert machine.run(60).signalled == []
+
+
+@pytest.mark.parametrize("reads", [0.7, "hang"])
+def test_a_master_whose_only_child_cannot_be_read_is_no_worker(reads):
+    machine = Machine(APP)
+    master = machine.spawn("app", age=20, **BIG)
+    machine.fork(master, age=19, reads=reads)
     assert machine.run(60).signalled == []

@@ -4,7 +4,7 @@ import pytest
 
 from harness.simulation import MIB, Machine
 from watchdog_sidecar.messages.events import Problem, Violated
-from watchdog_sidecar.messages.readings import Report, Smaps
+from watchdog_sidecar.messages.readings import CPU_TIME, FDS, SMAPS, SWAP, THREADS, Report, Smaps
 
 APP = "match: {cmdline: app}"
 
@@ -17,10 +17,10 @@ def lone(rules, **traits):
 @pytest.mark.parametrize(
     ("rule", "reason", "figure", "fine", "bad"),
     [
-        ("max_fds: 100", "fds", "fds", 100, 101),
-        ("max_threads: 8", "threads", "threads", 8, 9),
-        ("max_pss: 5MiB", "pss", "smaps", Smaps(5 * MIB, 0, 0, 10 * MIB), Smaps(6 * MIB, 0, 0, 10 * MIB)),
-        ("max_uss: 5MiB", "uss", "smaps", Smaps(9 * MIB, MIB, 0, 10 * MIB), Smaps(9 * MIB, 6 * MIB, 0, 10 * MIB)),
+        ("max_fds: 100", "fds", FDS, 100, 101),
+        ("max_threads: 8", "threads", THREADS, 8, 9),
+        ("max_pss: 5MiB", "pss", SMAPS, Smaps(5 * MIB, 0, 0, 10 * MIB), Smaps(6 * MIB, 0, 0, 10 * MIB)),
+        ("max_uss: 5MiB", "uss", SMAPS, Smaps(9 * MIB, MIB, 0, 10 * MIB), Smaps(9 * MIB, 6 * MIB, 0, 10 * MIB)),
     ],
 )
 def test_a_measured_rule_breaks_above_its_limit_and_never_when_unreadable(rule, reason, figure, fine, bad):
@@ -56,7 +56,7 @@ def test_max_jobs_without_a_counter_file_is_reported_once():
 
 def test_cpu_must_be_held_for_its_time():
     machine, worker = lone("max_cpu: {limit: 90%, for: 2m}")
-    worker.figures["cpu_time"] = lambda: machine.now
+    worker.figures[CPU_TIME] = lambda: machine.now
     assert machine.run(119).recycles == []
     assert machine.run(5).recycles == [(worker.pid, "cpu")]
 
@@ -110,14 +110,14 @@ def test_time_without_a_job_does_not_wait_for_the_hung_one():
 def test_swap_counts_only_when_asked_for():
     for swap in (False, True):
         rule = f"max_rss: {{limit: 200MiB, swap: {swap}}}"
-        machine, worker = lone(rule, rss=80 * MIB, figures={"swap": 400 * MIB})
+        machine, worker = lone(rule, rss=80 * MIB, figures={SWAP: 400 * MIB})
         assert machine.run(5).signalled == [worker] * swap
 
 
 def test_a_percentage_is_of_the_workers_cgroup_and_unknown_without_it():
     machine, worker = lone("max_rss: 50%", rss=600 * MIB)
     assert machine.run(30).signalled == []
-    assert len(machine.said("cannot read the memory limit")) == 1
+    assert set(machine.pool().blind) == {"rss"}
     machine.memory_limit = 2048 * MIB
     assert machine.run(120).signalled == []
     machine.memory_limit = 1024 * MIB

@@ -20,9 +20,8 @@ def timeline(worker):
     ]
 
 
-def answer_hook(machine, worker, succeeded):
-    machine.answer(worker, "hook", succeeded)
-    return machine.run(1)
+def answer_hook(machine, succeeded):
+    return machine.end_hook(succeeded).run(1)
 
 
 @pytest.mark.parametrize(
@@ -100,13 +99,20 @@ def test_a_stop_under_way_survives_a_reload():
     assert timeline(worker) == [("TERM", 0), ("KILL", 30)]
 
 
-@pytest.mark.parametrize(("draining", "signals"), [(False, ["TERM", "TERM", "KILL"]), (True, ["TERM", "KILL"])])
-def test_after_a_restart_a_draining_worker_is_not_asked_again(draining, signals):
+@pytest.mark.parametrize("state_is_lost", [False, True])
+def test_after_a_restart_a_draining_worker_is_not_asked_again(state_is_lost):
     machine, worker = offender(report=Report(1))
-    machine.run(5).report(worker, draining=draining)
+    machine.run(5).report(worker, draining=True)
+    machine.saved = "{}" if state_is_lost else machine.saved
     machine.restart_watchdog()
-    machine.run(60)
-    assert worker.signals == signals
+    assert machine.run(60).signalled[0].signals == ["TERM", "KILL"]
+
+
+def test_a_stop_goes_on_where_it_was_however_often_the_watchdog_restarts():
+    machine, worker = offender()
+    for _ in range(10):
+        machine.run(4).restart_watchdog()
+    assert timeline(worker) == [("TERM", 0), ("KILL", 30)]
 
 
 def test_a_job_that_a_kill_cuts_short_is_counted():
@@ -117,14 +123,14 @@ def test_a_job_that_a_kill_cuts_short_is_counted():
 def test_the_signal_waits_for_the_before_hook_and_the_after_hook_for_the_exit():
     machine, worker = offender("hooks: {before: [dump], after: [notify]}", drains_in=3)
     assert machine.run(5).signalled == []
-    assert answer_hook(machine, worker, False).signalled == [worker]
+    assert answer_hook(machine, False).signalled == [worker]
     assert [order.when for order in machine.hooks] == ["before"]
     assert [order.when for order in machine.run(5).hooks] == ["before", "after"]
 
 
 def test_a_veto_postpones_a_graceful_recycle_only():
     machine, worker = offender("hard_rss: 190MiB, hooks: {before: {run: [ask], veto: true}}")
-    answer_hook(machine.run(1), worker, False)
+    answer_hook(machine.run(1), False)
     assert (machine.signalled, machine.holds()) == ([], {"veto"})
     assert len(machine.run(40).hooks) == 2
     worker.rss = 195 * MIB
@@ -136,7 +142,7 @@ def test_a_worker_that_recovers_during_the_hook_is_spared():
     machine, worker = offender("hooks: {before: [collect-garbage]}")
     machine.run(1)
     worker.rss = 50 * MIB
-    assert answer_hook(machine, worker, True).signalled == []
+    assert answer_hook(machine, True).signalled == []
 
 
 def test_a_refused_signal_is_an_error_and_no_recycle():

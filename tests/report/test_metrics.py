@@ -10,13 +10,13 @@ GOLDEN = Path(__file__).with_name("metrics.txt")
 
 def after_one_recycle():
     machine = Machine("web: {match: {cmdline: app}, max_rss: 100MiB, max_age: 6h, max_jobs: 500}\n")
-    metrics = Metrics(machine.policy, lambda: 0)
+    metrics = Metrics(machine.config, lambda: 0)
     _, [worker, _] = machine.server(2)
     machine.run(2).report(worker, jobs=42)
     worker.rss = 150 * MIB
     for event in machine.run(5).events:
         metrics.take(event)
-    return metrics.render().decode()
+    return metrics.render(machine.loop.snapshot("none")).decode()
 
 
 def test_the_whole_page():

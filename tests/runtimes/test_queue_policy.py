@@ -78,5 +78,4 @@ def test_a_name_too_long_for_the_report_still_has_its_limit():
 def test_commands_as_they_are_typed(runtime, cmdline, role):
     machine = Machine(f"runtime: {runtime}, max_rss: 1GiB")
     process = machine.spawn(cmdline, age=100)
-    node = machine.run(1).policy.roster.nodes.get(process.pid)
-    assert (node and node.role) is role
+    assert machine.run(1).role(process) == (role and role.value)

@@ -3,7 +3,7 @@ from itertools import pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from watchdog_sidecar.report.history import MAX_POINTS, WINDOW, History
+from watchdog_sidecar.history import MAX_POINTS, WINDOW, History
 
 MIB = 2**20
 

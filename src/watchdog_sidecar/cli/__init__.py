@@ -32,8 +32,8 @@ def main(ctx: click.Context, config: str | None, dry_run: bool) -> None:
     if config is None:
         raise click.UsageError("Missing option '--config'.")
     from watchdog_sidecar.daemon import Daemon
-    from watchdog_sidecar.host.source import default_source
     from watchdog_sidecar.host.surroundings import prepare
+    from watchdog_sidecar.host.system import default_source
 
     with plain_errors():
         prepare()

@@ -14,8 +14,9 @@ from watchdog_sidecar.survey import survey
 def command(config: str | None, as_json: bool) -> None:
     """Show what matches, as a tree: role, figures and verdict. Signals nothing."""
     with plain_errors():
-        policy, problems, now = survey(load(required_config(config)))
-    listing = list_processes(policy, now)
+        path = required_config(config)
+        snapshot, problems = survey(load(path), path)
+    listing = list_processes(snapshot)
     click.echo(json.dumps(listing, indent=2) if as_json else "\n".join(show_listing(listing)))
     for problem in problems:
         click.echo(problem, err=True)

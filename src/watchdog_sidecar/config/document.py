@@ -121,6 +121,8 @@ def read_document(file: str, data: bytes) -> Value:
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise ConfigError(f"{file}:{line}: not text ({error.reason}). Save the file as UTF-8") from None
+    except (ValueError, OverflowError):  # PyYAML lets these through for an escape such as "\UFFFFFFFF"
+        raise ConfigError(f"{file}: not valid YAML: a backslash in double quotes. Use single quotes") from None
     except RecursionError:
         raise ConfigError(f"{file}: nested more than {MAX_DEPTH} deep. Flatten it") from None
     if root is None:

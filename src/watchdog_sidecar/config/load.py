@@ -27,6 +27,7 @@ def parse(file: str, data: bytes) -> Config:
         "listen": _read_address,
         "interval": lambda value: value.parsed(parse_period),
         "counter_dir": read_path,
+        "state_dir": read_path,
         "log_format": lambda value: value.choice(("text", "json")),
         "statsd": _read_address,
         "defaults": lambda value: value.content and read_keys(value, POOL_READERS),

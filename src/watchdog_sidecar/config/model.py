@@ -1,11 +1,11 @@
 """The config, once read. The defaults here are the product's defaults."""
 
-import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from watchdog_sidecar.config.rules import Rule
+from watchdog_sidecar.config.patterns import Pattern
+from watchdog_sidecar.config.rules import KINDS, Rule
 from watchdog_sidecar.messages.actions import Hook
 from watchdog_sidecar.runtimes.model import JOB_STOP, STOP, Runtime
 from watchdog_sidecar.steps import Steps
@@ -21,11 +21,11 @@ def show_address(address: Address) -> str:
 
 @dataclass(frozen=True)
 class Match:
-    cmdline: re.Pattern[str] | None = None
+    cmdline: Pattern | None = None
     name: str | None = None
     user: int | None = None
     pidfile: str | None = None
-    cgroup: re.Pattern[str] | None = None
+    cgroup: Pattern | None = None
     parent: "Match | None" = None
     exclude: "Match | None" = None
 
@@ -70,7 +70,7 @@ class PoolConfig:
     max_unavailable: Share = Share(1)
     max_defer: float = 10.0
     boot_time: float = 10.0
-    surge: bool = False
+    surge: bool | None = None  # None is `auto`
     before: Hook | None = None
     after: Hook | None = None
 
@@ -86,10 +86,34 @@ class PoolConfig:
     def adapter_advice(self) -> str:
         return self.runtime.adapter.advice if self.runtime and self.runtime.adapter else "Have the worker write one"
 
+    @property
+    def may_surge(self) -> bool:
+        return self.surge is not False and bool(self.runtime and self.runtime.spare)
+
+    @cached_property
+    def written_job_rules(self) -> tuple[Rule, ...]:
+        return tuple(rule for limits in self.jobs.values() for levels in limits.values() for rule in levels)
+
     @cached_property
     def uses_percent(self) -> bool:
-        of_jobs = (rule for limits in self.jobs.values() for levels in limits.values() for rule in levels)
-        return any(rule.percent for rule in (*self.rules, *of_jobs))
+        return any(rule.percent for rule in (*self.rules, *self.written_job_rules))
+
+    @cached_property
+    def implied_job_rules(self) -> dict[Rule, Rule]:
+        """The default `max_job_rss` of a job's own process, each level with the worker's rule that it comes from."""
+        implied = {}
+        for rule in self.rules:
+            if self.runaway and rule.kind.key in ("max_rss", "max_pss", "max_uss") and not rule.log_only:
+                kind, limit = KINDS["max_job_rss"], rule.high * self.runaway
+                implied[replace(rule, kind=kind, low=limit, high=limit, swap=False, descendants=False)] = rule
+        return implied
+
+    def job_rules(self, name: str, own_process: bool) -> dict[str, tuple[Rule, ...]]:
+        """The limits of the jobs of one name, by key."""
+        rules = {**self.jobs.get("", {}), **self.jobs.get(name, {})}
+        if own_process and self.implied_job_rules:
+            rules.setdefault("max_job_rss", tuple(self.implied_job_rules))
+        return rules
 
 
 @dataclass(frozen=True)
@@ -100,6 +124,7 @@ class Config:
     interval: float = 1.0
     log_format: str = "text"
     statsd: Address | None = None
+    state_dir: str | None = None
 
     def matches(self) -> list[Match]:
         return [match for pool in self.pools for match in pool.match.walk()]

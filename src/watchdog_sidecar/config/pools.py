@@ -2,13 +2,13 @@
 
 import os
 import pwd
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from watchdog_sidecar.config.document import Mistakes, Value
 from watchdog_sidecar.config.model import Match, PoolConfig, Share
+from watchdog_sidecar.config.patterns import Pattern
 from watchdog_sidecar.config.rules import JOB_KEYS, KINDS, Rule, parse_period, read_rule
 from watchdog_sidecar.messages.actions import Hook
 from watchdog_sidecar.runtimes import RUNTIMES
@@ -37,11 +37,11 @@ def read_path(value: Value) -> str:
     return os.path.abspath(os.path.join(os.path.dirname(value.file), os.path.expanduser(value.text.strip())))
 
 
-def _read_regex(value: Value) -> re.Pattern[str]:
+def _read_regex(value: Value) -> Pattern:
     try:
-        return re.compile(value.text.rstrip("\n"))
-    except (re.error, OverflowError, RecursionError) as error:
-        value.refuse(f"not a regular expression: {error}. Put a backslash before ( [ * + to mean the character")
+        return Pattern(value.text.rstrip("\n"))
+    except ValueError as error:
+        value.refuse(str(error))
 
 
 def _parse_user(text: str) -> int:
@@ -132,7 +132,7 @@ POOL_READERS: Readers = {
     "max_unavailable": lambda value: value.parsed(_parse_share),
     "max_defer": lambda value: value.parsed(parse_duration),
     "boot_time": lambda value: value.parsed(parse_duration),
-    "surge": Value.boolean,
+    "surge": lambda value: None if value.text.strip().lower() == "auto" else value.boolean(),
     "hooks": _read_hooks,
 }
 

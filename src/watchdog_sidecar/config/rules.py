@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import Literal
 
 from watchdog_sidecar.config.document import Value
@@ -30,13 +31,13 @@ class Kind:
     key: str
     reason: str
     unit: Unit
-    gauge: str  # what is compared with the limit: a name in policy/gauges.py for a worker's rule
+    gauge: str  # what is compared with the limit: a name in policy/limits/gauges.py for a worker's rule
     urgency: Urgency = Urgency.DEFERRED
     scope: Literal["worker", "pool", "job"] = "worker"
     reached: bool = False  # broken at the limit, not only above it
     needs_report: bool = False
 
-    @property
+    @cached_property
     def is_memory(self) -> bool:
         return self.unit is SIZE
 
@@ -77,15 +78,25 @@ class Rule:
     swap: bool = False
     descendants: bool = False
 
+    def scaled(self, limit: float, ceiling: int | None) -> float | None:
+        """One of its limits in the gauge's own unit. None for a percentage of an unknown ceiling."""
+        if not self.percent:
+            return limit
+        return limit * ceiling / 100 if ceiling else None
+
     def __str__(self) -> str:
         show = PERCENT.show if self.percent else self.kind.unit.show
         words = [show(self.low) if self.low == self.high else f"{show(self.low)}..{show(self.high)}"]
-        words += ["of the workers' memory limit"] * self.percent
-        words += ["with swap"] * self.swap + ["with descendants"] * self.descendants
-        words += [f"for {show_duration(self.held_for)}"] * bool(self.held_for)
-        words += [f"in {self.times[0]} of {self.times[1]} looks"] if self.times else []
-        words += [f"every {show_duration(self.every)}"] * bool(self.every)
-        return " ".join(words + ["(log only)"] * self.log_only)
+        options = (
+            self.percent and "of the workers' memory limit",
+            self.swap and "with swap",
+            self.descendants and "with descendants",
+            self.held_for and f"for {show_duration(self.held_for)}",
+            self.times and f"in {self.times[0]} of {self.times[1]} looks",
+            self.every and f"every {show_duration(self.every)}",
+            self.log_only and "(log only)",
+        )
+        return " ".join([*words, *(str(option) for option in options if option)])
 
 
 def read_rule(kind: Kind, value: Value) -> tuple[Rule, ...]:

@@ -7,6 +7,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from watchdog_sidecar.host.mounts import read_mounts
+
 UNLIMITED = sys.maxsize
 
 
@@ -39,16 +41,11 @@ def _memory_cgroup(text: str) -> tuple[int, str]:
 
 
 def _limits(viewer: Path, version: int, path: PurePosixPath) -> list[int]:
-    # 36 25 0:31 /docker/abc /sys/fs/cgroup/memory rw,nosuid - cgroup cgroup rw,memory
-    # Both this root and `path` are shown relative to the reader's cgroup namespace, so they can be compared.
-    for line in (viewer / "mountinfo").read_text(errors="replace").splitlines():
-        mount, _, filesystem = line.partition(" - ")
-        root, point = (re.sub(r"\\([0-7]{3})", lambda m: chr(int(m[1], 8)), f) for f in mount.split()[3:5])
-        kind, options = filesystem.split()[0], filesystem.split()[-1].split(",")
-        wanted = kind == "cgroup2" if version == 2 else kind == "cgroup" and "memory" in options
-        if wanted and path.is_relative_to(root) and ".." not in path.relative_to(root).parts:
-            inner = path.relative_to(root)
-            top = viewer / "root" / point.lstrip("/")
+    # Both a mount's root and `path` are shown relative to the reader's cgroup namespace, so they can be compared.
+    for mount in read_mounts(viewer):
+        wanted = mount.kind == "cgroup2" if version == 2 else mount.kind == "cgroup" and "memory" in mount.options
+        if wanted and path.is_relative_to(mount.root) and ".." not in (inner := path.relative_to(mount.root)).parts:
+            top = viewer / "root" / mount.point.relative_to("/")
             return [_limit(top / part, version) for part in (inner, *inner.parents)]
     return []
 

@@ -3,15 +3,14 @@
 import errno
 import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from urllib.parse import unquote
 from zlib import crc32
 
 from watchdog_sidecar import protocol
 from watchdog_sidecar.host.files import keep_open, read_small, written_in_life_of
-from watchdog_sidecar.messages.readings import Process, Reading, Report
+from watchdog_sidecar.messages.readings import REPORT, Process, Reading, Report
 
 _TORN_READ_TRIES = 3
 
@@ -56,6 +55,8 @@ class _File:
     content: bytes | None = None
     descriptor: int | None = None  # kept for a writer that works in place, since opening costs five reads
     complained: bool = False
+    image: int = 0  # of the program that made it
+    outdated: bool = False  # its content is of a program that the process has since left by exec
 
     def close(self) -> None:
         if self.descriptor is not None:
@@ -64,12 +65,15 @@ class _File:
 
 
 class Counters:
-    def __init__(self, folder: str, complain: Callable[[int, str], bool]) -> None:
+    def __init__(self, folder: str, image_of: Callable[[int], int], complain: Callable[[int, str], bool]) -> None:
         self.folder = folder
         self.names: dict[int, int] = {}  # with their inodes
         self.files: dict[int, _File] = {}
-        self._complain = complain
+        self._image_of, self._complain = image_of, complain
         self._listed: int | None = None
+        self._left_behind: dict[int, int] = {}  # names and inodes of the files whose writers were seen to exit
+        self._kept: set[int] = set()  # inodes of files without a writer that cannot or must not be removed
+        self._shares_our_pids = False  # a report here has proved to be of a process that the watchdog sees
 
     def refresh(self) -> None:
         try:
@@ -97,14 +101,14 @@ class Counters:
             if content == file.content:
                 return
             if (parsed := parse_report(content)) and parsed[1] == process.start:
-                file.content = content
-                readings.append((process.pid, "report", parsed[0]))
+                file.content, file.outdated = content, False
+                readings.append((process.pid, REPORT, parsed[0]))
                 return
             file.close()
         name = process.inner_pid or process.pid
         if name not in self.names:
-            if self.forget(process.pid) != -1:
-                readings.append((process.pid, "report", None))
+            if self.forget(process.pid):
+                readings.append((process.pid, REPORT, None))
             return
         file = file or self.files.setdefault(process.pid, _File(name))
         if why := self._open_and_read(process, file, readings):
@@ -136,25 +140,52 @@ class Counters:
         if start == process.start or (
             start is None and (status.st_ino == file.inode or written_in_life_of(process, status))
         ):
-            file.inode, file.content = status.st_ino, content
-            readings.append((process.pid, "report", report))
+            if status.st_ino != file.inode or file.outdated:
+                file.image = self._image_of(process.pid)
+            file.inode, file.content, file.outdated, self._shares_our_pids = status.st_ino, content, False, True
+            readings.append((process.pid, REPORT, report))
             if start is not None and b" sum=" in content:
                 file.descriptor = keep_open(path, status)
         return None
 
     def repeat(self, pid: int) -> None:
         """Pass the next report on, even if it has not changed."""
-        if file := self.files.get(pid):
+        if (file := self.files.get(pid)) and not file.outdated:
             file.content = None
 
-    def forget(self, pid: int) -> int:
-        """Returns the inode of the process's own file, or -1."""
-        file = self.files.pop(pid, None) or _File(pid)
-        file.close()
-        return file.inode
+    def note_exec(self, old: Process, new: Process, readings: list[Reading]) -> None:
+        """A file keeps its writer's pid and start across an exec, but says nothing of another program."""
+        if (file := self.files.get(new.pid)) and file.image not in (0, new.image) and old.cmdline != new.cmdline:
+            file.outdated = True
+            readings.append((new.pid, REPORT, None))
+        self.repeat(new.pid)
 
-    def remove(self, process: Process, inode: int) -> None:
-        path = f"{self.folder}/{process.inner_pid or process.pid}"
-        with suppress(OSError):
-            if os.lstat(path).st_ino == inode:
-                os.unlink(path)
+    def forget(self, pid: int) -> bool:
+        """Whether the process had a file of its own."""
+        if not (file := self.files.pop(pid, None)):
+            return False
+        file.close()
+        if file.inode != -1:
+            self._left_behind[file.name] = file.inode
+        return file.inode != -1
+
+    def sweep(self, in_use: Collection[int], exists: Callable[[int], bool], unchanged_for: float) -> None:
+        """Remove the files of processes that have exited, also of those that came and went between two scans."""
+        for name in self.names.keys() - in_use if self._shares_our_pids else ():
+            if (inode := self.names[name]) in self._kept or exists(name):
+                continue
+            try:
+                status, content = read_small(path := f"{self.folder}/{name}", protocol.MAX_FILE_BYTES)
+                if self._left_behind.get(name) == status.st_ino and b" start=" not in (content or b""):
+                    os.unlink(path)
+                elif abs(time.time() - status.st_mtime) < unchanged_for:
+                    continue  # its writer may be new, in a nested PID namespace
+                elif (parsed := parse_report(content or b"")) and parsed[1] is not None:
+                    os.unlink(path)
+                else:  # a bare number in a file that is named like a pid could be anybody's
+                    self._kept.add(inode)
+            except OSError:
+                self._kept.add(inode)
+        if self._kept:
+            self._kept.intersection_update(self.names.values())
+        self._left_behind = {name: inode for name, inode in self._left_behind.items() if name in self.names}

@@ -1,4 +1,4 @@
-"""The one thing kept on disk: that a master has a spare worker, which a restarted watchdog must retire."""
+"""Notes on disk that a master has a spare worker, which a restarted watchdog must retire."""
 
 import os
 from contextlib import suppress

@@ -10,6 +10,7 @@ from time import monotonic
 
 from watchdog_sidecar import protocol
 from watchdog_sidecar.config.model import Config, show_address
+from watchdog_sidecar.host.mounts import read_mounts
 
 # A sidecar starts before the app, so at first only other sidecars are there to compare with.
 _APP_EXPECTED_AT = monotonic() + 30
@@ -19,7 +20,7 @@ _MAX_PROCESSES = 500
 _Mounts = dict[PurePosixPath, PurePosixPath]  # mount point -> /DEVICE/FOLDER that is mounted there
 
 
-def pod_mends(config: Config, proc: Path = Path("/proc")) -> Iterator[str]:
+def pod_advice(config: Config, proc: Path = Path("/proc")) -> Iterator[str]:
     if "KUBERNETES_SERVICE_HOST" not in os.environ:
         return
     if config.listen and re.fullmatch(r"127\.[\d.]+|localhost\.?|[0:]+:0*1", config.listen[0], re.I):
@@ -71,9 +72,4 @@ def _is_private(folder: PurePosixPath, own: _Mounts, processes: list[Path]) -> b
 
 
 def _mounts(process: Path) -> _Mounts:
-    # 871 860 0:97 / /run/watchdog rw,relatime - tmpfs tmpfs rw,size=4096k
-    mounts = {}
-    for line in os.fsdecode((process / "mountinfo").read_bytes()).split("\n")[:-1]:
-        device, root, point = (field.replace(r"\040", " ") for field in line.split(" ")[2:5])
-        mounts[PurePosixPath(point)] = PurePosixPath(f"/{device}/{root}")
-    return mounts
+    return {mount.point: PurePosixPath(f"/{mount.device}/{mount.root}") for mount in read_mounts(process)}

@@ -10,6 +10,7 @@ from typing import Any
 import psutil
 
 from watchdog_sidecar.host.source import GONE, RssProbe
+from watchdog_sidecar.messages import readings
 from watchdog_sidecar.messages.readings import Figure, Process, Smaps
 
 _TICKS = os.sysconf("SC_CLK_TCK")
@@ -57,6 +58,14 @@ class Portable:
             return self._live(pid)[1]
         return None
 
+    def parent_of(self, pid: int) -> int:
+        with suppress(psutil.Error):
+            return psutil.Process(pid).ppid()
+        return 0
+
+    def image_of(self, pid: int) -> int:
+        return 0
+
     def describe(self, pid: int, details: Collection[str]) -> Process | None:
         with suppress(*GONE, PermissionError, psutil.Error):
             process, start = self._live(pid)
@@ -74,10 +83,11 @@ class Portable:
             )
         return None
 
-    def mark(self, pid: int, details: Collection[str]) -> int:
+    def has_changed(self, process: Process, details: Collection[str]) -> bool:
         with _as_os_errors():
-            process = psutil.Process(pid)
-            return hash((process.create_time(), process.name(), process.uids(), *process.cmdline()))
+            live, start = self._live(process.pid)
+            now = start, live.ppid(), live.name(), live.uids().effective, " ".join(live.cmdline()).strip()
+        return now != (process.start, process.ppid, process.name, process.uid, process.cmdline)
 
     def rss_probe(self, process: Process) -> RssProbe:
         def read() -> int:
@@ -90,19 +100,19 @@ class Portable:
     def rss_of(self, value: int) -> int:
         return value
 
-    def measure(self, process: Process, figure: Figure, marker: re.Pattern[str] | None) -> Any:
+    def measure(self, process: Process, figure: Figure[Any], marker: re.Pattern[str] | None) -> Any:
         with _as_os_errors():
             live = psutil.Process(process.pid)
-            if figure == "fds":
+            if figure is readings.FDS:
                 return live.num_fds()
-            if figure == "threads":
+            if figure is readings.THREADS:
                 return live.num_threads()
-            if figure == "cpu_time":
+            if figure is readings.CPU_TIME:
                 return sum(live.cpu_times()[:2])
-            if figure == "inspection":
+            if figure is readings.INSPECTION:
                 return None
             memory: dict[str, int] = live.memory_full_info()._asdict()
-        if figure == "swap":
+        if figure is readings.SWAP:
             return memory.get("swap")
         # macOS has no PSS. USS is a lower bound of it, so it never breaks a limit that PSS would keep.
         return Smaps(memory.get("pss", memory["uss"]), memory["uss"], memory.get("swap", 0), memory["rss"])

@@ -14,12 +14,13 @@ from watchdog_sidecar.host import cgroups
 from watchdog_sidecar.host.files import may_keep
 from watchdog_sidecar.host.inspection import inspect
 from watchdog_sidecar.host.source import GONE, RssProbe
+from watchdog_sidecar.messages import readings
 from watchdog_sidecar.messages.readings import Figure, Process, Smaps
 
 TICKS = os.sysconf("SC_CLK_TCK")
 PAGE = resource.getpagesize()
 MAX_CMDLINE = 64 * 1024
-_FORKED, _KERNEL_THREAD = 0x40, 0x200000
+_EXITING, _FORKED, _KERNEL_THREAD = 0x4, 0x40, 0x200000
 
 # 4127 (gunicorn: worke) S 4120 4120 4120 0 -1 4194368 ...
 # The name may hold anything, so fields are counted from the last ")". These are proc(5)'s numbers, less 3.
@@ -35,6 +36,25 @@ def _read(path: str, limit: int = 4096) -> bytes:
         os.close(descriptor)
 
 
+def _cmdline(folder: str) -> str:
+    return _read(f"{folder}/cmdline", MAX_CMDLINE).replace(b"\0", b" ").strip().decode(errors="replace")
+
+
+def _cgroup(folder: str) -> str:
+    return os.fsdecode(_read(f"{folder}/cgroup", 16384))
+
+
+def _fields(folder: str) -> tuple[bytes, list[bytes]]:
+    head, _, tail = _read(f"{folder}/stat").rpartition(b")")
+    if not tail:
+        raise ProcessLookupError
+    return head.partition(b"(")[2], tail.split(None, _EXIT_SIGNAL + 1)
+
+
+def _has_ended(fields: list[bytes]) -> bool:
+    return fields[_STATE] in b"ZX" or bool(int(fields[_FLAGS]) & (_EXITING | _KERNEL_THREAD))
+
+
 def _kilobytes(key: bytes, text: bytes) -> int:
     return 1024 * sum(map(int, re.findall(rb"^%b:\s+(\d+)" % key, text, re.M)))
 
@@ -43,6 +63,10 @@ class Procfs:
     def __init__(self, root: str = "/proc") -> None:
         self.root = root
         self._loadavg = -1
+        # Where a stack starts tells one exec from another only if the kernel draws it at random.
+        self._stacks_differ = False
+        with suppress(OSError):
+            self._stacks_differ = _read(f"{root}/sys/kernel/randomize_va_space").strip() != b"0"
         with suppress(OSError, ValueError):
             self._trust_loadavg(os.open(f"{root}/loadavg", os.O_RDONLY))
 
@@ -69,28 +93,47 @@ class Procfs:
         # 0.08 0.03 0.01 1/130 4410
         return int(os.pread(self._loadavg, 128, 0).split()[-1]) if self._loadavg >= 0 else None
 
-    def _stat(self, pid: int) -> tuple[bytes, list[bytes]]:
-        head, _, tail = _read(f"{self.root}/{pid}/stat").rpartition(b")")
-        fields = tail.split()
-        if not fields or fields[_STATE] in b"ZX" or int(fields[_FLAGS]) & _KERNEL_THREAD:
-            raise ProcessLookupError
+    def _stat(self, pid: int) -> tuple[str, bytes, list[bytes]]:
+        """The folder that shows the process's memory, its name, and the fields of its `stat`."""
+        folder = f"{self.root}/{pid}"
+        name, fields = _fields(folder)
         if fields[_EXIT_SIGNAL] == b"-1":  # a thread
             raise ProcessLookupError
-        return head.partition(b"(")[2], fields
+        if not _has_ended(fields):
+            return folder, name, fields
+        # A process whose main thread has exited looks like a zombie, while its other threads run and hold memory.
+        for thread in os.listdir(f"{folder}/task") if int(fields[_THREADS]) > 1 else ():
+            with suppress(*GONE):
+                if not _has_ended(own := _fields(task := f"{folder}/task/{thread}")[1]):
+                    fields[_STACK] = own[_STACK]
+                    return task, name, fields
+        raise ProcessLookupError
 
     def start_of(self, pid: int) -> int | None:
         try:
-            return int(self._stat(pid)[1][_START])
+            return int(self._stat(pid)[2][_START])
         except (*GONE, PermissionError):
             return None
+
+    def parent_of(self, pid: int) -> int:
+        with suppress(OSError):
+            return int(self._stat(pid)[2][_PPID])
+        return 0
+
+    def image_of(self, pid: int) -> int:
+        with suppress(OSError):
+            return self._kinship(self._stat(pid)[2])[-1]
+        return 0
 
     def describe(self, pid: int, details: Collection[str]) -> Process | None:
         folder = f"{self.root}/{pid}"
         try:
-            cmdline = _read(f"{folder}/cmdline", MAX_CMDLINE)
+            # `stat` comes last, since the command line can take long, and the process may exec or exit meanwhile.
+            cmdline = _cmdline(folder)
             status = _read(f"{folder}/status", 16384)
-            cgroup = os.fsdecode(_read(f"{folder}/cgroup", 16384)) if "cgroup" in details else ""
-            name, stat = self._stat(pid)
+            living, name, stat = self._stat(pid)
+            cmdline = cmdline or _cmdline(living)
+            cgroup = _cgroup(living) if "cgroup" in details else ""
         except (*GONE, PermissionError):
             return None
         # Uid:    1000    1000    1000    1000
@@ -100,43 +143,47 @@ class Procfs:
         start, now = int(stat[_START]), time.monotonic()
         # Not /proc/uptime, which lxcfs fakes. Some sandboxes give every process a start of 0.
         age = time.clock_gettime(time.CLOCK_BOOTTIME) - start / TICKS if start else 0
+        ppid, pgid, session, forked, image = self._kinship(stat)
+        title, inner_pid = name.decode(errors="replace"), int(nested[-1]) if nested else 0
         return Process(
-            pid=pid,
-            start=start,
-            started=now - age,
-            ppid=int(stat[_PPID]),
-            pgid=int(stat[_PGID]),
-            session=int(stat[_SESSION]),
-            uid=int(uid),
-            name=name.decode(errors="replace"),
-            cmdline=cmdline.replace(b"\0", b" ").strip().decode(errors="replace"),
-            forked=bool(int(stat[_FLAGS]) & _FORKED),
-            image=int(stat[_STACK]),
-            inner_pid=int(nested[-1]) if nested else 0,
-            cgroup=cgroup,
+            pid, start, now - age, ppid, pgid, session, int(uid), title, cmdline, forked, image, inner_pid, cgroup
         )
 
-    def mark(self, pid: int, details: Collection[str]) -> int:
-        cmdline = _read(f"{self.root}/{pid}/cmdline", MAX_CMDLINE)
+    def _kinship(self, stat: list[bytes]) -> tuple[int, int, int, bool, int]:
+        image = int(stat[_STACK]) if self._stacks_differ else 0
+        return int(stat[_PPID]), int(stat[_PGID]), int(stat[_SESSION]), bool(int(stat[_FLAGS]) & _FORKED), image
+
+    def has_changed(self, process: Process, details: Collection[str]) -> bool:
+        folder = f"{self.root}/{process.pid}"
+        if _cmdline(folder) != process.cmdline:
+            return True
         if not details:
-            return hash(cmdline)
-        name = "name" in details and _read(f"{self.root}/{pid}/comm")
-        cgroup = "cgroup" in details and _read(f"{self.root}/{pid}/cgroup")
-        return hash((cmdline, name, cgroup, "user" in details and os.stat(f"{self.root}/{pid}").st_uid))
+            return False
+        if "kinship" in details or "name" in details:
+            _, name, stat = self._stat(process.pid)
+            known = process.ppid, process.pgid, process.session, process.forked, process.image
+            if (int(stat[_START]), name.decode(errors="replace")) != (process.start, process.name):
+                return True
+            if self._kinship(stat) != known:
+                return True
+        if "cgroup" in details and _cgroup(folder) != process.cgroup:
+            return True
+        return "user" in details and os.stat(folder).st_uid != process.uid
 
     def rss_probe(self, process: Process) -> RssProbe:
-        path = f"{self.root}/{process.pid}/statm"
-
         def read_anew() -> bytes:
-            content = _read(path)
-            if self.start_of(process.pid) != process.start:
+            folder, _, stat = self._stat(process.pid)
+            if int(stat[_START]) != process.start:
                 raise ProcessLookupError
-            return content
+            return _read(f"{folder}/statm")
 
         # An open statm belongs to one process: after exit, and after its pid is reused, it gives ESRCH.
-        descriptor = os.open(path, os.O_RDONLY)
-        if may_keep(descriptor) and self.start_of(process.pid) == process.start:
-            return RssProbe(partial(os.pread, descriptor, 128, 0), partial(os.close, descriptor))
+        folder = f"{self.root}/{process.pid}"
+        descriptor = os.open(f"{folder}/statm", os.O_RDONLY)
+        with suppress(OSError):
+            living, _, stat = self._stat(process.pid)
+            if living == folder and int(stat[_START]) == process.start and may_keep(descriptor):
+                return RssProbe(partial(os.pread, descriptor, 128, 0), partial(os.close, descriptor))
         os.close(descriptor)
         return RssProbe(read_anew)
 
@@ -145,18 +192,17 @@ class Procfs:
         size, resident, _ = value.split(maxsplit=2)
         return max(int(resident) * PAGE, 1) if int(size) else 0
 
-    def measure(self, process: Process, figure: Figure, marker: re.Pattern[str] | None) -> Any:
-        folder = f"{self.root}/{process.pid}"
-        if figure == "smaps":
+    def measure(self, process: Process, figure: Figure[Any], marker: re.Pattern[str] | None) -> Any:
+        folder, _, stat = self._stat(process.pid)
+        if figure is readings.SMAPS:
             return self._smaps(folder)
-        if figure == "swap":
+        if figure is readings.SWAP:
             return _kilobytes(b"VmSwap", _read(f"{folder}/status", 16384))
-        if figure == "fds":
+        if figure is readings.FDS:
             return len(os.listdir(f"{folder}/fd"))
-        stat = self._stat(process.pid)[1]
-        if figure == "threads":
+        if figure is readings.THREADS:
             return int(stat[_THREADS])
-        if figure == "cpu_time":
+        if figure is readings.CPU_TIME:
             return (int(stat[_UTIME]) + int(stat[_STIME])) / TICKS
         return inspect(folder, marker, int(stat[_CAUGHT]), int(stat[_IGNORED]), int(stat[_THREADS]))
 

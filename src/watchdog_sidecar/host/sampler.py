@@ -8,13 +8,13 @@ from typing import Any
 from watchdog_sidecar.host.counters import Counters
 from watchdog_sidecar.host.source import GONE, RssProbe, Source
 from watchdog_sidecar.messages.actions import Watch
-from watchdog_sidecar.messages.readings import Process, Reading
+from watchdog_sidecar.messages.readings import RSS, Failure, Process, Reading
 
 _UNREAD = object()
 
 
 @dataclass(slots=True)
-class _Eye:
+class _Watched:
     process: Process
     reporter: Process | None
     period: float
@@ -25,9 +25,9 @@ class _Eye:
 
 class Sampler:
     def __init__(self, source: Source, counters: Counters) -> None:
-        self.eyes: dict[int, _Eye] = {}
+        self.watched: dict[int, _Watched] = {}
         self._source, self._counters = source, counters
-        self._by_period: dict[float, dict[int, _Eye]] = {}
+        self._by_period: dict[float, dict[int, _Watched]] = {}
         self._due_at: dict[float, float] = {}
         self._new: list[int] = []
 
@@ -37,21 +37,20 @@ class Sampler:
 
     def watch(self, order: Watch, now: float) -> None:
         pid = order.process.pid
-        if eye := self.eyes.get(pid):
-            self._unlist(eye)
-            eye.period, eye.reporter = order.period, order.reporter
+        if one := self.watched.get(pid):
+            self._unlist(one)
+            one.period, one.reporter = order.period, order.reporter
         else:
-            eye = self.eyes[pid] = _Eye(order.process, order.reporter, order.period)
+            one = self.watched[pid] = _Watched(order.process, order.reporter, order.period)
             self._new.append(pid)
             self._counters.repeat(pid)
-        self._by_period.setdefault(eye.period, {})[pid] = eye
-        self._due_at.setdefault(eye.period, next_multiple(now, eye.period))
+        self._by_period.setdefault(one.period, {})[pid] = one
+        self._due_at.setdefault(one.period, next_multiple(now, one.period))
 
     def unwatch(self, pid: int) -> None:
-        if eye := self.eyes.pop(pid, None):
-            self._unlist(eye)
-            if eye.probe:
-                eye.probe.close()
+        if one := self.watched.pop(pid, None):
+            self._unlist(one)
+            self._close(one)
 
     def look(self, now: float, also: Iterable[int], readings: list[Reading]) -> list[int]:
         """Look at those that are due, and at `also`. Returns the pids of those that have exited."""
@@ -61,40 +60,56 @@ class Sampler:
                 self._due_at[period] = next_multiple(now, period)
                 self._look_at(self._by_period[period].values(), readings, gone)
         if also or self._new:
-            self._look_at([self.eyes[pid] for pid in {*also, *self._new} if pid in self.eyes], readings, gone)
+            self._look_at([self.watched[pid] for pid in {*also, *self._new} if pid in self.watched], readings, gone)
             self._new = []
         return gone
 
-    def _look_at(self, eyes: Iterable[_Eye], readings: list[Reading], gone: list[int]) -> None:
+    def update(self, process: Process) -> bool:
+        """Take in a new description. False if the process is not watched."""
+        if one := self.watched.get(process.pid):
+            one.process = process
+            if one.reporter and one.reporter.pid == process.pid:
+                one.reporter = process
+        return one is not None
+
+    def _look_at(self, batch: Iterable[_Watched], readings: list[Reading], gone: list[int]) -> None:
         counters = self._counters if self._counters.names or self._counters.files else None
-        for eye in eyes:
+        for one in batch:
             try:
-                value = (eye.probe or self._open(eye)).read()
+                value = (one.probe or self._open(one)).read()
             except GONE:
-                gone.append(eye.process.pid)
+                gone.append(one.process.pid)
                 continue
             except OSError:
                 value = None
             # Read after RSS, so that a job's memory is never paired with the name of the job before it.
-            if counters and eye.reporter:
-                counters.read(eye.reporter, readings)
-            if value != eye.last:
-                eye.last, rss = value, None if value is None else self._source.rss_of(value)
-                if rss == 0:
-                    gone.append(eye.process.pid)
-                elif rss != eye.rss:
-                    eye.rss = rss
-                    readings.append((eye.process.pid, "rss", rss))
+            if counters and one.reporter:
+                counters.read(one.reporter, readings)
+            if value == one.last:
+                continue
+            one.last, rss = value, None if value is None else self._source.rss_of(value)
+            if rss == 0 and self._source.start_of(one.process.pid) == one.process.start:
+                self._close(one)  # only its main thread has exited, so the next look needs another probe
+            elif rss == 0:
+                gone.append(one.process.pid)
+            elif rss != one.rss:
+                one.rss = rss
+                readings.append((one.process.pid, RSS, Failure.UNREADABLE if rss is None else rss))
 
-    def _open(self, eye: _Eye) -> RssProbe:
-        eye.probe = self._source.rss_probe(eye.process)
-        return eye.probe
+    def _open(self, one: _Watched) -> RssProbe:
+        one.probe = self._source.rss_probe(one.process)
+        return one.probe
 
-    def _unlist(self, eye: _Eye) -> None:
-        peers = self._by_period[eye.period]
-        del peers[eye.process.pid]
+    def _close(self, one: _Watched) -> None:
+        if one.probe:
+            one.probe.close()
+        one.probe, one.last = None, _UNREAD
+
+    def _unlist(self, one: _Watched) -> None:
+        peers = self._by_period[one.period]
+        del peers[one.process.pid]
         if not peers:
-            del self._by_period[eye.period], self._due_at[eye.period]
+            del self._by_period[one.period], self._due_at[one.period]
 
 
 def next_multiple(now: float, period: float) -> float:

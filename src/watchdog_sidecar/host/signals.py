@@ -9,6 +9,7 @@ from watchdog_sidecar.host.source import GONE, Source
 from watchdog_sidecar.messages.readings import Process
 
 POLL_WITHOUT_PIDFD = 0.05
+Refusal = Literal["gone", "denied"]
 
 
 def has_pidfd() -> bool:
@@ -23,14 +24,6 @@ def has_pidfd() -> bool:
     return True
 
 
-def may_signal(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError as error:
-        return not isinstance(error, PermissionError)
-    return True
-
-
 class Signaller:
     def __init__(self, source: Source, selector: selectors.BaseSelector) -> None:
         self.polled: set[int] = set()  # signalled, with no pidfd to tell of their exit
@@ -38,7 +31,7 @@ class Signaller:
         self._use_pidfd = has_pidfd()
         self._pidfds: dict[int, int] = {}
 
-    def send(self, process: Process, name: str, *, await_exit: bool) -> Literal["gone", "denied"] | None:
+    def send(self, process: Process, name: str, *, await_exit: bool) -> Refusal | None:
         pid, number, pidfd = process.pid, signal.Signals[f"SIG{name}"], None
         try:
             pidfd = self._open(pid)
@@ -61,6 +54,14 @@ class Signaller:
         finally:
             if pidfd is not None:
                 os.close(pidfd)
+        return None
+
+    def probe(self, pid: int) -> Refusal | None:
+        """What a signal would meet. It also finds the processes that `hidepid` hides."""
+        try:
+            os.kill(pid, 0)
+        except (OSError, OverflowError) as error:
+            return "denied" if isinstance(error, PermissionError) else "gone"
         return None
 
     def release(self, pid: int) -> None:

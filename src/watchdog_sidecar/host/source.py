@@ -1,7 +1,6 @@
 """Where facts about processes come from: `procfs` on Linux, `portable` elsewhere."""
 
 import re
-import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -18,7 +17,7 @@ class RssProbe:
 
 
 class Source(Protocol):
-    """`describe`, `mark` and `measure` can hang on a stuck process. The others cannot."""
+    """`describe`, `has_changed` and `measure` can hang on a stuck process. The others cannot."""
 
     def boot_id(self) -> str: ...
 
@@ -30,26 +29,25 @@ class Source(Protocol):
     def start_of(self, pid: int) -> int | None:
         """None for no process, a zombie, a thread or a kernel thread."""
 
+    def parent_of(self, pid: int) -> int:
+        """0 if it is not known."""
+
+    def image_of(self, pid: int) -> int:
+        """As in a Process."""
+
     def describe(self, pid: int, details: Collection[str]) -> Process | None: ...
 
-    def mark(self, pid: int, details: Collection[str]) -> int:
-        """A cheap hash of the command line and of the `details` that matches ask for."""
+    def has_changed(self, process: Process, details: Collection[str]) -> bool:
+        """Far cheaper than `describe`. It compares the command line, and the `details` asked for.
+
+        Those are name, user, cgroup and kinship (parent, group, session and program).
+        """
 
     def rss_probe(self, process: Process) -> RssProbe: ...
 
     def rss_of(self, value: Any) -> int:
         """Bytes, from what a probe read. 0 once the process has exited."""
 
-    def measure(self, process: Process, figure: Figure, marker: re.Pattern[str] | None) -> Any: ...
+    def measure(self, process: Process, figure: Figure[Any], marker: re.Pattern[str] | None) -> Any: ...
 
     def memory_limit(self, pids: Collection[int]) -> int | None: ...
-
-
-def default_source() -> Source:
-    if sys.platform == "linux":
-        from watchdog_sidecar.host.procfs import Procfs
-
-        return Procfs()
-    from watchdog_sidecar.host.portable import Portable
-
-    return Portable()

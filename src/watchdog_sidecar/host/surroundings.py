@@ -1,4 +1,4 @@
-"""What about this machine limits the watchdog, each with its mend."""
+"""What about this machine limits the watchdog, each with what to do about it."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from watchdog_sidecar import protocol
 from watchdog_sidecar.config.model import Config
+from watchdog_sidecar.host.mounts import read_mounts
 from watchdog_sidecar.host.signals import has_pidfd
 
 _ENOUGH_DESCRIPTORS = 1024
@@ -43,8 +44,8 @@ def _of_linux(config: Config, proc: Path) -> Iterator[str]:
     if gauges & {"pss", "uss", "pool memory"} and not (proc / "self/smaps_rollup").exists():
         yield "no smaps_rollup here (Linux 4.14 has it), so PSS and USS come from the slower smaps"
     with suppress(OSError):
-        mounts = re.findall(r" /proc .* - proc .*", (proc / "self/mountinfo").read_text(errors="replace"))
-        if mounts and re.search("hidepid=(?!0|off)", mounts[-1]) and os.geteuid() != 0:
+        mounts = [mount for mount in read_mounts(proc / "self") if str(mount.point) == "/proc"]
+        if mounts and any(re.match("hidepid=(?!0|off)", option) for option in mounts[-1].options) and os.geteuid():
             yield "/proc is mounted with hidepid, so only this user's processes are seen. Run as the workers' user"
 
 

@@ -1,11 +1,11 @@
 """The process table, kept current without reading every process every time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 from math import inf
 from typing import Any
 
-from watchdog_sidecar.host.errands import NOTHING, Errands
+from watchdog_sidecar.host.background import NOTHING, BackgroundReads, Read
 from watchdog_sidecar.host.source import GONE, Source
 from watchdog_sidecar.messages.readings import Process
 
@@ -20,111 +20,174 @@ class ProcessTable:
     def __init__(
         self,
         source: Source,
-        errands: Errands,
-        found: Callable[[Process], None],
+        reads: BackgroundReads,
+        found: Callable[[Process, Process | None], None],
         lost: Callable[[Process], None],
     ) -> None:
         self.processes: dict[int, Process] = {}
-        self.details: frozenset[str] = frozenset()
-        self.wake_at = inf
-        self._source, self._errands, self._found, self._lost = source, errands, found, lost
-        self._marks: dict[int, int] = {}
+        self.unread: dict[int, int] = {}  # pid -> parent, of those whose first read fails, hangs or is late
+        self.settle_at = inf  # `settle` is due then
+        self.now = 0.0
+        self._source, self._reads, self._found, self._lost = source, reads, found, lost
+        self._children: dict[int, set[int]] = {}
         self._listed: set[int] = set()
-        self._listed_at = -inf
-        self._born_after = -inf
+        self._listed_at = self._born_after = -inf
         self._last_pid: int | None = None
         self._unborn: list[int] = []
-        self._young: dict[int, float] = {}  # pid -> when to read it again
-        self.now = 0.0
+        self._awaited: set[int] = set()  # found, and not read yet
+        self._unsettled: dict[int, int] = {}  # pid -> its parent
+        self._after_settling: list[Read] = []
+        self._young: dict[int, float] = {}  # pid -> when to check it again
+        self.ask_for(frozenset())
 
-    def scan(self, now: float, *, everything: bool = False) -> None:
-        self.now, before = now, self._last_pid
-        last = self._last_pid = self._source.last_pid()
+    def ask_for(self, details: frozenset[str]) -> None:
+        """Follow these details of every process, since some match depends on them."""
+        self._details, self._all_details = details, details | {"user", "kinship"}
+
+    def scan(self, *, rescan: bool = False, watched: Container[int] = ()) -> None:
+        """Find new processes. A rescan also checks the known ones, and the watched among them in every detail."""
+        fresh = self._fresh_pids(rescan)
+        self._awaited |= fresh
+        young = {pid for pid, at in self._young.items() if at <= self.now}
+        for pid in young:
+            self._check_later(self.processes[pid])
+        reads: list[Read] = [(pid, self._describe, self._take_new) for pid in fresh]
+        for pid in (self.processes.keys() if rescan else young) - fresh:
+            reads.append((pid, self._check_fully if pid in young or pid in watched else self._check, self._take))
+        self._reads.submit(reads)
+
+    def settle(self) -> None:
+        """Read those that were too young when they were found."""
+        reads = [(pid, self._describe, self._take_new) for pid in self._unsettled]
+        self._reads.submit([*reads, *self._after_settling])
+        self._unsettled, self._after_settling, self.settle_at = {}, [], inf
+
+    def read_again(self, pid: int, then: Callable[[Any], None]) -> None:
+        """`then` gets the description, None or an exception, once the table has that and the process's children."""
+
+        def take(pid: int, result: Any) -> None:
+            self._take(pid, result)
+            self.unread |= {late: self._source.parent_of(late) for late in self._awaited}
+            then(result)
+
+        def take_unless_it_has_just_forked(pid: int, result: Any) -> None:
+            if pid in self._unsettled.values():
+                self._after_settling.append((pid, self._describe, take))
+            else:
+                take(pid, result)
+
+        self._reads.submit([(pid, self._describe, take_unless_it_has_just_forked)])
+
+    def forget(self, pid: int) -> None:
+        if not (process := self.processes.pop(pid, None)):
+            return
+        self._young.pop(pid, None)
+        self._listed.discard(pid)  # if the next listing shows it, it has a new owner
+        self._unlink(process)
+        self._lost(process)
+        if orphans := self._children.get(pid):  # they have a new parent
+            self._reads.submit([(orphan, self._describe, self._take) for orphan in orphans])
+
+    def _fresh_pids(self, rescan: bool) -> set[int]:
+        before, last = self._last_pid, self._source.last_pid()
         retry, self._unborn = self._unborn, []
         fresh = {pid for pid in retry if self._source.start_of(pid) is not None}
         if last is None or before is None:
-            fresh |= self._list(now)
+            fresh |= self._list()
         elif 0 <= last - before <= _MAX_PROBES:
             # Pids are given out in order. One may show in /proc a moment later, so it gets a second probe.
             for pid in range(before + 1, last + 1):
                 (self._unborn.append if self._source.start_of(pid) is None else fresh.add)(pid)
-            if everything:
-                fresh |= self._list(now)
+            if rescan:
+                fresh |= self._list()
         else:
-            fresh |= self._list(now)
-            fresh.update(pid for pid in self._listed if (before < pid) + (pid <= last) + (last < before) >= 2)
-        again = [pid for pid, at in self._young.items() if at <= now] if self._young else []
-        for pid in again:
-            del self._young[pid]
-        self.wake_at = inf
-        if fresh or again:
-            self._errands.submit((pid, self._read, self._take) for pid in fresh.union(again))
-        if everything:
-            check, take = self._read_if_changed, self._take
-            self._errands.submit([(pid, check, take) for pid in self.processes if pid not in fresh])
-        if self._young:
-            self._plan_wake()
+            fresh |= self._list()
+            # A known pid that was given out since has a new owner. The counter may have wrapped around.
+            if before < last:
+                fresh.update(pid for pid in self._listed if before < pid <= last)
+            else:
+                fresh.update(pid for pid in self._listed if not last < pid <= before)
+        self._last_pid = last
+        return fresh
 
-    def read_again(self, pid: int, then: Callable[[], None]) -> None:
-        def take(pid: int, result: Any) -> None:
-            self._take(pid, result)
-            then()
-
-        self._errands.submit([(pid, self._read, take)], first=True)
-
-    def forget(self, pid: int) -> None:
-        self._young.pop(pid, None)
-        self._marks.pop(pid, None)
-        if process := self.processes.pop(pid, None):
-            self._lost(process)
-
-    def _list(self, now: float) -> set[int]:
+    def _list(self) -> set[int]:
         listed = self._source.pids()
+        self.unread = {pid: parent for pid, parent in self.unread.items() if pid in listed}
         for pid in self.processes.keys() - listed:
             self.forget(pid)
         fresh = listed - self._listed - self.processes.keys()
-        self._listed, self._born_after, self._listed_at = listed, self._listed_at, now
+        self._listed, self._born_after, self._listed_at = listed, self._listed_at, self.now
         return fresh
 
-    def _read(self, pid: int) -> tuple[int, Process | None]:
-        # The mark comes first: if the process changes between the two, the next check sees a new mark.
-        return self._source.mark(pid, self.details), self._source.describe(pid, self.details)
+    # These three run off the loop.
 
-    def _read_if_changed(self, pid: int) -> object:
-        return NOTHING if self._source.mark(pid, self.details) == self._marks.get(pid) else self._read(pid)
+    def _describe(self, pid: int) -> Process | None:
+        return self._source.describe(pid, self._details)
+
+    def _check(self, pid: int) -> object:
+        known = self.processes.get(pid)
+        return self._describe(pid) if known and self._source.has_changed(known, self._details) else NOTHING
+
+    def _check_fully(self, pid: int) -> object:
+        known = self.processes.get(pid)
+        return self._describe(pid) if known and self._source.has_changed(known, self._all_details) else NOTHING
 
     def _take(self, pid: int, result: Any) -> None:
+        """A late answer must not bring back a process that has been seen to exit."""
+        if pid in self.processes:
+            self._take_new(pid, result)
+
+    def _take_new(self, pid: int, result: Any) -> None:
         old = self.processes.get(pid)
-        if not isinstance(result, tuple):
-            if isinstance(result, GONE):
-                self.forget(pid)
+        self.unread.pop(pid, None)
+        self._awaited.discard(pid)
+        if not isinstance(result, Process):
+            if result is None or isinstance(result, GONE):
+                if old and self._source.start_of(pid) != old.start:
+                    self.forget(pid)
             elif not old:
+                self.unread[pid] = self._source.parent_of(pid)
                 self._listed.discard(pid)  # so that the next listing tries again
             return
-        mark, process = result
-        if old and (not process or process.start != old.start):
-            self.forget(pid)
-            old = None
-        if not process or (not old and self._source.start_of(pid) != process.start):
+        if old and result.start < old.start:  # a late answer, about the pid's last owner
             return
-        # Where clocks disagree, an age that cannot be true gives way to the time it was first seen.
-        possible = self._born_after - 1 <= process.started <= self.now + 60
-        process = replace(process, started=old.started if old else process.started if possible else self.now)
-        age = self.now - process.started
-        if not old and possible and -1 < age < SETTLES_IN:
-            self._young[pid] = process.started + SETTLES_IN
-            self._plan_wake()
+        if old and result.start == old.start:
+            if (process := replace(result, started=old.started)) != old:
+                self._unlink(old)
+                self._enter(process, old)
             return
-        if age < _YOUNG_FOR:
-            self._young[pid] = self.now + max(age, SETTLES_IN)
-        self._marks[pid] = mark
-        parent = self.processes.get(process.ppid)
-        if not old and process.forked and parent and parent.cmdline != process.cmdline:
-            # A child that was born with another title shows that its parent's may be out of date.
-            self._errands.submit([(parent.pid, self._read_if_changed, self._take)], first=True)
-        if process != old:
-            self.processes[pid] = process
-            self._found(process)
+        self.forget(pid)
+        self._admit(result)
 
-    def _plan_wake(self) -> None:
-        self.wake_at = min((at for pid, at in self._young.items() if pid not in self.processes), default=inf)
+    def _admit(self, process: Process) -> None:
+        # Where clocks disagree, an age that cannot be true gives way to the time it was first seen.
+        if not self._born_after - 1 <= process.started <= self.now + 60:
+            process = replace(process, started=self.now)
+        elif -1 < self.now - process.started < SETTLES_IN:
+            self._unsettled[process.pid] = process.ppid
+            self.settle_at = min(self.settle_at, self.now + SETTLES_IN)
+            return
+        parent = self.processes.get(process.ppid)
+        if parent and process.forked and (parent.cmdline, parent.image) != (process.cmdline, process.image):
+            # A fork that differs from its parent shows that the parent may have changed.
+            self._reads.submit([(parent.pid, self._check_fully, self._take)], first=True)
+        self._check_later(process)
+        self._enter(process)
+
+    def _check_later(self, process: Process) -> None:
+        """A young process is checked each time that its age has doubled."""
+        if (age := self.now - process.started) < _YOUNG_FOR:
+            self._young[process.pid] = self.now + max(age, SETTLES_IN)
+        else:
+            self._young.pop(process.pid, None)
+
+    def _enter(self, process: Process, old: Process | None = None) -> None:
+        self.processes[process.pid] = process
+        self._children.setdefault(process.ppid, set()).add(process.pid)
+        self._found(process, old)
+
+    def _unlink(self, process: Process) -> None:
+        siblings = self._children[process.ppid]
+        siblings.remove(process.pid)
+        if not siblings:
+            del self._children[process.ppid]

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from watchdog_sidecar.messages.events import Event
 from watchdog_sidecar.messages.readings import Figure, Identity, Process, SurgeNote
@@ -24,7 +25,7 @@ class Unwatch:
 @dataclass(frozen=True, slots=True)
 class Measure:
     process: Process
-    figure: Figure
+    figure: Figure[Any]
     marker: re.Pattern[str] | None = None
 
 
@@ -58,8 +59,8 @@ class RunHook:
 
 
 @dataclass(frozen=True, slots=True)
-class RemoveCounterFile:
-    process: Process
+class Save:
+    state: dict[str, Any]  # as JSON can hold it
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,4 +69,4 @@ class KeepNote:
     note: SurgeNote | None  # None removes it
 
 
-Action = Watch | Unwatch | Measure | FindMemoryLimit | Send | RunHook | RemoveCounterFile | KeepNote
+Action = Watch | Unwatch | Measure | FindMemoryLimit | Send | RunHook | Save | KeepNote

@@ -3,8 +3,11 @@
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
+from watchdog_sidecar.messages.suspects import Suspect
+
 HOLD_CAUSES = (
     "ambiguous",
+    "backlog",
     "futile",
     "last_worker",
     "needs_adapter",
@@ -14,6 +17,7 @@ HOLD_CAUSES = (
     "slow_stop",
     "stuck",
     "surge",
+    "unconfirmed",
     "unsafe",
     "veto",
 )
@@ -51,6 +55,13 @@ class Held(Event):
 
 
 @dataclass(frozen=True, slots=True)
+class Blind(Event):
+    reason: str  # of the rule that cannot be judged
+    name = "blind"
+    level = "error"
+
+
+@dataclass(frozen=True, slots=True)
 class Violated(Event):
     pid: int
     reason: str
@@ -66,6 +77,8 @@ class Recycled(Event):
     rss: int | None
     jobs: int | None
     age: float
+    offence: str
+    suspects: tuple[Suspect, ...]
     name = "recycled"
 
 
@@ -82,7 +95,7 @@ class Exited(Event):
     reason: str
     role: str
     seconds: float
-    interrupted: int
+    interrupted: int | None  # None where the worker does not report its jobs
     name = "exited"
 
 

@@ -1,26 +1,13 @@
 """What the host finds out and the policy is told. Plain values; times are monotonic seconds."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from enum import Enum
+from typing import Any, Generic, TypeVar
 
+from watchdog_sidecar.messages.inspection import Inspection
+
+T = TypeVar("T")
 Identity = tuple[int, int]
-
-Figure = Literal[
-    "rss",  # bytes; read at the pace that the policy sets
-    "report",  # Report, or None when there is no counter file
-    "may_signal",  # bool
-    "swap",  # bytes
-    "smaps",  # Smaps
-    "cpu_time",  # seconds
-    "threads",
-    "fds",
-    "inspection",  # Inspection
-    "description",  # the process was just read anew; a change arrives in the same observation
-    "hook",  # bool: whether the `before` hook succeeded
-    "refusal",  # "gone" or "denied": a signal was not delivered
-]
-# (pid, figure, value). A value of None means that the figure could not be read.
-Reading = tuple[int, Figure, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,13 +22,16 @@ class Process:
     name: str
     cmdline: str = field(repr=False)  # may hold passwords
     forked: bool  # and never exec'd
-    image: int = 0  # changes with each exec, where it can be read
+    image: int = 0  # drawn anew at each exec and inherited by forks; 0 where it cannot be read
     inner_pid: int = 0  # its pid in a nested PID namespace
     cgroup: str = ""  # read only when a match asks for it
 
     @property
     def identity(self) -> Identity:
         return self.pid, self.start
+
+    def has_execed_since(self, earlier: "Process") -> bool:
+        return self.forked != earlier.forked or bool(self.image and earlier.image and self.image != earlier.image)
 
 
 @dataclass(slots=True)
@@ -79,6 +69,39 @@ class SurgeNote:
     newest: int = 0  # the start of its youngest worker then; a reload leaves none that old
 
 
+class Failure(Enum):
+    """How a request for a figure ends, if not in a value."""
+
+    GONE = "gone"
+    UNREADABLE = "unreadable"
+    TIMED_OUT = "timed out"
+
+
+@dataclass(frozen=True, eq=False)
+class Figure(Generic[T]):
+    """Something that can be read of a process, and the type of its value."""
+
+    name: str
+
+
+# These three arrive unasked, whenever they change.
+RSS: Figure[int] = Figure("RSS")
+REPORT: Figure[Report | None] = Figure("the counter file")  # None once the file has gone
+MAY_SIGNAL: Figure[bool] = Figure("the permission to signal")
+
+SWAP: Figure[int] = Figure("swap")
+SMAPS: Figure[Smaps] = Figure("PSS and USS")
+CPU_TIME: Figure[float] = Figure("CPU time")
+THREADS: Figure[int] = Figure("threads")
+FDS: Figure[int] = Figure("open descriptors")
+INSPECTION: Figure[Inspection | None] = Figure("handlers and open files")  # None where there is no /proc
+# The process was read anew, no earlier than this time. Any change arrives in the same observation.
+DESCRIPTION: Figure[float] = Figure("the command line")
+HOOK: Figure[bool] = Figure("the result of the `before` hook")
+
+Reading = tuple[int, Figure[Any], Any]  # pid, figure, and its value or a Failure
+
+
 @dataclass(slots=True)
 class Observation:
     now: float
@@ -87,7 +110,9 @@ class Observation:
     readings: list[Reading] = field(default_factory=list)
     pidfiles: dict[str, Identity | None] = field(default_factory=dict)  # those that changed
     memory_limits: dict[str, int | None] = field(default_factory=dict)  # by pool
+    unread: dict[int, int] | None = None  # pid -> parent, of those that cannot be read; None if unchanged
 
     @property
     def is_empty(self) -> bool:
-        return not (self.readings or self.processes or self.gone or self.pidfiles or self.memory_limits)
+        changes = self.readings or self.processes or self.gone or self.pidfiles or self.memory_limits
+        return not changes and self.unread is None

@@ -1,5 +1,4 @@
 """Decides. Pure: observations and the time go in, actions and events come out (docs/decisions.md).
 
-`engine.Policy` is the way in. `census` gives each process a role, `judging` finds the offenders, `pacing`
-says whose turn it is, and `stopping` walks through the stop sequence.
+`engine.Policy.step` is the way in, and `lifecycle` is the place to start reading.
 """

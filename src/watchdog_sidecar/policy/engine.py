@@ -1,143 +1,221 @@
-"""One step of the policy: take in an observation, judge what changed, and let each pool take its turns."""
+"""One step of the policy: take in an observation, judge what it concerns, and let those pools take their turns."""
 
 from math import inf
 
 from watchdog_sidecar.config.model import Config
-from watchdog_sidecar.messages.actions import FindMemoryLimit, KeepNote
-from watchdog_sidecar.messages.readings import Observation, SurgeNote
-from watchdog_sidecar.policy.budget import Budget
-from watchdog_sidecar.policy.census import Census
-from watchdog_sidecar.policy.intake import take_reading
-from watchdog_sidecar.policy.judging import judge
-from watchdog_sidecar.policy.levels import Level
+from watchdog_sidecar.discovery.placement import Placement
+from watchdog_sidecar.discovery.pools import Discovery
+from watchdog_sidecar.messages.actions import KeepNote, Save
+from watchdog_sidecar.messages.readings import Failure, Observation
+from watchdog_sidecar.policy import membership, recycling, surge
+from watchdog_sidecar.policy.blindness import POOL
+from watchdog_sidecar.policy.limits import pools as pool_limits
+from watchdog_sidecar.policy.limits import workers as worker_limits
+from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pacing import pace
-from watchdog_sidecar.policy.recycling import carry_on
-from watchdog_sidecar.policy.roster import Roster, set_levels, tell_presence
+from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.readiness import keep_inspecting, restore_baseline
+from watchdog_sidecar.policy.readings import take_reading
+from watchdog_sidecar.policy.saved import Saved
 from watchdog_sidecar.policy.schedule import schedule
-from watchdog_sidecar.policy.state import Node, Pool, Turn
-from watchdog_sidecar.policy.surge import lower
+from watchdog_sidecar.policy.step import Sleeper, Step, Timers
+from watchdog_sidecar.runtimes.model import Role
 
-_MEMORY_LIMIT_EVERY = 60.0
 _EAGER_FOR = 15.0
 
 
 class Policy:
-    def __init__(
-        self, config: Config, own_pid: int, boot_id: str, notes: list[SurgeNote], dry_run: bool = False
-    ) -> None:
+    def __init__(self, config: Config, own_pid: int, boot_id: str, saved: Saved, dry_run: bool) -> None:
         self.config = config
         self.dry_run = dry_run
         self.pools: dict[str, Pool] = {}
-        self.census = Census(own_pid)
-        self.roster = Roster(notes)
+        self.discovery = Discovery(own_pid)
         self.wake_at = -inf  # the next step is due then, even if nothing changes
         self.eager_until = -inf  # a new worker is expected until then
-        self._boot_id = boot_id
-        self._timers: dict[int | str, float] = {}
+        self._boot_id, self._saved = boot_id, saved
+        self._pool_of: dict[int, Pool] = {}  # by pid; a stop under way outlives a pool that a reload removes
+        self._timers = Timers()
+        self._rung: list[Sleeper] = []
         self._applied: Config | None = None
-        self._watching_since = inf
+        self._began = self._save_by = inf
+        self._concerned: dict[Pool, dict[Member, None]] = {}  # in this step
 
     def reconfigure(self, config: Config) -> None:
         self.config, self.wake_at = config, -inf
 
     def due(self, now: float) -> list[int]:
         """The processes whose deadlines have come. Their figures should be read anew before the step."""
-        return [pid for pid, at in self._timers.items() if at <= now and isinstance(pid, int)]
+        self._rung += self._timers.take_due(now)
+        return [whom for whom in self._rung if isinstance(whom, int)]
 
-    def step(self, seen: Observation) -> Turn:
-        turn = Turn(seen.now, self.config.interval, self._boot_id, self.dry_run, self.census, self._timers)
-        self._watching_since = min(self._watching_since, seen.now)
-        nodes = self.roster.nodes
-        dirty: list[Node | None] = self._configure(turn) if self._applied is not self.config else []
-        if seen.now >= self.wake_at:
-            for whom in [whom for whom, at in self._timers.items() if at <= seen.now]:
-                del self._timers[whom]
-                dirty.append(nodes.get(whom) if isinstance(whom, int) else None)
-        for pid, figure, value in seen.readings:
-            if node := nodes.get(pid):
-                take_reading(node, figure, value, turn, self._watching_since)
-                dirty += (
-                    (node, node.owner, *(node.owner or node).job_processes) if node.owner or node.members else (node,)
-                )
-        dirty += (self.roster.exited(pid, turn) for pid in seen.gone if pid in nodes)
-        if self.census.observe(seen):
-            dirty += self.roster.update(self.pools, turn)
-        for name, limit in seen.memory_limits.items():
-            dirty += self._rescale(self.pools[name], limit, turn) if name in self.pools else ()
+    def step(self, seen: Observation) -> Step:
+        step = Step(seen.now, self.config.interval, self._boot_id, self.dry_run, self.discovery, self._timers)
+        self._began = min(self._began, seen.now)
+        if self._applied is not self.config:
+            self._configure(step)
+        self._take_readings(seen, step)
+        self._follow_processes(seen, step)
+        concerned, self._concerned = self._concerned, {}
+        for pool, members in concerned.items():
+            self._decide(pool, members, step)
+        self._save_by = min(self._save_by, step.save_by)
+        if step.now >= self._save_by:
+            self._save_by = inf
+            step.actions.append(Save(self._saved.state_of(self.pools.values(), step.now)))
+        self.wake_at = min(self._timers.earliest(), self._save_by)
+        return step
 
-        changed = [node for node in dict.fromkeys(dirty) if node and nodes.get(node.pid) is node]
-        for node in changed:
-            judge(node, turn)
-        for pool in self.pools.values():
-            if pool.budget.levels or pool.budget.victim:
-                for node in pool.budget.judge(pool, turn):
-                    if nodes.get(node.pid) is node:
-                        judge(node, turn)
-                        changed.append(node)
-        for node in changed:
-            carry_on(node, turn)
-        for pool in self.pools.values():
-            self._tend(pool, turn)
-        for node in changed:
-            schedule(node, turn)
-        self.wake_at = min(self._timers.values(), default=inf)
-        return turn
+    def _concern(self, pool: Pool, *members: Member | None) -> None:
+        concerned = self._concerned.setdefault(pool, {})
+        for member in members:
+            if member:
+                concerned[member] = None
 
-    def _tend(self, pool: Pool, turn: Turn) -> None:
-        pace(pool, turn)
-        tell_presence(pool, turn)
-        for group in pool.groups.values():
-            for slot in group.slots:
-                self.eager_until = max(self.eager_until, (slot.exited_at or -inf) + _EAGER_FOR * (not slot.replacement))
-                if slot.replacement and not slot.replacement.report:
-                    self.eager_until = max(self.eager_until, slot.replacement.seen_at + 1)
-            if group.surge:
-                self.eager_until = max(self.eager_until, turn.now + turn.interval)
-        if pool.config.uses_percent and pool.groups and turn.passed(pool.name, pool.memory_limit_due):
-            pool.memory_limit_due = turn.now + _MEMORY_LIMIT_EVERY
-            if pids := tuple(worker.pid for worker in pool.workers()):
-                turn.actions.append(FindMemoryLimit(pool.name, pids))
-
-    def _configure(self, turn: Turn) -> list[Node | None]:
-        known, self._applied = dict(self.pools), self.config
-        pools = {}
+    def _configure(self, step: Step) -> None:
+        known, self.pools, self._applied = self.pools, {}, self.config
         for config in self.config.pools:
-            pool = pools[config.name] = known.pop(config.name, Pool(config, Budget()))
-            pool.config = config
-            levels = {level.rule: level for level in pool.budget.levels}
-            pool.budget.levels = tuple(
-                levels.get(rule) or Level(rule, f"{self._boot_id} {config.name}", pool.memory_limit)
-                for rule in config.rules
-                if rule.kind.scope == "pool"
-            )
-            for worker in pool.workers():
-                set_levels(worker, turn)
-            if config.max_unavailable.is_all:
-                for group in pool.groups.values():
-                    group.slots.clear()
+            pool = known.pop(config.name, None) or Pool(config, self._saved.take_back_offs(config.name))
+            self.pools[config.name], pool.config = pool, config
+            pool.blindness.keep_only({rule.kind.reason for rule in (*config.rules, *config.written_job_rules)})
+            pool_limits.draw_pool_limits(pool, step)
+            for member in pool.members.values():
+                worker_limits.draw_limits(pool, member, step)
+            for group in pool.groups.values():
+                for place in group.places if config.max_unavailable.is_all else ():
+                    group.places.close(place, step)
+            self._concern(pool, *pool.members.values())
         for pool in known.values():
             for group in pool.groups.values():
-                if group.surge and not group.surge.note.lowered:
-                    lower(group.surge, pool, turn)
-                if group.surge:
-                    turn.actions.append(KeepNote(group.surge.note.master, None))
-        self.pools = pools
-        self.census.configure(self.config.pools)
-        for node in self.roster.nodes.values():
-            node.job_name, node.period = None, 0.0
-        return list(self.roster.nodes.values())
+                surge.abandon(pool, group, step)
+        self.discovery.configure(self.config.pools)
 
-    def _rescale(self, pool: Pool, limit: int | None, turn: Turn) -> list[Node]:
-        if limit is None:
-            message = (
-                "cannot read the memory limit of the workers' cgroup, so percentages are not applied. Run the "
-                "watchdog with the workers' uid and gid, or write sizes"
-            )
-            pool.problem(turn, "unreadable", message, topic="cgroup")
-        if limit == pool.memory_limit:
-            return []
-        pool.memory_limit = limit
-        nodes = list(pool.nodes.values())
-        for level in (*pool.budget.levels, *(level for n in nodes for level in (*n.levels, *n.job_levels))):
-            level.rescale(limit)
-        return nodes
+    def _take_readings(self, seen: Observation, step: Step) -> None:
+        for pid, figure, value in seen.readings:
+            if pool := self._pool_of.get(pid):
+                take_reading(pool, member := pool.members[pid], figure, value, step, self._began)
+                self._concern(pool, member)
+        for whom in self._rung:
+            if isinstance(whom, str):
+                if whom in self.pools:
+                    self._concern(self.pools[whom])
+            elif pool := self._pool_of.get(whom):
+                member = pool.members[whom]
+                for figure in member.samples.overdue(member.process, step):
+                    take_reading(pool, member, figure, Failure.TIMED_OUT, step, self._began)
+                self._concern(pool, member)
+        self._rung = []
+        for name, ceiling in seen.memory_limits.items():
+            if pool := self.pools.get(name):
+                pool_limits.take_ceiling(pool, ceiling, step)
+                self._concern(pool, *pool.members.values())
+
+    def _follow_processes(self, seen: Observation, step: Step) -> None:
+        killed = set()
+        for pid in seen.gone:
+            if pool := self._pool_of.get(pid):
+                member = pool.members[pid]
+                if member.attempt.stop and member.attempt.stop.killed:
+                    killed.add(pid)
+                recycling.note_exit(pool, member, step)
+                self._drop(pool, member, step, exited=True)
+        changes = self.discovery.observe(seen, killed)
+        # One that is kept only for its stop has no placement that could change, but it may exec.
+        changes |= {one.pid: None for one in seen.processes if self._is_kept_for_its_stop(one.pid)}
+        for pid, placement in changes.items():
+            self._follow(pid, placement, step)
+        for master in [master for master in self._saved.notes if not self.discovery.tree.find(master)]:
+            step.actions.append(KeepNote(self._saved.notes.pop(master).master, None))
+        for pool in self.pools.values():
+            if bool(self.discovery.blind_spot(pool.name)) != ("match" in pool.blindness.gaps):
+                self._concern(pool)
+
+    def _is_kept_for_its_stop(self, pid: int) -> bool:
+        return pid in self._pool_of and pid not in self.discovery.placements
+
+    def _follow(self, pid: int, placement: Placement | None, step: Step) -> None:
+        if pool := self._pool_of.get(pid):
+            member = pool.members[pid]
+            if placement and self.pools.get(pool.name) is pool and membership.keeps_its_part(member, pool, placement):
+                self._concern(pool, member, pool.owner_of(member))
+                membership.move(pool, member, placement, step)
+                return
+            # A stop is seen through, whatever else changes, unless the process has become another program.
+            if member.attempt.stop and not self.discovery.tree.processes[pid].has_execed_since(member.process):
+                return
+            self._drop(pool, member, step, exited=False)
+        if placement:
+            self._add(self.pools[placement.pool], placement, step)
+
+    def _add(self, pool: Pool, placement: Placement, step: Step) -> None:
+        member = membership.add(pool, placement, self._saved, step)
+        self._pool_of[member.pid] = pool
+        self._concern(pool, member)
+        if not (group := pool.group_of(member)):
+            return
+        worker_limits.draw_limits(pool, member, step)
+        restore_baseline(member, self._saved.take_baseline(member))
+        if stop := self._saved.take_stop(member):
+            recycling.resume(member, stop, step)
+        if group.master in self._saved.notes:
+            surge.resume(group, self._saved.notes.pop(group.master), step)
+
+    def _drop(self, pool: Pool, member: Member, step: Step, *, exited: bool) -> None:
+        self._concern(pool, pool.owner_of(member))
+        worker_limits.forget(pool, member, step)
+        membership.drop(pool, member, step, exited=exited)
+        del self._pool_of[member.pid]
+
+    def _decide(self, pool: Pool, concerned: dict[Member, None], step: Step) -> None:
+        for group in pool.groups.values():
+            group.places.fill(step)
+        members = self._with_families(pool, concerned)
+        for member in members:
+            worker_limits.judge(pool, member, step)
+        if pool.verdict.limits or pool.verdict.victim:
+            for worker in pool_limits.judge_pool(pool, step):
+                worker_limits.judge(pool, worker, step)
+                members |= dict.fromkeys((worker, *worker.job_processes))
+        for member in members:
+            if member.life.has_turn and not step.dry_run:
+                recycling.carry_on(pool, member, step)
+        if self.pools.get(pool.name) is pool:
+            self._tend(pool, step)
+        for member in members:
+            keep_inspecting(pool, member, step)
+            schedule(pool, member, step)
+
+    def _with_families(self, pool: Pool, concerned: dict[Member, None]) -> dict[Member, None]:
+        """A worker's verdict depends on its descendants, and that of its jobs on the worker."""
+        members: dict[Member, None] = {}
+        for member in concerned:
+            if pool.members.get(member.pid) is member:
+                members[member] = None
+                worker = pool.owner_of(member) or member
+                if worker.descendants:
+                    members[worker] = None
+                    members.update((one, None) for one in worker.descendants.values() if one.role is Role.JOB)
+        return members
+
+    def _tend(self, pool: Pool, step: Step) -> None:
+        pace(pool, step)
+        membership.drop_empty_groups(pool, step)
+        membership.tell_presence(pool, step)
+        pool_limits.ask_for_ceiling(pool, step)
+        self._tell_blindness(pool, step)
+        for group in pool.groups.values():
+            for place in group.places:
+                if not (new := group.places.occupant(place)):
+                    self.eager_until = max(self.eager_until, (place.exited_at or -inf) + _EAGER_FOR)
+                elif place.replacement and not new.report:
+                    self.eager_until = max(self.eager_until, new.seen_at + 1)
+            if group.surge:
+                self.eager_until = max(self.eager_until, step.now + step.interval)
+                step.wake(pool.name, step.now + step.interval / 2)
+
+    def _tell_blindness(self, pool: Pool, step: Step) -> None:
+        if why := self.discovery.blind_spot(pool.name):
+            pool.blindness.note_unknown("match", POOL, why, step.now)
+        else:
+            pool.blindness.note_known("match", POOL)
+        if pool.blindness.gaps or pool.blindness.active:
+            pool.blindness.tell(max(2 * pool.config.boot_time, 5 * step.interval), step)

@@ -1,192 +1,195 @@
-"""Whose turn it is, and why the others wait."""
+"""Whose turn it is, and why the others wait: each due worker passes one ordered list of gates."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from math import inf
+from typing import NamedTuple
 
 from watchdog_sidecar.config.rules import Urgency
-from watchdog_sidecar.messages.events import Event, Held
-from watchdog_sidecar.policy.intake import permission_advice
-from watchdog_sidecar.policy.levels import Offence
-from watchdog_sidecar.policy.recycling import VETO_PAUSE, try_stop
-from watchdog_sidecar.policy.state import Group, Node, Pool, Slot, Turn
-from watchdog_sidecar.policy.surge import has_spare, tend_surge
-from watchdog_sidecar.units import counted, show_duration
+from watchdog_sidecar.messages.readings import INSPECTION, MAY_SIGNAL
+from watchdog_sidecar.policy import surge
+from watchdog_sidecar.policy.capacity import Capacity
+from watchdog_sidecar.policy.group import Group
+from watchdog_sidecar.policy.lifecycle import State
+from watchdog_sidecar.policy.limit import Offence
+from watchdog_sidecar.policy.limits.futility import why_futile
+from watchdog_sidecar.policy.member import Member
+from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.readiness import inspect_since, stop_plan
+from watchdog_sidecar.policy.readings import permission_advice
+from watchdog_sidecar.policy.recycling import VETO_PAUSE, give_turn
+from watchdog_sidecar.policy.replacing import in_the_way, tend_places
+from watchdog_sidecar.policy.step import Step
+from watchdog_sidecar.runtimes.model import Hold
 
-SLOT_FREED_AFTER = 300.0
-SLOW_STOP = 60.0
-_HOLD_LINGERS = 0.5  # a recycle out of turn hides a hold for a moment, which must not log it anew
-_WAITING = ("", "")  # an obstacle that will pass by itself, and is no hold yet
-
-Holds = dict[str, str]
-
-
-def pace(pool: Pool, turn: Turn) -> None:
-    holds: Holds = {}
-    for group in pool.groups.values():
-        for slot in list(group.slots):
-            _tend_slot(slot, group, pool, holds, turn)
-        wants_spare = _take_turns(group, pool, holds, turn) if group.offenders else False
-        if group.surge or wants_spare:
-            tend_surge(group, pool, wants_spare, turn)
-    if pool.spared:
-        holds["futile"] = _why_futile(next(iter(pool.spared.values())))
-    if pool.unsure and (runtime := pool.config.runtime):
-        holds["ambiguous"] = f"process {min(pool.unsure)} may be a worker or a helper. {runtime.unsure_advice}"
-    if holds or pool.holds:
-        _tell_holds(holds, pool, turn)
+_HOLD_CHECKED_EVERY = 2.0
 
 
-def _tell_holds(holds: Holds, pool: Pool, turn: Turn) -> None:
-    for cause in holds.keys() - pool.holds.keys():
-        told = cause in ("permission", "stuck")  # as a problem, when it was found
-        turn.events.append(Held(pool.name, "" if told else f"holding recycles: {holds[cause]}", cause))
-    pool.lifted_at = {cause: pool.lifted_at.get(cause, turn.now) for cause in pool.holds.keys() - holds.keys()}
-    for cause, lifted_at in pool.lifted_at.items():
-        if turn.passed(pool.name, lifted_at + _HOLD_LINGERS):
-            turn.events.append(Event(pool.name, f"the hold is over ({cause})"))
-        else:
-            holds[cause] = pool.holds[cause]
-    pool.holds = holds
+@dataclass(frozen=True, slots=True)
+class Request:
+    pool: Pool
+    member: Member
+    offence: Offence
+    group: Group | None  # None, as is `capacity`, for a job's process
+    capacity: Capacity | None
+    step: Step
+
+    def passed(self, deadline: float) -> bool:
+        return self.step.passed(self.pool.name, deadline)
 
 
-def _tend_slot(slot: Slot, group: Group, pool: Pool, holds: Holds, turn: Turn) -> None:
-    config, old, new = pool.config, slot.worker, slot.replacement
-    if slot.exited_at is None:
-        if old.stop and old.stop.stuck:
-            holds["stuck"] = old.stop.why_stuck()
-        elif old.stop and group.offenders and turn.passed(pool.name, old.stop.began + SLOW_STOP):
-            holds["slow_stop"] = f"worker {old.pid} is still draining. Raise max_unavailable to go on without it"
-        return
-    patience = max(config.boot_time, 2 * turn.interval)
-    if new and new.ready and not new.stop:
-        took = show_duration(turn.now - slot.exited_at)
-        turn.events.append(Event(pool.name, f"{new.pid} replaced worker {old.pid} in {took}"))
-        group.slots.remove(slot)
-    elif new and new.stop and new.stop.stuck:
-        holds["stuck"] = new.stop.why_stuck()
-    elif slot.first_filled_at is not None:
-        if turn.passed(pool.name, slot.first_filled_at + 2 * patience):
-            holds["not_ready"] = f"no replacement of worker {old.pid} gets ready. See the server's log for why"
-    elif config.runtime and group.master and turn.passed(pool.name, slot.exited_at + SLOT_FREED_AFTER):
-        turn.events.append(Event(pool.name, f"worker {old.pid} was not replaced; taking the pool as scaled down"))
-        group.slots.remove(slot)
-    elif turn.passed(pool.name, slot.exited_at + patience):
-        holds["no_replacement"] = (
-            f"nothing has replaced worker {old.pid}. Have its parent or systemd (Restart=always) restart it, "
-            "or set `max_unavailable: 100%` if nothing should"
-        )
+class Refusal(NamedTuple):
+    hold: Hold | None = None  # without one, it waits for something that has a deadline or a hold of its own
+    lasting: bool = True  # else the hold may yet pass by itself, and is not logged
+    awaits_turn: bool = False
+    wants_spare: bool = False
 
 
-def _take_turns(group: Group, pool: Pool, holds: Holds, turn: Turn) -> bool:
-    """Stop those whose turn it is, the worst first. True if one of them waits for a spare worker."""
-    queue = [(worker.offence, worker) for worker in group.offenders.values() if worker.offence]
-    queue.sort(key=lambda entry: entry[0].severity, reverse=True)
-    unavailable = _unavailable(group)
-    allowed = pool.config.max_unavailable.of(len(group.workers) + _missing(group))
-    wants_spare = False
-    for offence, worker in queue:
-        if obstacle := _obstacle(worker, offence, turn):
-            holds.update([obstacle] if obstacle is not _WAITING else [])
+def _permission(request: Request) -> Refusal | None:
+    member = request.member
+    if not member.samples.has(MAY_SIGNAL):
+        return Refusal()
+    return None if member.samples.value(MAY_SIGNAL) else Refusal(Hold("permission", permission_advice(member)))
+
+
+def _readable(request: Request) -> Refusal | None:
+    if request.passed(request.member.attempt.unconfirmed_until):
+        return None
+    return Refusal(_unconfirmed(request.member))
+
+
+def _safe_to_signal(request: Request) -> Refusal | None:
+    pool, worker, offence = request.pool, request.member, request.offence
+    if offence.at_once or not pool.config.runtime:
+        return None
+    booted_by = worker.process.started + pool.config.boot_time
+    # Even a runaway gets `boot_time` to boot, since a lost signal would only end in KILL.
+    if offence.runaway and (worker.readiness.ready or _keeps_growing(worker) or request.passed(booted_by)):
+        return None
+    plan = stop_plan(pool, worker, request.step)
+    if hold := plan.hold:
+        if inspect_since(pool, worker, request.step.now - _HOLD_CHECKED_EVERY, request.step):
+            request.passed(request.step.now + _HOLD_CHECKED_EVERY)
+        if hold.cause == "needs_adapter" and pool.config.runaway:
+            hold = Hold(hold.cause, f"{hold.message}. A runaway is stopped all the same")
+        # Its adapter may be about to report.
+        return Refusal(hold, hold.cause == "unsafe" or request.passed(max(booted_by, worker.seen_at + 1)))
+    if plan.wait:
+        hold = Hold("not_ready", f"{worker} does not get ready. See the server's log for why")
+        return Refusal(hold if request.passed(booted_by + pool.config.boot_time) else None)
+    return None
+
+
+def _no_veto(request: Request) -> Refusal | None:
+    if request.offence.at_once or request.offence.runaway or request.passed(request.member.attempt.vetoed_until):
+        return None
+    return Refusal(Hold("veto", f"the `before` hook failed for {request.member}. Trying every {VETO_PAUSE:.0f}s"))
+
+
+def _turn(request: Request) -> Refusal | None:
+    pool, worker, offence = request.pool, request.member, request.offence
+    group, capacity = request.group, request.capacity
+    if offence.at_once or worker.draining or not group or not capacity:
+        return None
+    refusal, has_room = Refusal(awaits_turn=True), capacity.has_room(worker)
+    if has_room:
+        if _keeps_growing(worker) or request.step.dry_run or not surge.needs_spare(pool, group, worker):
+            return None
+        hold = surge.obstacle(pool, group, worker, request.step)
+        refusal = Refusal(hold, wants_spare=hold is None)
+    if not capacity.is_overdue(worker, offence):
+        return refusal
+    if capacity.must_stay(worker, offence, awaits_spare=has_room):
+        hold = Hold("last_worker", f"{worker} is the last ready one ({offence}). It goes when another is ready")
+        return refusal._replace(hold=refusal.hold or hold)
+    return None
+
+
+GATES: tuple[Callable[[Request], Refusal | None], ...] = (_permission, _readable, _safe_to_signal, _no_veto, _turn)
+
+
+def pace(pool: Pool, step: Step) -> None:
+    holds: dict[str, str] = {}
+    waits: dict[int, str] = {}
+    queues: dict[Group | None, list[tuple[Offence, Member]]] = {}
+    for pid in pool.verdict.due:
+        member = pool.members[pid]
+        if member.life.state is State.DUE and member.verdict.offence:
+            queues.setdefault(pool.group_of(member), []).append((member.verdict.offence, member))
+        elif member.life.state is State.CONFIRMING and member.attempt.unconfirmed_until > -inf:
+            holds.update([_unconfirmed(member)])
+    for group in (None, *pool.groups.values()):
+        queue = queues.get(group, [])
+        of_group = dict(tend_places(pool, group, bool(queue), step)) if group and group.places else {}
+        wants_spare = _take_turns(pool, group, queue, of_group, waits, step) if queue else False
+        if group and (group.surge or wants_spare):
+            surge.tend(pool, group, wants_spare, step)
+        holds |= of_group
+    for pid, offence in pool.verdict.spared.items():
+        holds["futile"] = waits[pid] = why_futile(offence)
+    if pool.unsure:
+        holds.update(_ambiguous(pool, step))
+    pool.holds.update(holds, waits, step)
+
+
+def _take_turns(
+    pool: Pool,
+    group: Group | None,
+    queue: list[tuple[Offence, Member]],
+    holds: dict[str, str],
+    waits: dict[int, str],
+    step: Step,
+) -> bool:
+    """Give turns, the worst offender first. True if one of them waits for a spare worker."""
+    capacity = Capacity(pool, group, step) if group else None
+    waiting, wants_spare = [], False
+    for offence, member in sorted(queue, key=lambda entry: (entry[0].severity, -entry[1].pid), reverse=True):
+        request = Request(pool, member, offence, group, capacity, step)
+        refusal = next(filter(None, (gate(request) for gate in GATES)), None)
+        if refusal is None or (step.dry_run and refusal.awaits_turn):  # a dry run says what would come of each
+            give_turn(pool, member, offence, step)
+        if refusal is None:
+            if capacity and not step.dry_run:
+                capacity.take(member)
             continue
-        if not (turn.dry_run or offence.at_once or worker.draining):
-            in_turn = pool.config.max_unavailable.is_all or len(unavailable - {worker}) < allowed
-            if in_turn and pool.config.surge and group.master and not has_spare(group):
-                in_turn = False
-                if obstacle := _surge_obstacle(worker, group, turn):
-                    holds[obstacle[0]] = obstacle[1]
-                else:
-                    wants_spare = True
-            if not in_turn and not _overdue(worker, offence, group, holds, turn):
-                _note_unavailable(unavailable - {worker}, pool, holds, turn)
-                continue
-        if not try_stop(worker, offence, turn) and not offence.at_once:
-            return wants_spare or group.surge is not None  # its turn is kept while it is read again
-        unavailable.add(worker)
+        wants_spare |= refusal.wants_spare
+        if refusal.hold:
+            waits[member.pid] = refusal.hold.message
+            holds.update([refusal.hold] if refusal.lasting else [])
+        elif refusal.awaits_turn:
+            waiting.append((offence, member))
+    if waiting and group and capacity:
+        holds.update(in_the_way(pool, group, capacity.unavailable, step))
+        holds.update([] if holds else _backlog(pool, waiting, step))
+        waits.update((member.pid, next(iter(holds.values()))) for _, member in waiting if holds)
     return wants_spare
 
 
-def _unavailable(group: Group) -> set[Node]:
-    """Workers that are stopping, booting or not replaced. A slot counts once, as its latest occupant."""
-    nodes = {worker for worker in group.workers.values() if worker.leaving or worker.booting}
-    return nodes | {slot.replacement or slot.worker for slot in group.slots}
+def _backlog(pool: Pool, waiting: list[tuple[Offence, Member]], step: Step) -> list[Hold]:
+    config = pool.config
+    deferred = [member for offence, member in waiting if offence.rule.kind.urgency is Urgency.DEFERRED]
+    longest = min((member.verdict.offending_since for member in deferred), default=inf)
+    if not step.passed(pool.name, longest + 2 * max(config.max_defer, config.boot_time)):
+        return []
+    message = (
+        f"workers break their limits faster than they can be replaced, and {len(deferred):,} wait for a turn. "
+        "Raise max_unavailable or the limit"
+    )
+    return [Hold("backlog", message)]
 
 
-def _missing(group: Group) -> int:
-    return sum(slot.exited_at is not None and not slot.replacement for slot in group.slots)
+def _ambiguous(pool: Pool, step: Step) -> list[Hold]:
+    runtime = pool.config.runtime
+    for member in map(pool.members.__getitem__, sorted(pool.unsure)):
+        looked_at = runtime and (not runtime.inspects or member.samples.has(INSPECTION))
+        if runtime and looked_at and step.passed(pool.name, member.process.started + pool.config.boot_time):
+            return [Hold("ambiguous", f"process {member.pid} may be a worker or a helper. {runtime.unsure_advice}")]
+    return []
 
 
-def _note_unavailable(unavailable: set[Node], pool: Pool, holds: Holds, turn: Turn) -> None:
-    """Name those in the way that the watchdog did not stop itself, and that have no slot to speak for them."""
-    for node in unavailable:
-        if node.stop or node.replaces or pool.nodes.get(node.pid) is not node:
-            continue
-        if node.booting and turn.passed(pool.name, node.process.started + 2 * pool.config.boot_time):
-            holds["not_ready"] = f"worker {node.pid} does not get ready. See the server's log for why"
-        elif node.draining and turn.passed(pool.name, node.progress_at + SLOW_STOP):
-            holds["slow_stop"] = f"worker {node.pid} is still draining. Raise max_unavailable to go on without it"
+def _unconfirmed(member: Member) -> Hold:
+    return Hold("unconfirmed", f"{member} or its child cannot be read, so it may be no worker. Is one in state D?")
 
 
-def _obstacle(worker: Node, offence: Offence, turn: Turn) -> tuple[str, str] | None:
-    config = worker.pool.config
-    if not worker.figures.get("may_signal"):
-        return ("permission", permission_advice(worker)) if "may_signal" in worker.figures else _WAITING
-    if offence.at_once or (offence.runaway and not _may_lose_signal(worker, turn)):
-        return None
-    if config.runtime:
-        plan = worker.stop_plan(turn)
-        if plan.hold:
-            due = max(worker.process.started + config.boot_time, worker.seen_at + 1)
-            return plan.hold if plan.hold.cause == "unsafe" or turn.passed(config.name, due) else _WAITING
-        if plan.wait:
-            if not turn.passed(config.name, worker.process.started + 2 * config.boot_time):
-                return _WAITING
-            return "not_ready", f"worker {worker.pid} does not get ready. See the server's log for why"
-    if not turn.passed(config.name, worker.vetoed_until):
-        return "veto", f"the `before` hook failed for worker {worker.pid}. Trying every {VETO_PAUSE:.0f}s"
-    return None
-
-
-def _may_lose_signal(worker: Node, turn: Turn) -> bool:
-    """Even a runaway gets `boot_time` to boot, since a lost signal would only end in KILL."""
-    config = worker.pool.config
-    if worker.ready or not config.runtime:
-        return False
-    return not turn.passed(config.name, worker.process.started + config.boot_time)
-
-
-def _surge_obstacle(worker: Node, group: Group, turn: Turn) -> tuple[str, str] | None:
-    pool, runtime = worker.pool, worker.pool.config.runtime
-    master = turn.census.tree.find(group.master)
-    if runtime and runtime.spare and runtime.spare.needs_adapter and not worker.has_adapter:
-        return "needs_adapter", f"`surge` needs the adapter. {pool.config.adapter_advice}"
-    if not master or turn.census.protection(master, pool.config):
-        return "surge", "the master is gone, or is never signalled (for PID 1, set `allow_pid1: true`)"
-    if not turn.passed(pool.name, group.surge_failed_until):
-        return "surge", "the spare worker did not get ready. See the server's log for why"
-    return None
-
-
-def _overdue(worker: Node, offence: Offence, group: Group, holds: Holds, turn: Turn) -> bool:
-    config = worker.pool.config
-    waited_since = max(worker.offending_since, group.last_stop_at)
-    due = waited_since + config.max_defer if offence.rule.kind.urgency is Urgency.DEFERRED else inf
-    if due == inf or not turn.passed(config.name, due):
-        return False
-    others = [other for other in group.workers.values() if other is not worker]
-    one_of_several = others or group.slots or config.surge
-    if offence.runaway or not worker.ready or not one_of_several:
-        return True
-    if any(other.ready and not other.leaving for other in others):
-        return True
-    holds["last_worker"] = f"worker {worker.pid} is the last ready one ({offence}). It goes when another is ready"
-    return False
-
-
-def _why_futile(offence: Offence) -> str:
-    kind = offence.rule.kind
-    value, limit = kind.unit.show(offence.value), f"{kind.key} {kind.unit.show(offence.limit)}"
-    if kind.reason == "no_jobs":
-        return f"{counted(3, 'new worker')} finished no job within {limit} either. Is there work to do?"
-    if kind.scope == "pool":
-        return f"with new workers the pool is still at {value}, above {limit}. Raise it, or run fewer workers"
-    other = ", or use max_uss with a preloaded app" if kind.key == "max_rss" else ""
-    return f"new workers start at {value}, above {limit}. Raise it{other}"
+def _keeps_growing(worker: Member) -> bool:
+    return worker.verdict.runaway is not None and worker.verdict.runaway.growing

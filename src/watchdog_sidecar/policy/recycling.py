@@ -1,89 +1,266 @@
-"""Starts, escalates and calls off the stop of one process."""
+"""Takes a worker or a job's process from its turn to its exit: confirmation, hook, signals and their events."""
 
-from watchdog_sidecar.messages.events import Event
-from watchdog_sidecar.policy.intake import deny
-from watchdog_sidecar.policy.levels import Offence
-from watchdog_sidecar.policy.state import Node, Slot, Turn
-from watchdog_sidecar.policy.stopping import Stop, describe, steps_for
-from watchdog_sidecar.runtimes.model import Role
-from watchdog_sidecar.steps import show_steps
+from dataclasses import replace
+from math import inf
+
+from watchdog_sidecar.messages.actions import RunHook, Send
+from watchdog_sidecar.messages.events import Advice, Event, Exited, Problem, Recycled, Signalled
+from watchdog_sidecar.messages.readings import DESCRIPTION, HOOK, MAY_SIGNAL
+from watchdog_sidecar.messages.suspects import show_suspects, suspects_in
+from watchdog_sidecar.policy.lifecycle import State, Trigger
+from watchdog_sidecar.policy.limit import Offence
+from watchdog_sidecar.policy.member import Member
+from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.readiness import inspect_since, stop_plan
+from watchdog_sidecar.policy.step import Step
+from watchdog_sidecar.policy.stopping import Stop
+from watchdog_sidecar.runtimes.model import Role, StopPlan
+from watchdog_sidecar.steps import KILL, Signal, show_steps
+from watchdog_sidecar.units import counted, show_duration
 
 VETO_PAUSE = 30.0
-_CONFIRMED_FOR = 0.25
+STUCK_AFTER = 10.0
+_UNCONFIRMED_PAUSE = 1.0
+# The host ends a hook at its time-out, but it may first wait behind others. This is for an answer that is lost.
+_HOOK_ANSWERED_WITHIN = 20  # time-outs
+# Time for a signalled worker to stop taking jobs, before it is killed for the one that broke a limit.
+_JOB_GRACE = 1.0
 
 
-def try_stop(node: Node, offence: Offence, turn: Turn) -> bool:
-    """Begin the stop, unless the process must first be read again: it may have become something else."""
-    if turn.dry_run:
-        if node.first_time("dry run"):
-            steps = show_steps(steps_for(node, offence, turn))
-            message = f"dry run: would stop {describe(node, offence, turn.now)}; with {steps}"
-            turn.events.append(Event(node.pool.name, message))
-        return True
-    if "description" not in node.read_at or turn.now - node.read_at["description"] > _CONFIRMED_FOR:
-        node.ask("description", turn)
-        return False
-    if _kill_job_instead(node, offence, turn):
-        return True
-    node.stop = Stop(node, offence, turn)
-    if group := node.group:
-        group.offenders.pop(node.pid, None)
-        group.last_stop_at = turn.now
-        has_slot = any(slot.replacement is node for slot in group.slots)
+def give_turn(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
+    if step.dry_run:
+        steps = show_steps(_plan(pool, member, offence, step).steps)
+        event = Event(pool.name, f"dry run: would stop {_describe(member, offence, step.now)}; with {steps}")
+        pool.notices.once(step, "dry run", event, member.pid)
+        return
+    member.life.on(Trigger.TURN_CAME, step.now)
+    member.attempt.hook_done = False
+    _confirm(pool, member, offence, step)
+    if group := pool.group_of(member):
         # One that its master retires, on a reload or to scale down, has its successor already or needs none.
-        retired = node.draining and group.master and node.pool.config.runtime
-        if not has_slot and not retired and not node.pool.config.max_unavailable.is_all:
-            group.slots.append(Slot(node, turn.now))
-    node.stop.advance(turn)
-    return True
+        retired = member.draining and group.master and pool.config.runtime
+        group.places.open(member, step, needs_replacement=not retired and not pool.config.max_unavailable.is_all)
 
 
-def carry_on(node: Node, turn: Turn) -> None:
-    """Take a stop under way further, or end a job's process, which never waits for a turn."""
-    refusal, hook_succeeded = node.figures.pop("refusal", None), node.figures.pop("hook", None)
-    offence, stop = node.offence, node.stop
-    if refusal == "denied":
-        deny(node, turn)
-    if stop is None:
-        if offence and node.role is Role.JOB and node.figures.get("may_signal"):
-            try_stop(node, offence, turn)
-        return
-    if refusal == "denied" and stop.signals_sent <= 1:
-        _call_off(node)
-        return
-    if stop.hooked and hook_succeeded is not None:
-        hook = node.pool.config.before
-        vetoed = hook and hook.veto and not hook_succeeded and not (offence and offence.runaway)
-        if vetoed:
-            node.vetoed_until = turn.now + VETO_PAUSE
-        if vetoed or not offence:
-            _call_off(node)
-            return
-        stop.unhook(turn)
-    if offence and offence.is_hard and not _kill_job_instead(node, offence, turn):
-        stop.escalate(offence, turn)
-    stop.advance(turn)
+def resume(member: Member, stop: Stop, step: Step) -> None:
+    member.attempt.stop = stop
+    member.life.on(Trigger.RESUMED, step.now)
+    if stop.killed:
+        member.life.on(Trigger.KILL_SENT, step.now)
 
 
-def _kill_job_instead(worker: Node, offence: Offence, turn: Turn) -> bool:
-    """Where a job's process is what breaks a hard limit, the worker can stay and record the failure."""
-    jobs = worker.job_processes
-    if not offence.is_hard or not jobs:
-        return False
-    job = max(jobs, key=lambda job: job.rss or 0)
-    if offence.rule.kind.scope == "worker" and (worker.rss or 0) > offence.limit:
-        return False
-    if job.stop:
-        job.stop.escalate(offence, turn)
+def carry_on(pool: Pool, member: Member, step: Step) -> None:
+    """For a member that has its turn."""
+    offence, stop = member.verdict.offence, member.attempt.stop
+    if stop:
+        refused = member.samples.value(MAY_SIGNAL) is False and stop.signals_sent <= 1
+        if refused and member.life.state is not State.STUCK:
+            _call_off(pool, member, step)
+        else:
+            _advance(pool, member, stop, step)
+    elif member.life.state is State.HOOK:
+        _await_hook(pool, member, offence, step)
+    elif offence:
+        _confirm(pool, member, offence, step)
     else:
-        job.stop = Stop(job, offence, turn)
-    job.stop.advance(turn)
-    return True
+        _call_off(pool, member, step)
 
 
-def _call_off(node: Node) -> None:
-    node.stop = None
-    if group := node.group:
-        group.slots = [slot for slot in group.slots if slot.worker is not node]
-        if node.offence:
-            group.offenders[node.pid] = node
+def note_exit(pool: Pool, member: Member, step: Step) -> None:
+    stop, report = member.attempt.stop, member.report
+    if not stop or not stop.announced:
+        return
+    interrupted: int | None = 1
+    if member.role is Role.WORKER:
+        interrupted = stop.jobs_killed or (report.busy if report else None)
+        if interrupted is None and pool.config.forks_jobs:
+            interrupted = 0
+    seconds = step.now - stop.began
+    message = f"{member} exited in {show_duration(seconds)}"
+    if interrupted and member.role is Role.WORKER:
+        message += f", with {counted(interrupted, 'job')} interrupted"
+    elif interrupted is None and stop.killed:
+        message += "; it did not report its jobs, so one may have been cut"
+    event = Exited(pool.name, message, member.pid, stop.cause.reason, member.role.value, seconds, interrupted)
+    step.events.append(event)
+    if pool.config.after:
+        step.actions.append(RunHook(pool.config.after, "after", event))
+
+
+def why_stuck(member: Member) -> str:
+    if member.attempt.stop and member.attempt.stop.killed:
+        return f"{member} is still there after KILL. It is stuck in the kernel: check its disks and mounts"
+    return f"{member} is still there after the last step of `stop`. End the sequence with KILL"
+
+
+def _call_off(pool: Pool, member: Member, step: Step) -> None:
+    member.attempt.stop = None
+    member.life.on(Trigger.CALLED_OFF, step.now)
+    step.wake(member.pid, step.now)  # its cause may have cleared
+    if group := pool.group_of(member):
+        group.places.give_back(member.pid, step)
+
+
+def _read_since(member: Member, moment: float, step: Step) -> bool | None:
+    """Whether the process could be read again after that moment. None while the answer is out."""
+    samples = member.samples
+    if samples.is_open(DESCRIPTION):
+        return None
+    if samples.failure(DESCRIPTION) and samples.read_at(DESCRIPTION) > moment:
+        return False
+    if (samples.value(DESCRIPTION) or -inf) >= moment:
+        return True
+    samples.ask(member.process, DESCRIPTION, step)
+    return None
+
+
+def _confirm(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
+    """Had it become another program, it would have lost its place in the pool with this very reading."""
+    confirmed = _read_since(member, member.life.since, step)
+    # With nothing else to go by, a child that cannot be read may make a master of it.
+    if confirmed and member.pid in step.discovery.unread.values():
+        confirmed = bool(pool.config.runtime or member.placement.supervised or member.report)
+    graceful = not (offence.at_once or offence.runaway)
+    if (graceful and not inspect_since(pool, member, member.life.since, step)) or confirmed is None:
+        return
+    member.attempt.unconfirmed_until = -inf if confirmed else step.now + _UNCONFIRMED_PAUSE
+    hook, plan = pool.config.before, _plan(pool, member, offence, step)
+    if not confirmed or (graceful and (plan.hold or plan.wait)):
+        _call_off(pool, member, step)
+    elif hook and not (member.attempt.hook_done or offence.at_once or member.draining):
+        member.life.on(Trigger.HOOK_BEGAN, step.now)
+        event = _recycled(pool, member, offence, f"about to recycle {_describe(member, offence, step.now)}", step)
+        step.actions.append(RunHook(hook, "before", event, member.process))
+        member.samples.expect(member.process, HOOK, step, _HOOK_ANSWERED_WITHIN * hook.timeout)
+    else:
+        stop = member.attempt.stop = Stop(offence, plan.steps, step.now, step.now, plan.presumed_busy)
+        member.life.on(Trigger.CONFIRMED, step.now)
+        _advance(pool, member, stop, step)
+
+
+def _await_hook(pool: Pool, member: Member, offence: Offence | None, step: Step) -> None:
+    if not (offence and offence.at_once) and member.samples.is_open(HOOK):
+        return
+    hook, urgent = pool.config.before, offence and (offence.runaway or offence.at_once)
+    vetoed = hook and hook.veto and not member.samples.value(HOOK) and not urgent
+    if vetoed:
+        member.attempt.vetoed_until = step.now + VETO_PAUSE
+    if vetoed or not offence:
+        _call_off(pool, member, step)
+    else:
+        member.attempt.hook_done = True
+        member.life.on(Trigger.HOOK_ENDED, step.now)
+        _confirm(pool, member, offence, step)
+
+
+def _plan(pool: Pool, member: Member, offence: Offence, step: Step) -> StopPlan:
+    if offence.is_hard:
+        return StopPlan((KILL,))
+    if member.role is Role.JOB:
+        return StopPlan(pool.config.job_stop)
+    plan = stop_plan(pool, member, step)
+    return replace(plan, steps=pool.config.stop or plan.steps)
+
+
+def _advance(pool: Pool, member: Member, stop: Stop, step: Step) -> None:
+    offence, report = member.verdict.offence, member.report
+    if offence and offence.is_hard and not stop.killed and stop.steps != (KILL,):
+        stop.cut_short()
+        stop.step_began = step.now
+    stop.runaway.follow(offence, member.pid, step)
+    hurried = stop.cause.reason == "no_jobs" or bool(offence and (offence.runaway or offence.at_once))
+    longest_wait = 0.0 if stop.runaway.growing else inf
+    if offence and offence.rule.kind.scope == "job" and report and report.busy == 1:
+        longest_wait = _JOB_GRACE
+    busy = not hurried and _is_busy(member, stop)
+    while signal := stop.due_signal(member.pid, step, busy=busy, longest_wait=longest_wait):
+        # After a wait it is read again too. If that fails the stop goes on, or a hung worker could never be killed.
+        if stop.step_began > stop.began and _read_since(member, stop.step_began, step) is None:
+            return
+        if stop.idle and not hurried and not (report and report.busy is not None) and not stop.presumed_busy:
+            _tell_idle_skipped(pool, member, step)
+        _send(pool, member, stop, signal, step)
+        stop.move_on(step.now)
+        if member.role is Role.WORKER:
+            step.save()
+    if stop.is_over and member.life.state is not State.STUCK and step.passed(member.pid, stop.step_began + STUCK_AFTER):
+        member.life.on(Trigger.OUTLIVED, step.now)
+        step.events.append(Problem(pool.name, why_stuck(member), "stuck"))
+
+
+def _is_busy(member: Member, stop: Stop) -> bool:
+    if member.job_processes:
+        return True
+    return member.report.busy > 0 if member.report and member.report.busy is not None else stop.presumed_busy
+
+
+def _tell_idle_skipped(pool: Pool, member: Member, step: Step) -> None:
+    message = (
+        f"`idle` did not wait for {member}, since it has no counter file with `busy`. {pool.config.adapter_advice}"
+    )
+    pool.notices.once(step, "idle", Advice(pool.name, message))
+
+
+def _send(pool: Pool, member: Member, stop: Stop, signal: Signal, step: Step) -> None:
+    if member.draining and not stop.announced and signal != KILL:
+        stop.announced = True
+        message = f"{_describe(member, stop.cause, step.now)}; it is already draining, so no {signal} is sent"
+        step.events.append(Event(pool.name, message))
+        return
+    target, first_parent = member.process, member.placement.parent
+    if signal.to_parent:
+        parent = step.discovery.tree.find(first_parent.identity) if first_parent else None
+        if not parent or step.discovery.protection(parent, pool.config):
+            message = f"skipping {signal}: the parent of {member} is gone or is never signalled"
+            pool.notices.problem(step, "permission", message, topic="parent")
+            return
+        target = parent
+    send = Send(target, signal.name, member.pid, _announce(pool, member, stop, signal, target.pid, step))
+    stop.signals_sent += 1
+    if signal != KILL:
+        step.actions.append(send)
+        return
+    # Its jobs go first, or they would go on as orphans.
+    below = _descendants(pool, member, step)
+    step.actions += (Send(one.process, "KILL", one.pid, ()) for one in below if one.role is Role.JOB)
+    step.actions.append(send)
+    step.actions += (Send(one.process, "KILL", one.pid, ()) for one in below if one.role is not Role.JOB)
+    if not stop.killed:
+        stop.killed, stop.jobs_killed = True, len(member.job_processes)
+        member.life.on(Trigger.KILL_SENT, step.now)
+
+
+def _descendants(pool: Pool, member: Member, step: Step) -> list[Member]:
+    if not (owner := pool.owner_of(member)):
+        return list(member.descendants.values())
+    below = step.discovery.tree.subtree(member.process)[1:]
+    return [owner.descendants[process.pid] for process in below if process.pid in owner.descendants]
+
+
+def _announce(pool: Pool, member: Member, stop: Stop, signal: Signal, pid: int, step: Step) -> tuple[Event, ...]:
+    if stop.announced:
+        offence = member.verdict.offence
+        at = f", at {offence}" if offence and (offence.at_once or offence.runaway) else ""
+        message = f"{member} is still there after {show_duration(step.now - stop.began)}{at}; sent {signal}"
+        return (Signalled(pool.name, message, pid, signal.name),)
+    stop.announced = True
+    verb = "ending" if member.role is Role.JOB else "recycling"
+    message = f"{verb} {_describe(member, stop.cause, step.now)}; sent {signal}"
+    if suspects := suspects_in(member.report):
+        message += f"; {show_suspects(suspects)}"
+    return _recycled(pool, member, stop.cause, message, step), Signalled(pool.name, "", pid, signal.name)
+
+
+def _describe(member: Member, offence: Offence, now: float) -> str:
+    if member.role is Role.JOB:
+        return f"job process {member.pid} of worker {member.placement.owner}: {offence}"
+    jobs = f" and {counted(member.report.jobs, 'job')}" if member.report else ""
+    return f"{member}: {offence}, after {show_duration(now - member.process.started)}{jobs}"
+
+
+def _recycled(pool: Pool, member: Member, offence: Offence, message: str, step: Step) -> Recycled:
+    report, age = member.report, step.now - member.process.started
+    figures = member.rss, report.jobs if report else None, age
+    return Recycled(
+        pool.name, message, member.pid, offence.reason, member.role.value, *figures, str(offence), suspects_in(report)
+    )

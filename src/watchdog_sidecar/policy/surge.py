@@ -3,13 +3,18 @@
 A master does not tell its count, and a reload may set it anew at any moment. Both are inferred from its workers.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from math import inf
 
 from watchdog_sidecar.messages.actions import KeepNote, Send
 from watchdog_sidecar.messages.events import Event, Signalled
 from watchdog_sidecar.messages.readings import SurgeNote
-from watchdog_sidecar.policy.state import Group, Node, Pool, Turn
+from watchdog_sidecar.policy.group import Group, Surge
+from watchdog_sidecar.policy.member import Member
+from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.readiness import has_adapter
+from watchdog_sidecar.policy.step import Step
+from watchdog_sidecar.runtimes.model import Hold
 
 # A count that stands this long is the one that the master wants.
 SETTLED_AFTER = 3.0
@@ -18,118 +23,148 @@ LONGEST_WAIT = 300.0
 FAILED_BOOTS = 3
 
 
-@dataclass
-class Surge:
-    note: SurgeNote
-    asked_at: float  # of the last signal
-    count: int = -1
-    steady_since: float = 0.0
-    booting: set[int] = field(default_factory=set)
-    failed_boots: int = 0
-    restored: bool = False
+def needs_spare(pool: Pool, group: Group, worker: Member) -> bool:
+    """Whether the worker must wait for one. With `auto`, only a lone worker does, and only where one can be had."""
+    if not pool.config.may_surge or not group.master or _has_spare(group):
+        return False
+    if pool.config.surge:
+        return True
+    alone = not any(other.serving for other in group.workers.values() if other is not worker)
+    return alone and worker.serving and not worker.placement.orphan and not _lacks_adapter(pool, worker)
 
 
-def has_spare(group: Group) -> bool:
-    surge = group.surge
-    return surge is not None and not surge.note.lowered and len(_serving(group)) > surge.note.workers
+def obstacle(pool: Pool, group: Group, worker: Member, step: Step) -> Hold | None:
+    if _lacks_adapter(pool, worker):
+        return Hold("needs_adapter", f"`surge` needs the adapter. {pool.config.adapter_advice}")
+    # TTIN and TTOU stop no master, so even PID 1 may be asked.
+    if not step.discovery.tree.find(group.master):
+        return Hold("surge", "the master is gone, so it cannot start a spare worker")
+    if not step.passed(pool.name, group.surge_failed_until):
+        return Hold("surge", "the spare worker did not get ready. See the server's log for why")
+    return None
 
 
-def tend_surge(group: Group, pool: Pool, wanted: bool, turn: Turn) -> None:
+def resume(group: Group, note: SurgeNote, step: Step) -> None:
+    group.surge = Surge(note, step.now)
+
+
+def abandon(pool: Pool, group: Group, step: Step) -> None:
+    """The pool is no longer watched."""
+    if surge := group.surge:
+        if not surge.note.lowered:
+            _lower(surge, pool, step)
+        _end(surge, group, pool, step)
+
+
+def tend(pool: Pool, group: Group, wanted: bool, step: Step) -> None:
     """`wanted`: whether an offender waits for a spare."""
     workers, surge = group.workers.values(), group.surge
-    calm = not group.slots and len(_serving(group)) == len(workers)
+    if surge and not step.discovery.tree.find(group.master):
+        _end(surge, group, pool, step)
+        return
+    calm = not group.places and len(group.serving()) == len(workers)
     if surge is None:
         if calm and group.master:
             newest = max(worker.process.start for worker in workers)
-            group.surge = Surge(SurgeNote(group.master, len(workers), newest=newest), turn.now)
-            _ask(group.surge, "TTIN", "for a spare worker", pool, turn)
+            group.surge = Surge(SurgeNote(group.master, len(workers), newest=newest), step.now)
+            _ask(group.surge, "TTIN", "for a spare worker", pool, step)
         return
     if not calm or len(workers) != surge.count:
-        surge.count, surge.steady_since = len(workers), turn.now
-    settled = calm and turn.passed(pool.name, surge.steady_since + SETTLED_AFTER)
+        surge.count, surge.steady_since = len(workers), step.now
+    settled = calm and step.passed(pool.name, surge.steady_since + SETTLED_AFTER)
     if surge.note.lowered:
-        _check_count(surge, group, calm, settled, pool, turn)
+        _check_count(surge, group, calm, settled, pool, step)
         return
 
     _follow_newcomers(surge, group)
     extra = len(workers) - surge.note.workers
-    veterans = sum(worker.process.start <= surge.note.newest for worker in _serving(group))
-    if veterans >= surge.note.workers and not group.slots and not has_spare(group):
-        _await_spare(surge, group, pool, turn)
+    veterans = sum(worker.process.start <= surge.note.newest for worker in group.serving())
+    if veterans >= surge.note.workers and not group.places and not _has_spare(group):
+        _await_spare(surge, group, pool, step)
         return
     group.surge_failed_until = -inf
     if calm and not wanted and (extra == 1 or (extra > 1 and veterans)):
-        lower(surge, pool, turn)
+        _lower(surge, pool, step)
     elif settled and extra != 1 and not (extra > 1 and wanted):
-        turn.events.append(Event(pool.name, f"master {surge.note.master[0]} has set its worker count anew"))
-        _end(surge, group, pool, turn)
+        step.events.append(Event(pool.name, f"master {surge.note.master[0]} has set its worker count anew"))
+        _end(surge, group, pool, step)
     elif pool.config.runtime and pool.config.runtime.spare and pool.config.runtime.spare.needs_adapter:
-        _keep_spare(surge, group, pool, turn)
+        _keep_spare(surge, group, pool, step)
 
 
-def lower(surge: Surge, pool: Pool, turn: Turn) -> None:
+def _lower(surge: Surge, pool: Pool, step: Step) -> None:
     surge.note = replace(surge.note, lowered=True)
-    _ask(surge, "TTOU", "for one worker fewer again", pool, turn)
+    _ask(surge, "TTOU", "for one worker fewer again", pool, step)
 
 
-def _serving(group: Group) -> list[Node]:
-    return [worker for worker in group.workers.values() if worker.ready and not worker.leaving]
+def _has_spare(group: Group) -> bool:
+    surge = group.surge
+    return surge is not None and not surge.note.lowered and len(group.serving()) > surge.note.workers
+
+
+def _lacks_adapter(pool: Pool, worker: Member) -> bool:
+    runtime = pool.config.runtime
+    return bool(runtime and runtime.spare and runtime.spare.needs_adapter and not has_adapter(pool, worker))
 
 
 def _follow_newcomers(surge: Surge, group: Group) -> None:
     newcomers = [worker for worker in group.workers.values() if worker.process.start > surge.note.newest]
     surge.failed_boots += len(surge.booting - group.workers.keys())
-    surge.booting = {worker.pid for worker in newcomers if not worker.ready}
-    if not group.slots:  # else a slot takes it
-        for worker in newcomers:
-            worker.replaces = True  # so that a spare that is born over a limit shows recycling to be futile
+    surge.booting = {worker.pid for worker in newcomers if not worker.readiness.ready}
+    if not group.places:  # else a place takes it
+        # So that a spare that is born over a limit shows recycling to be futile.
+        group.places.count_as_replacements(newcomers)
 
 
-def _await_spare(surge: Surge, group: Group, pool: Pool, turn: Turn) -> None:
+def _await_spare(surge: Surge, group: Group, pool: Pool, step: Step) -> None:
     """All the workers of before are still serving. So there was no reload, and TTOU can only take the spare."""
-    overdue = turn.passed(pool.name, surge.asked_at + 2 * pool.config.boot_time)
+    overdue = step.passed(pool.name, surge.asked_at + 2 * pool.config.boot_time)
     # Spares can fail too fast to be seen. But unicorn's reload looks the same while every worker has a long request.
-    unseen = overdue and not surge.booting and any(w.report and w.report.busy == 0 for w in _serving(group))
-    if unseen or surge.failed_boots >= FAILED_BOOTS or turn.passed(pool.name, surge.asked_at + LONGEST_WAIT):
-        group.surge_failed_until = turn.now + RETRY_AFTER
-        lower(surge, pool, turn)
+    unseen = overdue and not surge.booting and any(w.report and w.report.busy == 0 for w in group.serving())
+    if unseen or surge.failed_boots >= FAILED_BOOTS or step.passed(pool.name, surge.asked_at + LONGEST_WAIT):
+        group.surge_failed_until = step.now + RETRY_AFTER
+        _lower(surge, pool, step)
     elif overdue:
         group.surge_failed_until = inf
 
 
-def _keep_spare(surge: Surge, group: Group, pool: Pool, turn: Turn) -> None:
+def _keep_spare(surge: Surge, group: Group, pool: Pool, step: Step) -> None:
     """Where TTOU takes a draining worker, the spare can be its replacement, and no other has to boot."""
-    serving = _serving(group)
-    slots = [slot for slot in group.slots if slot.worker.draining or slot.exited_at is not None]
-    if slots and len(serving) >= surge.note.workers:
-        slots[0].replacement = max(serving, key=lambda worker: worker.process.start)
-        lower(surge, pool, turn)
+    serving = group.serving()
+    left = (place for place in group.places if place.exited_at is not None or _drains(group.workers.get(place.worker)))
+    if (place := next(left, None)) and len(serving) >= surge.note.workers:
+        group.places.give_to(place, max(serving, key=lambda worker: worker.process.start))
+        _lower(surge, pool, step)
 
 
-def _check_count(surge: Surge, group: Group, calm: bool, settled: bool, pool: Pool, turn: Turn) -> None:
+def _drains(worker: Member | None) -> bool:
+    return worker is not None and worker.draining
+
+
+def _check_count(surge: Surge, group: Group, calm: bool, settled: bool, pool: Pool, step: Step) -> None:
     """One worker too many gets no second TTOU: the retired one may just be finishing a long request."""
     extra = len(group.workers) - surge.note.workers
     if settled and extra == -1 and not surge.restored:  # a reload came between the two signals
         surge.restored = True
-        _ask(surge, "TTIN", "to restore its worker count", pool, turn)
+        _ask(surge, "TTIN", "to restore its worker count", pool, step)
     elif (
         (settled and extra != 1)
-        or (calm and extra == 0 and turn.passed(pool.name, surge.asked_at + SETTLED_AFTER))
-        or turn.passed(pool.name, surge.asked_at + LONGEST_WAIT)
+        or (calm and extra == 0 and step.passed(pool.name, surge.asked_at + SETTLED_AFTER))
+        or step.passed(pool.name, surge.asked_at + LONGEST_WAIT)
     ):
-        _end(surge, group, pool, turn)
+        _end(surge, group, pool, step)
 
 
-def _ask(surge: Surge, signal: str, what: str, pool: Pool, turn: Turn) -> None:
-    surge.asked_at = surge.steady_since = turn.now
-    turn.wake(pool.name, turn.now + SETTLED_AFTER)
-    turn.actions.append(KeepNote(surge.note.master, surge.note))
-    if master := turn.census.tree.find(surge.note.master):
+def _ask(surge: Surge, signal: str, what: str, pool: Pool, step: Step) -> None:
+    surge.asked_at = surge.steady_since = step.now
+    step.wake(pool.name, step.now + SETTLED_AFTER)
+    step.actions.append(KeepNote(surge.note.master, surge.note))
+    if master := step.discovery.tree.find(surge.note.master):
         event = Signalled(pool.name, f"asking master {master.pid} {what}; sent {signal}", master.pid, signal)
-        turn.actions.append(Send(master, signal, master.pid, (event,)))
+        step.actions.append(Send(master, signal, master.pid, (event,)))
 
 
-def _end(surge: Surge, group: Group, pool: Pool, turn: Turn) -> None:
-    turn.actions.append(KeepNote(surge.note.master, None))
+def _end(surge: Surge, group: Group, pool: Pool, step: Step) -> None:
+    step.actions.append(KeepNote(surge.note.master, None))
     group.surge = None
-    turn.wake(pool.name, turn.now)  # for the next offender
+    step.wake(pool.name, step.now)  # for the next offender

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from watchdog_sidecar.config.model import Config, Match, PoolConfig, show_address
 from watchdog_sidecar.config.rules import Urgency
-from watchdog_sidecar.policy.jobs import job_rules
 from watchdog_sidecar.steps import show_steps
 from watchdog_sidecar.text import printable
 from watchdog_sidecar.units import FACTOR, counted, show_duration
@@ -18,6 +17,7 @@ def explain(config: Config) -> Iterator[str]:
         "interval": show_duration(config.interval),
         "counter_dir": config.counter_dir,
         "log_format": config.log_format,
+        "state_dir": config.state_dir or "$STATE_DIRECTORY, else in counter_dir",
         "statsd": show_address(config.statsd) if config.statsd else "off",
     }
     yield from (printable(f"  {key:<21} {value}") for key, value in settings.items())
@@ -38,11 +38,12 @@ def _pool_rows(pool: PoolConfig) -> Iterator[tuple[str, str]]:
         graceful = rule.kind.urgency is not Urgency.AT_ONCE and not rule.log_only
         if pool.runaway and rule.kind.is_memory and graceful:
             ran_away = replace(rule, low=rule.low * pool.runaway, high=rule.high * pool.runaway)
-            yield f"  runaway ({FACTOR.show(pool.runaway)})", str(ran_away)
+            reachable = not rule.percent or ran_away.low <= 100
+            yield f"  runaway ({FACTOR.show(pool.runaway)})", str(ran_away) if reachable else "never: above 100%"
     job_rows = [
         (key, f"{' and '.join(map(str, levels)) or 'off'}{f', for {name}' if name else ''}")
         for name in pool.jobs
-        for key, levels in job_rules(pool, name, own_process=pool.forks_jobs).items()
+        for key, levels in pool.job_rules(name, pool.forks_jobs).items()
         if (levels and not name) or key in pool.jobs[name]
     ]
     yield from job_rows
@@ -50,14 +51,14 @@ def _pool_rows(pool: PoolConfig) -> Iterator[tuple[str, str]]:
     if job_rows and pool.forks_jobs:
         yield "job_stop", show_steps(pool.job_stop)
     yield "max_unavailable", f"{pool.max_unavailable}{', with a spare started first' if pool.surge else ''}"
+    if pool.may_surge and not pool.surge:
+        yield "surge", "auto: a spare is started first where a drain would leave no worker"
     yield "max_defer", show_duration(pool.max_defer)
     yield "boot_time", show_duration(pool.boot_time)
     for when, hook in (("before", pool.before), ("after", pool.after)):
         if hook:
-            yield (
-                f"{when} hook",
-                f"{hook.command[0]}, for {show_duration(hook.timeout)} at most" + ", veto" * hook.veto,
-            )
+            veto = ", veto" if hook.veto else ""
+            yield f"{when} hook", f"{hook.command[0]}, for {show_duration(hook.timeout)} at most{veto}"
     if runtime:
         yield from runtime.notes
 

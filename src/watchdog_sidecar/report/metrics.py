@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from itertools import product
+from types import SimpleNamespace
 
 from prometheus_client import (
     CollectorRegistry,
@@ -11,6 +12,7 @@ from prometheus_client import (
     Histogram,
     disable_created_metrics,
     generate_latest,
+    values,
 )
 from prometheus_client.core import GaugeMetricFamily
 
@@ -18,9 +20,7 @@ from watchdog_sidecar import __version__
 from watchdog_sidecar.config.model import Config, PoolConfig
 from watchdog_sidecar.config.rules import Rule
 from watchdog_sidecar.messages import events
-from watchdog_sidecar.policy.engine import Policy
-from watchdog_sidecar.policy.jobs import job_rules
-from watchdog_sidecar.policy.state import Pool
+from watchdog_sidecar.snapshot import PoolView, Snapshot
 from watchdog_sidecar.steps import Signal
 from watchdog_sidecar.units import DURATION, SIZE
 
@@ -28,9 +28,11 @@ _MIB = 2**20
 
 
 class Metrics:
-    def __init__(self, policy: Policy, dropped_log_lines: Callable[[], int]) -> None:
+    def __init__(self, config: Config, dropped_log_lines: Callable[[], int]) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._policy, self._dropped_log_lines = policy, dropped_log_lines
+        # An app's PROMETHEUS_MULTIPROC_DIR may be in the environment, and would put these among the app's own.
+        values.ValueClass = values.MutexValue
+        self._dropped_log_lines = dropped_log_lines
         self._registry = registry = CollectorRegistry()
         self.polled_at = 0.0
 
@@ -74,8 +76,7 @@ class Metrics:
         self.reload_ok.set(1)
         build = Gauge("watchdog_build_info", "The running version.", ["version"], registry=registry)
         build.labels(__version__).set(1)
-        registry.register(self)
-        self.declare(policy.config)
+        self.declare(config)
 
     def declare(self, config: Config) -> None:
         """Start each known series at 0, so that its first event shows as an increase."""
@@ -87,7 +88,7 @@ class Metrics:
                 self._recycles.labels(pool.name, reason)
                 self._violations.labels(pool.name, reason)
             steps = {step.name for step in (*pool.usual_stop, *pool.job_stop) if isinstance(step, Signal)}
-            for name in sorted(steps | {"KILL"} | ({"TTIN", "TTOU"} if pool.surge else set())):
+            for name in sorted(steps | {"KILL"} | ({"TTIN", "TTOU"} if pool.may_surge else set())):
                 self._signals.labels(pool.name, name)
             for kind in events.ERROR_KINDS:
                 self._errors.labels(pool.name, kind)
@@ -118,22 +119,22 @@ class Metrics:
                 self._signals.labels(pool, event.signal).inc()
             case events.Exited():
                 self._stop_seconds.labels(pool).observe(event.seconds)
-                self._interrupted.labels(pool).inc(event.interrupted)
+                self._interrupted.labels(pool).inc(event.interrupted or 0)
             case events.Violated():
                 self._violations.labels(pool, event.reason).inc()
             case events.Problem():
                 self._errors.labels(pool, event.kind).inc()
 
-    def render(self) -> bytes:
-        return generate_latest(self._registry)
+    def render(self, snapshot: Snapshot) -> bytes:
+        """Runs on a scraper's thread."""
+        gauges = SimpleNamespace(collect=lambda: self._gauges(snapshot))
+        return generate_latest(self._registry) + generate_latest(gauges)
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        """Runs on a scraper's thread, so it takes copies of whatever the loop may change."""
-        pools = list(self._policy.pools.values())
+    def _gauges(self, snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
         families = {name: GaugeMetricFamily(f"watchdog_{name}", text, labels=ls) for name, text, *ls in _GAUGES}
-        for pool in pools:
+        for pool in snapshot.pools:
             for name, labels, value in _pool_gauges(pool):
-                families[name].add_metric([pool.name, *labels], value)
+                families[name].add_metric([pool.config.name, *labels], value)
         polled = time.time() - (time.monotonic() - self.polled_at) if self.polled_at else 0
         families["last_poll_timestamp_seconds"].add_metric([], polled)
         families["log_lines_dropped"].add_metric([], self._dropped_log_lines())
@@ -146,6 +147,7 @@ _GAUGES = (
     ("worker_rss_max_bytes", "RSS of the largest worker.", "pool"),
     ("pool_rss_bytes", "RSS of masters, workers and descendants, shared pages counted for each.", "pool"),
     ("pool_held", "1 while recycles are held for this cause.", "pool", "cause"),
+    ("rule_blind", "1 while this rule has not been judged for long.", "pool", "reason"),
     ("limit_bytes", "The upper end of a memory limit.", "pool", "reason"),
     ("limit_seconds", "The upper end of a time limit.", "pool", "reason"),
     ("limit", "The upper end of any other limit.", "pool", "reason"),
@@ -159,22 +161,23 @@ def _reasons(pool: PoolConfig) -> list[str]:
 
 
 def _rules(pool: PoolConfig, job_name: str) -> list[Rule]:
-    of_jobs = job_rules(pool, job_name, own_process=pool.forks_jobs)
+    of_jobs = pool.job_rules(job_name, pool.forks_jobs)
     return [*pool.rules, *(rule for levels in of_jobs.values() for rule in levels)]
 
 
-def _pool_gauges(pool: Pool) -> Iterator[tuple[str, list[str], float]]:
-    workers, holds = pool.workers(), pool.holds
-    yield "workers", [], len(workers)
-    yield "workers_ready", [], sum(worker.ready and not worker.leaving for worker in workers)
-    yield "worker_rss_max_bytes", [], max((worker.rss or 0 for worker in workers), default=0)
-    yield "pool_rss_bytes", [], pool.budget.rss_total
+def _pool_gauges(pool: PoolView) -> Iterator[tuple[str, list[str], float]]:
+    yield "workers", [], pool.workers
+    yield "workers_ready", [], pool.serving
+    yield "worker_rss_max_bytes", [], pool.largest_rss
+    yield "pool_rss_bytes", [], pool.rss
     for cause in events.HOLD_CAUSES:
-        yield "pool_held", [cause], cause in holds
+        yield "pool_held", [cause], cause in pool.holds
+    for reason in sorted({*_reasons(pool.config), *pool.blind}):
+        yield "rule_blind", [reason], reason in pool.blind
     limits = {}
     # Of several levels, the lowest that acts is written last, and stays.
     for rule in sorted(_rules(pool.config, ""), key=lambda rule: (rule.log_only, rule.high), reverse=True):
-        if pool.memory_limit or not rule.percent:
-            limits[rule.kind] = rule.high * (pool.memory_limit or 0) / 100 if rule.percent else rule.high
+        if mark := rule.scaled(rule.high, pool.ceiling):
+            limits[rule.kind] = mark
     for kind, limit in sorted(limits.items(), key=lambda entry: entry[0].reason):
         yield {SIZE: "limit_bytes", DURATION: "limit_seconds"}.get(kind.unit, "limit"), [kind.reason], limit

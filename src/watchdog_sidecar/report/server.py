@@ -21,7 +21,7 @@ TEXT = "text/plain; charset=utf-8"
 class Server:
     def __init__(self, address: Address, routes: Routes, stalled: Callable[[], None]) -> None:
         family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        self._listener = socket.create_server(address, family=family)
+        self._listener = socket.create_server(address, family=family, dualstack_ipv6=address[0] == "::")
         self.routes = routes
         self.stalled = stalled
         self._clients: dict[socket.socket, None] = {}  # oldest first

@@ -111,6 +111,7 @@ def _pool(pool: Row) -> str:
     title = f"{_text(pool['name'])} <small>{_text(words.pool_summary(pool))}</small>"
     parts = [f'<section class="workers"><h2>{title}</h2>\n']
     parts += (f'<p class="held"><b>Recycles are held:</b> {_prose(hold["message"])}</p>' for hold in pool["holds"])
+    parts += (f'<p class="held"><b>A rule is blind:</b> {_prose(rule["message"])}</p>' for rule in pool["blind"])
     if suspects := words.suspects(pool):
         parts.append(f'<p class="suspects">Leak {_text(suspects)}</p>')
     heads = "PID", "Memory", "Limit used", "Recent RSS", "Age", "Jobs", "State", "Suspect"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from watchdog_sidecar.policy.leaks import Suspect, show_suspects
+from watchdog_sidecar.messages.suspects import Suspect, show_suspects
 from watchdog_sidecar.text import printable
 from watchdog_sidecar.units import COUNT, counted, show_duration, show_size
 
@@ -88,7 +88,8 @@ def _out_of(show: Callable[[float], str], value: float | None, limit: float | No
 def show_status(status: Row, everything: bool) -> Iterator[str]:
     yield f"watchdog-sidecar {headline(status)}"
     for pool in status["pools"]:
-        lines = [f"held: {hold['message']}" for hold in pool["holds"]] + [suspects(pool)]
+        lines = [f"held: {hold['message']}" for hold in pool["holds"]]
+        lines += [*(f"blind: {rule['message']}" for rule in pool.get("blind", ())), suspects(pool)]
         workers = pool["workers"][: None if everything else SHOWN_WORKERS]
         rows = [(str(one["pid"]), memory(one), _spark(one), *worker_cells(one)) for one in workers]
         lines += table(("PID", "Memory", "RSS", "Age", "Jobs", "State", "Suspect"), rows) if rows else [NO_WORKERS]

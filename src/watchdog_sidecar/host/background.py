@@ -13,31 +13,30 @@ HUNG_AFTER = 2.0
 _MAX_THREADS = 64
 
 NOTHING = object()  # a result that need not wake the loop
-HUNG = object()
-# (pid, read, deliver): `read(pid)` runs on a thread, and `deliver(pid, result or OSError or HUNG)` in the loop.
-Errand = tuple[int, Callable[[int], Any], Callable[[int, Any], None]]
+# (pid, read, deliver): `read(pid)` runs on a thread, and `deliver(pid, its result or exception)` in the loop.
+Read = tuple[int, Callable[[int], Any], Callable[[int, Any], None]]
 
 
-class Errands:
+class BackgroundReads:
     def __init__(self, wake: Callable[[], None]) -> None:
         self._wake = wake
-        self._queue: deque[Errand] = deque()
+        self._queue: deque[Read] = deque()
         self._bell: SimpleQueue[None] = SimpleQueue()
-        self._done: deque[tuple[Errand, Any]] = deque()
-        self._running: list[list[Any]] = []  # for each thread: [its errand or None, since when]
-        self._hung: dict[int, Errand] = {}
+        self._done: deque[tuple[Read, Any]] = deque()
+        self._running: list[list[Any]] = []  # for each thread: [its read or None, since when]
+        self._hung: dict[int, Read] = {}
         self._slow: set[int] = set()
-        self._parked: list[Errand] = []  # behind a slow read of the same process
+        self._parked: list[Read] = []  # behind a slow read of the same process
 
     @property
     def busy(self) -> bool:
         """Whether results may still come, other than of hung reads."""
         return bool(self._queue or self._done or self._parked) or any(
-            errand and errand[0] not in self._hung for errand, _ in self._running
+            read and read[0] not in self._hung for read, _ in self._running
         )
 
-    def submit(self, errands: Iterable[Errand], *, first: bool = False) -> None:
-        (self._queue.extendleft if first else self._queue.extend)(errands)
+    def submit(self, reads: Iterable[Read], *, first: bool = False) -> None:
+        (self._queue.extendleft if first else self._queue.extend)(reads)
         if self._queue:
             if not self._running:
                 self._add_thread()
@@ -45,26 +44,26 @@ class Errands:
 
     def deliver(self, now: float) -> list[int]:
         """Hand over the results, once a whole batch is in. Returns the pids whose reads have newly hung."""
-        active = [(errand, since) for errand, since in self._running if errand]
+        active = [(read, since) for read, since in self._running if read]
         if not (active or self._done or self._parked or self._hung):
             return []
-        self._slow = {errand[0] for errand, since in active if now - since >= SLOW_AFTER}
-        hung = {errand[0]: errand for errand, since in active if now - since >= HUNG_AFTER}
+        self._slow = {read[0] for read, since in active if now - since >= SLOW_AFTER}
+        hung = {read[0]: read for read, since in active if now - since >= HUNG_AFTER}
         newly = [pid for pid in hung if pid not in self._hung]
         self._hung = hung
-        self._done.extend((hung[pid], HUNG) for pid in newly)
-        for errand in [self._parked.pop() for _ in range(len(self._parked))]:
-            if errand[0] in hung:
-                self._done.append((errand, HUNG))
-            elif errand[0] in self._slow:
-                self._parked.append(errand)
+        self._done.extend((hung[pid], TimeoutError()) for pid in newly)
+        for read in [self._parked.pop() for _ in range(len(self._parked))]:
+            if read[0] in hung:
+                self._done.append((read, TimeoutError()))
+            elif read[0] in self._slow:
+                self._parked.append(read)
             else:
-                self.submit([errand])
+                self.submit([read])
         if self._queue and len(self._slow) >= len(self._running) and len(self._running) < _MAX_THREADS:
             self._add_thread()
             self._bell.put(None)
         # Half a process tree would give wrong roles.
-        if not self._queue and all(errand[0] in self._slow for errand, _ in active):
+        if not self._queue and all(read[0] in self._slow for read, _ in active):
             while self._done:
                 (pid, _, deliver), result = self._done.popleft()
                 deliver(pid, result)
@@ -73,24 +72,24 @@ class Errands:
     def _add_thread(self) -> None:
         state: list[Any] = [None, 0.0]
         with suppress(RuntimeError):  # out of threads: the next `submit` or `deliver` tries again
-            threading.Thread(target=self._work, args=(state,), name="errands", daemon=True).start()
+            threading.Thread(target=self._work, args=(state,), name="reads", daemon=True).start()
             self._running.append(state)
 
     def _work(self, state: list[Any]) -> None:
         while True:
             self._bell.get()
             with suppress(IndexError):
-                while errand := self._queue.popleft():
-                    if errand[0] in self._slow:
-                        self._parked.append(errand)
+                while read := self._queue.popleft():
+                    if read[0] in self._slow:
+                        self._parked.append(read)
                         continue
-                    state[:] = errand, monotonic()
+                    state[:] = read, monotonic()
                     try:
-                        result = errand[1](errand[0])
+                        result = read[1](read[0])
                     except Exception as error:
                         result = error
                     if result is not NOTHING:
-                        self._done.append((errand, result))
+                        self._done.append((read, result))
             state[0] = None
             if self._done:
                 self._wake()

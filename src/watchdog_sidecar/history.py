@@ -7,15 +7,16 @@ MAX_POINTS = 48
 
 
 class History:
-    __slots__ = ("_points", "rss")
+    __slots__ = ("_points",)
 
-    def __init__(self) -> None:
-        self.rss: int | None = None
-        self._points = array("I")  # age in seconds and KiB, in turn
+    def __init__(self, copy_of: "History | None" = None) -> None:
+        self._points: array[int] = array("I", copy_of._points if copy_of else ())  # age in seconds and KiB, in turn
 
     def note(self, age: float, rss: int) -> None:
-        self.rss = rss
-        self._points.extend((max(int(age), 0), min(rss >> 10, 2**32 - 1)))
+        second = max(int(age), 0)
+        if len(self._points) > 2 and self._points[-2] == second:
+            del self._points[-2:]
+        self._points.extend((second, min(rss >> 10, 2**32 - 1)))
         if len(self._points) > 2 * MAX_POINTS:
             self._thin(age)
 

@@ -38,7 +38,7 @@ def mends(tmp_path, monkeypatch):
                 (proc / f"{pid}/mountinfo").write_text(mounts)
         (proc / "self").symlink_to("7")
         (proc / "1/cmdline").write_text(first.replace(" ", "\0") + "\0")
-        return "\n".join(pod.pod_mends(Config((), str(folder), listen), proc))
+        return "\n".join(pod.pod_advice(Config((), str(folder), listen), proc))
 
     return run
 

@@ -1,0 +1,80 @@
+"""Roles in a pool that has a `runtime`: that says what each process is, and `match` only narrows."""
+
+from collections.abc import Iterable
+
+from watchdog_sidecar.config.model import Match, PoolConfig
+from watchdog_sidecar.discovery.finder import Finder
+from watchdog_sidecar.discovery.placement import Placement
+from watchdog_sidecar.discovery.tree import Tree
+from watchdog_sidecar.messages.readings import Identity, Process
+from watchdog_sidecar.runtimes.model import Role, Runtime
+
+
+class RuntimeFinder(Finder):
+    def __init__(self, config: PoolConfig, tree: Tree, runtime: Runtime) -> None:
+        super().__init__(config, tree)
+        self._runtime = runtime
+        self._narrows = config.match != Match()
+
+    def _is_candidate(self, process: Process) -> bool:
+        adapter = self._runtime.adapter
+        return bool(adapter and self._tree.adapters.get(process.pid) == adapter.name) or self._runtime.finds(process)
+
+    def _relatives_to_place(self, process: Process, above: Placement) -> Iterable[int]:
+        return (process.ppid,) if above.left_out and above.role is Role.MASTER else ()
+
+    def _find(self, process: Process, above: Placement | None, before: Placement | None) -> Placement | None:
+        runtime, name = self._runtime, self.config.name
+        named = self._master_in_title(process)
+        if not named and (orphan := self._orphaned(process, before)) and orphan.supervised:
+            return orphan
+        was_worker = before is not None and before.role is Role.WORKER
+        if not above or above.role not in (Role.MASTER, Role.WORKER):
+            if above and process.forked:  # it has the line of a job or a helper, whatever that says
+                return Placement(name, process, Role.CHILD, offspring=above.offspring)
+            if process.pid not in self.candidates and not was_worker:
+                return None
+        may_be_adopted = not above or above.role is not Role.WORKER
+        if may_be_adopted and not (named and was_worker) and (stray := self._stray(process, before)):
+            return stray
+        parent_role = above.role if above and above.role is not Role.CHILD else None
+        role = runtime.role(self._tree.evidence(process, parent_role, before.role if before else None))
+        if role is None:
+            return None
+        master = None
+        if named and role is Role.WORKER:
+            master = named.identity
+        elif above and above.role is Role.MASTER:
+            master = above.process.identity
+        elif above and role is Role.WORKER:  # some masters have one worker fork the others
+            master = above.master
+        if above and above.role is Role.WORKER:
+            left_out = above.left_out
+        else:
+            left_out = self._ruled_out(process, role, master, before) if self._narrows else ""
+        parent = before.parent if before and before.parent else self._tree.parent(process)
+        return Placement(name, process, role, self._why(role), master, master is not None, None, left_out, parent)
+
+    def _why(self, role: Role) -> str:
+        if role is Role.HELPER:
+            return f"a helper of {self._runtime.name}"
+        return "cannot be told from a helper" if role is Role.UNSURE else ""
+
+    def _master_in_title(self, process: Process) -> Process | None:
+        title = self._runtime.master_title and self._runtime.master_title.search(process.cmdline)
+        master = self._tree.processes.get(int(title[1])) if title else None
+        return master if master and master.start <= process.start and self._runtime.finds(master) else None
+
+    def _ruled_out(self, process: Process, role: Role, master: Identity | None, before: Placement | None) -> str:
+        match, matcher = self.config.match, self.matcher
+        pair = [one for one in (process, self._tree.find(master)) if one]
+        if any(matcher.excludes(match, one) for one in pair):
+            return "excluded by `exclude`"
+        # Titles change, so a match that held once still counts.
+        if before and before.role is role is Role.WORKER and not before.left_out:
+            return ""
+        if any(matcher.includes(match, one) for one in pair):
+            return ""
+        if role is Role.MASTER and any(matcher.holds(match, child) for child in self._tree.children(process)):
+            return ""
+        return "`match` holds neither for it nor for its master"

@@ -1,0 +1,230 @@
+"""The host as the loop sees it: wait, observe, perform."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from math import inf
+from typing import Any
+
+from watchdog_sidecar.config.model import Config
+from watchdog_sidecar.host.background import SLOW_AFTER
+from watchdog_sidecar.host.counters import Counters
+from watchdog_sidecar.host.notes import keep_note
+from watchdog_sidecar.host.pidfiles import Pidfiles
+from watchdog_sidecar.host.sampler import Sampler, next_multiple
+from watchdog_sidecar.host.signals import POLL_WITHOUT_PIDFD
+from watchdog_sidecar.host.source import GONE
+from watchdog_sidecar.host.system import System
+from watchdog_sidecar.host.table import RESCAN_EVERY, ProcessTable
+from watchdog_sidecar.messages import actions
+from watchdog_sidecar.messages.events import Event, Problem
+from watchdog_sidecar.messages.readings import DESCRIPTION, HOOK, MAY_SIGNAL, Failure, Figure, Observation, Process
+
+EAGER_SCAN = 1 / 16
+
+
+class Host:
+    def __init__(self, config: Config, system: System, tell: Callable[[Event], None], dry_run: bool) -> None:
+        self.ticked = False  # whether the last observation began an interval
+        self.complete = False  # whether the whole process table has been observed
+        self.hooks = system.hooks(self._hook_done, tell)
+        self._system, self._source, self._reads = system, system.source, system.reads
+        self._signaller, self._tell, self._dry_run = system.signaller, tell, dry_run
+        self._seen = Observation(0.0)
+        self._found_since: dict[int, Process] = {}  # the last observation
+        self._look_now: list[int] = []
+        self._nested: dict[int, int] = {}  # pid -> its pid in a nested namespace
+        self._table = ProcessTable(self._source, self._reads, self._found, self._lost)
+        self._counters = Counters(config.counter_dir, self._source.image_of, self._complain)
+        self._sampler = Sampler(self._source, self._counters)
+        self._pidfiles = Pidfiles()
+        self._scanned_at = -inf
+        self._eager = False
+        self._unread: dict[int, int] = {}
+        self.configure(config)
+
+    @property
+    def busy(self) -> bool:
+        """Whether something that was asked for is still to be observed."""
+        return self._reads.busy or self._sampler.wake_at == -inf or self._table.settle_at < inf
+
+    def configure(self, config: Config) -> None:
+        matches = config.matches()
+        self._pidfiles.paths = {match.pidfile for match in matches if match.pidfile}
+        details = ("name", "user", "cgroup")
+        self._table.ask_for(frozenset(key for key in details if any(getattr(m, key) is not None for m in matches)))
+        self._interval, self._tick_at, self._ticks = config.interval, -inf, 0
+
+    def wait(self, until: float, eager: bool) -> None:
+        """`eager`: a new worker is expected, so do not leave the search for it to the next interval."""
+        now, self._eager = self._system.now(), eager
+        until = min(until, self._tick_at, self._sampler.wake_at, self._table.settle_at)
+        if eager:
+            until = min(until, next_multiple(self._scanned_at, EAGER_SCAN))
+        if self._signaller.polled:
+            until = min(until, now + POLL_WITHOUT_PIDFD)
+        if self._seen.readings or self._seen.gone:
+            until = now
+        elif self._reads.busy:
+            until = min(until, now + SLOW_AFTER)
+        for pid in self._system.wait(until):
+            self._table.forget(pid)
+            self._signaller.release(pid)
+
+    def observe(self, due: Iterable[int]) -> Observation:
+        """What has changed. The processes in `due` are looked at now, whatever their pace."""
+        now = self._table.now = self._system.now()
+        seen = self._seen
+        for pid in self._reads.deliver(now):
+            self._tell(Problem("", f"reading /proc/{pid} hangs. Is it in state D? Going on without it", "stuck"))
+        if not self.complete and self._table.processes:  # without the watchdog itself, its ancestors are not known
+            own_pid = self._system.own_pid
+            self.complete = own_pid in self._table.processes or self._source.start_of(own_pid) is None
+        self.ticked = now >= self._tick_at
+        if self.ticked:
+            self._tick_at, self._ticks = next_multiple(now, self._interval), self._ticks + 1
+        if scanning := self.ticked or (self._eager and now >= next_multiple(self._scanned_at, EAGER_SCAN)):
+            self._scan(rescan=self.ticked and self._ticks % RESCAN_EVERY == 1)
+        if now >= self._table.settle_at:
+            self._table.settle()
+        if scanning or self._found_since:
+            self._read_files()
+        also, self._look_now = [*due, *self._look_now, *self._signaller.polled], []
+        for pid in self._sampler.look(now, also, seen.readings):
+            self._table.forget(pid)
+        if self.ticked and not self._dry_run and self._counters.names:
+            self._sweep_counter_files()
+        if self.complete and self._unread != self._table.unread:
+            seen.unread = self._unread = dict(self._table.unread)
+        seen.now, seen.processes = now, list(self._found_since.values())
+        self._seen, self._found_since = Observation(0.0), {}
+        return seen
+
+    def perform(self, action: actions.Action) -> None:
+        match action:
+            case actions.Watch(process):
+                if action.reporter and process.pid not in self._sampler.watched:
+                    self._check_permission(process)
+                self._sampler.watch(action, self._table.now)
+            case actions.Unwatch(pid):
+                self._sampler.unwatch(pid)
+                self._signaller.release(pid)
+            case actions.Measure(process, figure):
+                self._confirm(process) if figure is DESCRIPTION else self._measure(action)
+            case actions.FindMemoryLimit(pool, pids):
+
+                def note(_: int, limit: Any) -> None:
+                    self._seen.memory_limits[pool] = limit if isinstance(limit, int) else None
+
+                self._reads.submit([(pids[0], lambda _: self._source.memory_limit(pids), note)])
+            case actions.Send():
+                self._send(action)
+            case actions.RunHook():
+                self.hooks.run(action)
+            case actions.KeepNote(master, surge_note):
+                try:
+                    keep_note(self._counters.folder, master, surge_note)
+                except OSError as error:
+                    message = f"cannot note the spare of master {master[0]} in counter_dir: {error.strerror}"
+                    self._tell(Problem("", f"{message}. A restart now would leave it running", "counter_file"))
+
+    def _answer(self, process: Process, figure: Figure[Any], value: Any) -> None:
+        """Put a reading into the next observation, if its process is still there."""
+        current = self._table.processes.get(process.pid)
+        if current and current.start == process.start:
+            self._seen.readings.append((process.pid, figure, value))
+            self._look_now.append(process.pid)
+
+    def _scan(self, *, rescan: bool = False) -> None:
+        self._scanned_at = self._table.now
+        with suppress(OSError):  # out of descriptors: the next scan makes up for it
+            self._table.scan(rescan=rescan, watched=self._sampler.watched)
+        self._counters.refresh()
+
+    def _read_files(self) -> None:
+        """A pidfile or a counter file can make a worker of a process that nothing watches yet."""
+        processes, counters, watched = self._table.processes, self._counters, self._sampler.watched
+        if self._pidfiles.paths:
+            self._seen.pidfiles = self._pidfiles.changes(processes)
+        for pid in counters.names.keys() | self._nested.keys():
+            one = watched.get(pid)
+            followed = one and one.reporter is one.process and pid in counters.files
+            if not followed and (process := processes.get(pid)) and pid not in self._seen.gone:
+                counters.read(process, self._seen.readings)
+
+    def _sweep_counter_files(self) -> None:
+        def exists(pid: int) -> bool:
+            return pid in self._nested.values() or self._signaller.probe(pid) != "gone"
+
+        self._counters.sweep(self._table.processes.keys(), exists, unchanged_for=2 * self._interval + 1)
+
+    def _confirm(self, process: Process) -> None:
+        asked_at = self._table.now
+        if self._scanned_at < asked_at:  # what it has forked since may change its role, or must be killed with it
+            self._scan()
+
+        def then(result: Any) -> None:
+            self._answer(process, DESCRIPTION, asked_at if isinstance(result, Process) else _failure(result))
+
+        self._table.read_again(process.pid, then)
+
+    def _measure(self, order: actions.Measure) -> None:
+        process = order.process
+
+        def take(pid: int, result: Any) -> None:
+            if isinstance(result, Exception):
+                # An exiting process gives all sorts of errors, which say nothing about permissions.
+                result = _failure(result) if self._source.start_of(pid) == process.start else Failure.GONE
+            self._answer(process, order.figure, result)
+
+        self._reads.submit([(process.pid, lambda _: self._source.measure(process, order.figure, order.marker), take)])
+
+    def _send(self, order: actions.Send) -> None:
+        pid = order.process.pid
+        awaited = pid == order.about and pid in self._sampler.watched and order.signal not in ("TTIN", "TTOU")
+        refusal = self._signaller.send(order.process, order.signal, await_exit=awaited)
+        if refusal is None:
+            for event in order.if_delivered:
+                self._tell(event)
+        elif refusal == "gone":
+            self._look_now.append(pid)
+        elif about := self._table.processes.get(order.about):
+            self._answer(about, MAY_SIGNAL, False)
+
+    def _check_permission(self, process: Process) -> None:
+        self._answer(process, MAY_SIGNAL, self._signaller.probe(process.pid) != "denied")
+
+    def _hook_done(self, order: actions.RunHook, succeeded: bool) -> None:
+        if order.answer_to:
+            self._answer(order.answer_to, HOOK, succeeded)
+
+    def _found(self, process: Process, old: Process | None) -> None:
+        if old and process.has_execed_since(old):
+            self._counters.note_exec(old, process, self._seen.readings)
+        self._found_since[process.pid] = process
+        if process.inner_pid:
+            self._nested[process.pid] = process.inner_pid
+        if self._sampler.update(process):  # it may have changed its user
+            self._check_permission(process)
+
+    def _lost(self, process: Process) -> None:
+        pid = process.pid
+        if pid in self._sampler.watched:
+            self._counters.read(process, self._seen.readings)  # its last word, so that no job goes uncounted
+            self._sampler.unwatch(pid)
+            self._signaller.release(pid)
+        self._counters.forget(pid)
+        self._nested.pop(pid, None)
+        self._found_since.pop(pid, None)
+        self._seen.gone.append(pid)
+
+    def _complain(self, pid: int, message: str) -> bool:
+        """Only of watched processes: a stale file can bear the pid of anything."""
+        if watched := pid in self._sampler.watched:
+            self._tell(Problem("", message, "counter_file"))
+        return watched
+
+
+def _failure(result: Exception | None) -> Failure:
+    if isinstance(result, TimeoutError):
+        return Failure.TIMED_OUT
+    return Failure.GONE if isinstance(result, GONE) else Failure.UNREADABLE

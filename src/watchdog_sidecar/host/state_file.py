@@ -1,0 +1,102 @@
+"""What survives a restart: one file for each config, replaced atomically and written off the loop.
+
+Its first line is `watchdog-state VERSION CRC32`, and the rest is a JSON object with one entry for each section.
+"""
+
+import json
+import os
+import stat
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+from watchdog_sidecar.config.model import Config
+from watchdog_sidecar.host.files import read_small
+from watchdog_sidecar.protocol import make_counter_dir
+
+VERSION = 1
+_MAX_BYTES = 64 * 2**20
+
+
+def _header(body: bytes) -> bytes:
+    return b"watchdog-state %d %08x" % (VERSION, crc32(body))
+
+
+class StateFile:
+    """`complain` may be called on any thread, and is called once for each kind of trouble."""
+
+    def __init__(self, config: Config, config_path: str, complain: Callable[[str], None]) -> None:
+        chosen = config.state_dir or os.environ.get("STATE_DIRECTORY", "").partition(":")[0]
+        self._in_shared_folder = not chosen
+        folder = Path(chosen or f"{config.counter_dir}/state-{os.geteuid()}")
+        # Not the real path: a ConfigMap's changes with each update.
+        self.path = folder / f"{crc32(os.fsencode(os.path.abspath(config_path))):08x}.state"
+        self._complain = complain
+        self._sections: dict[str, Any] = {}
+        self._changed = threading.Event()
+        self._writing = threading.Lock()
+        self._writer: threading.Thread | None = None
+        self._failed = False
+
+    def load(self) -> dict[str, Any]:
+        try:
+            status, content = read_small(str(self.path), _MAX_BYTES)
+            header, _, body = (content or b"").partition(b"\n")
+            if status.st_uid != os.geteuid():
+                raise ValueError("it belongs to another user")
+            if header != _header(body):
+                raise ValueError("it is damaged, or of a newer version")
+            self._sections = json.loads(body)
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except (OSError, ValueError) as error:
+            self._complain(f"starting without the state in {self.path}: {getattr(error, 'strerror', error)}")
+        return self._sections
+
+    def keep(self, section: str, content: Any) -> None:
+        """`content` must not change afterwards."""
+        self._sections = {**self._sections, section: content}
+        self._changed.set()
+        if not self._writer:
+            with suppress(RuntimeError):  # out of threads: the next change tries again
+                (writer := threading.Thread(target=self._write_changes, name="state", daemon=True)).start()
+                self._writer = writer
+
+    def close(self) -> None:
+        if self._writer and self._writing.acquire(timeout=1):
+            self._write()
+
+    def _write_changes(self) -> None:
+        while self._changed.wait():
+            with self._writing:
+                self._changed.clear()
+                self._write()
+
+    def _write(self) -> None:
+        body = json.dumps(self._sections, separators=(",", ":")).encode()
+        draft = self.path.with_suffix(".draft")
+        try:
+            self._make_folder()
+            draft.unlink(missing_ok=True)
+            with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                file.write(_header(body) + b"\n" + body)
+            draft.replace(self.path)
+        except OSError as error:
+            if not self._failed:
+                self._failed = True
+                self._complain(
+                    f"cannot write {self.path}: {error.strerror}. A restart would forget back-offs and missing "
+                    "replacements. Set `state_dir` to a folder of the watchdog's own"
+                )
+
+    def _make_folder(self) -> None:
+        folder = self.path.parent
+        if self._in_shared_folder:
+            make_counter_dir(str(folder.parent))
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        status = folder.lstat()
+        if self._in_shared_folder and not (stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()):
+            raise PermissionError(0, "another user has made its folder")

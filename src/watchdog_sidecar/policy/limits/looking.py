@@ -1,0 +1,45 @@
+"""One look at one limit: the same for workers, jobs and pools."""
+
+from watchdog_sidecar.messages.events import Violated
+from watchdog_sidecar.policy.blindness import POOL
+from watchdog_sidecar.policy.limit import Limit, Offence
+from watchdog_sidecar.policy.limits.gauges import Unknown
+from watchdog_sidecar.policy.member import Member
+from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.step import Step
+
+NO_CEILING = Unknown(
+    "cannot read the memory limit of the workers' cgroup. Run the watchdog with the workers' uid and gid, or "
+    "write sizes"
+)
+
+
+def look(pool: Pool, member: Member | None, limit: Limit, value: float | Unknown, step: Step) -> None:
+    """Without a member, the limit is the whole pool's."""
+    pid, kind = member.pid if member else POOL, limit.rule.kind
+    limit.look(None if isinstance(value, Unknown) else value, pid or pool.name, step)
+    if limit.mark is None or limit.value is None:
+        why = value.why if isinstance(value, Unknown) and limit.mark else NO_CEILING.why
+        message = f"{kind.key} cannot be judged{f' for {member}' if member else ''}: {why}"
+        pool.blindness.note_unknown(kind.reason, pid, message, step.now)
+    elif pool.blindness.gaps:
+        pool.blindness.note_known(kind.reason, pid)
+
+
+def offence_of(pool: Pool, member: Member | None, limit: Limit, step: Step, job: str = "") -> Offence | None:
+    """What a broken limit calls for. Its violation is told once."""
+    runaway = None if limit.rule.log_only or limit.rule.kind.scope == "job" else pool.config.runaway
+    if not (offence := limit.offence(runaway, job)):
+        return None
+    if not limit.told:
+        limit.told = True
+        whom = str(member or "the pool")
+        if member and limit.rule.kind.scope == "job":
+            whom = f"a job of worker {member.placement.owner or member.pid}"
+        message = f"{whom}: {offence} (action: log)" if limit.rule.log_only else ""
+        step.events.append(Violated(pool.name, message, member.pid if member else POOL, offence.reason))
+    return None if limit.rule.log_only else offence
+
+
+def seed(member: Member, step: Step) -> str:
+    return f"{step.boot_id} {member.pid} {member.process.start}"

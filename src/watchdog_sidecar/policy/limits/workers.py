@@ -1,0 +1,157 @@
+"""Holds a worker and its jobs to their pool's rules, and notes the worst offence of each."""
+
+from watchdog_sidecar.messages.events import Advice
+from watchdog_sidecar.messages.readings import RSS
+from watchdog_sidecar.policy.limit import Limit, Offence, RunawayWatch, worst
+from watchdog_sidecar.policy.limits.futility import is_spared, note_birth_size
+from watchdog_sidecar.policy.limits.gauges import GAUGES, Pending
+from watchdog_sidecar.policy.limits.jobs import offences_of_job_in_worker, offences_of_job_process
+from watchdog_sidecar.policy.limits.looking import look, offence_of, seed
+from watchdog_sidecar.policy.member import Member
+from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.readiness import check_readiness
+from watchdog_sidecar.policy.step import Step
+from watchdog_sidecar.runtimes.model import Role
+from watchdog_sidecar.units import show_size
+
+
+def draw_limits(pool: Pool, member: Member, step: Step) -> None:
+    """A limit whose rule is unchanged keeps its verdicts."""
+    member.verdict.job_limits_for = None
+    if member.role is Role.WORKER:
+        known = {limit.rule: limit for limit in member.verdict.limits}
+        rules = (rule for rule in pool.config.rules if rule.kind.scope == "worker")
+        ceiling = pool.verdict.ceiling
+        member.verdict.limits = tuple(known.get(rule) or Limit(rule, seed(member, step), ceiling) for rule in rules)
+
+
+def forget(pool: Pool, member: Member, step: Step) -> None:
+    pool.verdict.due.discard(member.pid)
+    pool.verdict.spared.pop(member.pid, None)
+    if member.role is Role.JOB and (owner := pool.owner_of(member)):
+        owner.verdict.job_process_at = step.now
+
+
+def judge(pool: Pool, member: Member, step: Step) -> None:
+    """A job's process is judged along with its worker."""
+    if not member.samples.has(RSS):
+        return
+    if member.role is Role.WORKER:
+        _judge_worker(pool, member, step)
+    elif member.role is not Role.JOB:
+        _advise_on_exempt(pool, member, step)
+    elif member.verdict.offence and not pool.owner_of(member):
+        _convict(pool, member, None, step)
+
+
+def _judge_worker(pool: Pool, worker: Member, step: Step) -> None:
+    verdict, readiness = worker.verdict, worker.readiness
+    if not readiness.ready or readiness.baseline is None:
+        check_readiness(pool, worker, step)
+        if readiness.ready and worker.seen_at < worker.process.started + pool.config.boot_time:
+            pool.verdict.last_baseline = readiness.baseline or 0
+    jobs = {
+        job: offences_of_job_process(pool, job, worker, step) for job in worker.job_processes if job.samples.has(RSS)
+    }
+    offences = offences_of_job_in_worker(pool, worker, step) if pool.config.written_job_rules else []
+    is_replacement = worker.pid in pool.groups[worker.placement.master].places.replacements
+    for limit in verdict.limits:
+        _look(pool, worker, limit, is_replacement, step)
+        if limit.broken and (offence := offence_of(pool, worker, limit, step)):
+            offences.append(offence)
+    if pool.verdict.victim == worker.pid and pool.verdict.offence:
+        offences.append(pool.verdict.offence)
+
+    verdict.allowance = None
+    pool.verdict.spared.pop(worker.pid, None)
+    standing = []
+    for offence in offences:
+        if is_spared(pool, worker, offence, is_replacement, step):
+            if not worker.life.has_turn:
+                pool.verdict.spared[worker.pid] = offence
+        elif job := _job_to_blame(pool, worker, list(jobs), offence):
+            jobs[job].append(offence)
+        else:
+            standing.append(offence)
+    _convict(pool, worker, worst(standing), step)
+    for job, own in jobs.items():
+        _convict(pool, job, worst(own), step)
+
+
+def _look(pool: Pool, worker: Member, limit: Limit, is_replacement: bool, step: Step) -> None:
+    kind = limit.rule.kind
+    try:
+        value = GAUGES[kind.gauge](pool, worker, limit, step)
+    except Pending:
+        return
+    if kind.key == "hard_rss" and isinstance(value, int | float):
+        value = max([value, *(job.rss or 0 for job in worker.job_processes)])
+    look(pool, worker, limit, value, step)
+    if is_replacement and kind.is_memory and not limit.rule.log_only:
+        note_birth_size(pool, worker, limit, step)
+    if kind.needs_report and not worker.report:
+        _miss_counter_file(pool, worker, kind.key, step)
+
+
+def _job_to_blame(pool: Pool, worker: Member, jobs: list[Member], offence: Offence) -> Member | None:
+    """Where a job's process is what breaks a hard limit, the worker can stay and record the failure."""
+    if not offence.is_hard or not jobs:
+        return None
+    job, rss = max(jobs, key=lambda job: job.rss or 0), worker.rss or 0
+    if offence.rule.kind.scope == "worker":
+        return job if rss <= offence.limit else None
+    # Killing job after job would never free what their worker has gained.
+    own = (job.rss or 0) - (rss if job.process.forked else 0)
+    gained, is_first = rss - (worker.readiness.baseline or 0), worker.verdict.blamed_job in (None, job.pid)
+    if own > rss or (own > gained and is_first):
+        worker.verdict.blamed_job = job.pid
+        return job
+    return None
+
+
+def _convict(pool: Pool, member: Member, offence: Offence | None, step: Step) -> None:
+    verdict = member.verdict
+    if offence:
+        if not verdict.offence:
+            verdict.offending_since = step.now
+        if not verdict.first_offence or verdict.first_offence.rule != offence.rule:
+            verdict.first_offence = offence
+        verdict.runaway = verdict.runaway or RunawayWatch()
+        verdict.runaway.follow(offence, member.pid, step)
+        pool.verdict.due.add(member.pid)
+    elif verdict.offence:
+        verdict.first_offence = verdict.runaway = None
+        pool.verdict.due.discard(member.pid)
+    verdict.offence = offence
+    ready = member.readiness.ready or member.role is Role.JOB
+    member.life.follow(step.now, has_cause=offence is not None, ready=ready, draining=member.draining)
+
+
+def _miss_counter_file(pool: Pool, worker: Member, key: str, step: Step) -> None:
+    config = pool.config
+    if step.passed(worker.pid, max(worker.process.started + config.boot_time, worker.seen_at + step.interval)):
+        message = (
+            f"{key} cannot apply: {worker} has no counter file. {config.adapter_advice}; it must be able to write "
+            "to the watchdog's counter_dir (in a pod, mount one volume there in both containers)"
+        )
+        pool.notices.problem(step, "no_counter_file", message, worker.pid)
+
+
+def _advise_on_exempt(pool: Pool, member: Member, step: Step) -> None:
+    if member.role not in (Role.MASTER, Role.WRAPPER, Role.CHILD) or not member.rss:
+        return
+    for rule in pool.config.rules:
+        if rule.kind.key != "max_rss" or rule.percent or member.rss <= rule.high:
+            continue
+        if member.role is Role.CHILD:
+            advice = "" if rule.descendants else "Set `descendants: true` on the rule to charge it to its worker"
+        else:
+            advice = "max_pool_memory counts it" + (
+                "" if pool.config.runtime else "; `select: top` makes it the worker"
+            )
+        message = (
+            f"{member} is at {show_size(member.rss)}, above max_rss {show_size(rule.high)}, which applies to workers "
+            f"only. {advice}"
+        )
+        if advice:
+            pool.notices.once(step, f"exempt {member.role.value}", Advice(pool.name, message))

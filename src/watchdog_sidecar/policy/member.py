@@ -1,0 +1,125 @@
+"""What the policy knows of one process of a pool. Each part names the one module that writes it."""
+
+from dataclasses import dataclass
+from math import inf
+
+from watchdog_sidecar.discovery.placement import Placement
+from watchdog_sidecar.history import History
+from watchdog_sidecar.messages.readings import Process, Report
+from watchdog_sidecar.policy.lifecycle import Life
+from watchdog_sidecar.policy.limit import Limit, Offence, RunawayWatch
+from watchdog_sidecar.policy.samples import Samples
+from watchdog_sidecar.policy.stopping import Stop
+from watchdog_sidecar.runtimes.model import Role
+
+
+@dataclass(slots=True)
+class Progress:
+    """What a worker's readings add up to. Written by `readings`."""
+
+    report: Report | None = None  # the last good one
+    job_rate: float = 0.0
+    advanced_at: float = 0.0  # when it last finished a job, began to report, or got ready
+    history: History | None = None
+
+
+@dataclass(slots=True)
+class Readiness:
+    """Written by `readiness`."""
+
+    ready: bool = False
+    booting: bool = False  # by its own word or its runtime's sign, not just by its age
+    first_rss: int | None = None
+    baseline: int | None = None  # its RSS when it got ready, or should have
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """What a process was last seen to run."""
+
+    mark: object  # differs for the next job
+    name: str = ""
+    began: float | None = None  # None between jobs
+    inherited: int | None = None  # the RSS that was there before it; None where its memory cannot be told
+    first: bool = False  # its process was started for it
+
+
+@dataclass(slots=True)
+class Verdict:
+    """Written by `limits`."""
+
+    limits: tuple[Limit, ...] = ()
+    offence: Offence | None = None  # the worst
+    first_offence: Offence | None = None  # of the same rule, to tell whether it is getting worse
+    offending_since: float = 0.0
+    runaway: RunawayWatch | None = None
+    allowance: float | None = None  # the size up to which a back-off spares it
+    born_over: dict[str, bool] | None = None  # of a replacement: whether it broke each rule before it was ready
+    job: Job | None = None
+    job_limits: tuple[Limit, ...] = ()
+    job_limits_for: str | None = None  # the name of the job
+    job_process_at: float = -inf  # when it last had one
+    blamed_job: int | None = None  # the last job process that was killed in its place
+    cpu_mark: tuple[float, float] | None = None
+    cpu_percent: float | None = None
+
+
+@dataclass(slots=True)
+class Attempt:
+    """From the moment that its turn comes. Written by `recycling`."""
+
+    hook_done: bool = False
+    stop: Stop | None = None
+    vetoed_until: float = -inf
+    unconfirmed_until: float = -inf
+
+
+class Member:
+    __slots__ = (
+        *("attempt", "descendants", "life", "period", "pid", "placement", "process", "progress", "readiness"),
+        *("role", "samples", "seen_at", "verdict"),
+    )
+
+    def __init__(self, placement: Placement, descendants: "dict[int, Member]", now: float) -> None:
+        # Written by `membership`. A process that changes its role or its master becomes a new member.
+        self.pid: int = placement.process.pid
+        self.role: Role = placement.role
+        self.placement: Placement = placement
+        self.process: Process = placement.process
+        self.descendants = descendants
+        self.seen_at = now
+
+        self.life = Life(now)
+        self.samples = Samples()
+        self.progress = Progress()
+        self.readiness = Readiness()
+        self.verdict = Verdict()
+        self.attempt = Attempt()
+        self.period = 0.0  # of the looks at it. Written by `schedule`
+
+    @property
+    def rss(self) -> int | None:
+        return self.samples.rss
+
+    @property
+    def report(self) -> Report | None:
+        return self.progress.report
+
+    @property
+    def draining(self) -> bool:
+        return self.progress.report is not None and self.progress.report.draining
+
+    @property
+    def leaving(self) -> bool:
+        return self.life.has_turn or self.draining
+
+    @property
+    def serving(self) -> bool:
+        return self.readiness.ready and not self.leaving
+
+    @property
+    def job_processes(self) -> "list[Member]":
+        return [one for one in self.descendants.values() if one.role is Role.JOB] if self.descendants else []
+
+    def __str__(self) -> str:
+        return f"{self.role.value} {self.pid}"

@@ -1,0 +1,65 @@
+"""What the policy knows of one pool. Each part is changed through its own methods, or by the module that it names."""
+
+from dataclasses import dataclass, field
+from math import inf
+
+from watchdog_sidecar.config.model import PoolConfig
+from watchdog_sidecar.messages.readings import Identity
+from watchdog_sidecar.policy.backoff import BackOff, Record
+from watchdog_sidecar.policy.blindness import Blindness
+from watchdog_sidecar.policy.group import Group
+from watchdog_sidecar.policy.holds import Holds
+from watchdog_sidecar.policy.limit import Limit, Offence
+from watchdog_sidecar.policy.member import Member
+from watchdog_sidecar.policy.notices import Notices
+from watchdog_sidecar.policy.pool_memory import PoolMemory
+from watchdog_sidecar.runtimes.model import Role
+
+
+@dataclass
+class PoolVerdict:
+    """Written by `limits`."""
+
+    limits: tuple[Limit, ...] = ()
+    headroom: float = inf
+    offence: Offence | None = None
+    victim: int | None = None  # the worker that is to go for it
+    due: set[int] = field(default_factory=set)  # the workers and job processes that have an offence
+    spared: dict[int, Offence] = field(default_factory=dict)  # because recycling is futile
+    ceiling: int | None = None  # what percentages refer to
+    ceiling_due: float = -inf
+    last_baseline: int = 0
+
+
+class Pool:
+    def __init__(self, config: PoolConfig, back_offs: dict[str, Record]) -> None:
+        self.name = config.name
+        self.config = config  # written by `engine`
+        # Written by `membership`.
+        self.members: dict[int, Member] = {}
+        self.groups: dict[Identity | None, Group] = {}
+        self.families: dict[int, dict[int, Member]] = {}  # worker -> its descendants
+        self.unsure: set[int] = set()
+        self.empty_since: float | None = None
+        self.had_workers = self.announced = False
+
+        self.verdict = PoolVerdict()
+        self.memory = PoolMemory(self.members)
+        self.back_off = BackOff(back_offs)
+        self.holds = Holds(self.name)
+        self.blindness = Blindness(self.name)
+        self.notices = Notices(self.name)
+
+    @property
+    def worker_count(self) -> int:
+        return sum(len(group.workers) for group in self.groups.values())
+
+    def workers(self) -> list[Member]:
+        return [worker for group in self.groups.values() for worker in group.workers.values()]
+
+    def group_of(self, member: Member) -> Group | None:
+        return self.groups[member.placement.master] if member.role is Role.WORKER else None
+
+    def owner_of(self, member: Member) -> Member | None:
+        owner = self.members.get(member.placement.owner) if member.placement.owner else None
+        return owner if owner and owner.role is Role.WORKER else None

@@ -1,0 +1,75 @@
+"""Whether a worker has booted, and the close looks that its runtime needs to tell that and its role."""
+
+from watchdog_sidecar.messages.readings import INSPECTION
+from watchdog_sidecar.policy.member import Member
+from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.step import Step
+from watchdog_sidecar.runtimes.model import STOP, Evidence, Role, StopPlan, Worker
+
+_BASELINE_SAVED_WITHIN = 1.0
+
+
+def restore_baseline(worker: Member, baseline: int | None) -> None:
+    worker.readiness.baseline = baseline
+
+
+def check_readiness(pool: Pool, worker: Member, step: Step) -> None:
+    readiness, report, runtime = worker.readiness, worker.report, pool.config.runtime
+    readiness.first_rss = readiness.first_rss or worker.rss
+    sign = (True if report.jobs else report.ready) if report else None
+    if sign is None and runtime:
+        seen = _evidence(worker, step)
+        if runtime.inspects and not seen.inspected and not worker.samples.has(INSPECTION):
+            return
+        sign = runtime.booted(seen)
+    overdue = step.passed(worker.pid, worker.process.started + pool.config.boot_time)
+    was_booting, readiness.booting = readiness.booting, sign is False
+    readiness.ready = sign or (sign is None and overdue)
+    # One that never gets ready has a baseline too, so that it can be seen to grow on.
+    if (readiness.ready and was_booting) or ((readiness.ready or overdue) and readiness.baseline is None):
+        readiness.baseline = worker.rss
+        step.save(_BASELINE_SAVED_WITHIN)
+
+
+def has_adapter(pool: Pool, worker: Member) -> bool:
+    return bool(pool.config.runtime and pool.config.runtime.has_adapter(worker.report))
+
+
+def stop_plan(pool: Pool, worker: Member, step: Step) -> StopPlan:
+    if not (runtime := pool.config.runtime):
+        return StopPlan(STOP)
+    ready, supervised = worker.readiness.ready, worker.placement.supervised
+    return runtime.stop_plan(
+        Worker(_evidence(worker, step), worker.report, ready, supervised, has_adapter(pool, worker))
+    )
+
+
+def inspect_since(pool: Pool, worker: Member, moment: float, step: Step) -> bool:
+    """A stop plan may rest on facts that change. True if they were read after `moment`; if not, they are asked for."""
+    runtime = pool.config.runtime
+    if not runtime or not runtime.marker or worker.samples.read_at(INSPECTION) >= moment:
+        return True
+    worker.samples.ask(worker.process, INSPECTION, step, runtime.marker)
+    return False
+
+
+def keep_inspecting(pool: Pool, member: Member, step: Step) -> None:
+    """Each pause is a tenth of its age, so that a process that stays in doubt costs ever less."""
+    runtime, report = pool.config.runtime, member.report
+    if not runtime or not runtime.inspects:
+        return
+    if member.role is Role.WORKER:
+        wanted = not member.readiness.ready and not (report and report.ready is not None)
+    else:  # a worker can look like a helper until it has set itself up
+        wanted = member.role is Role.UNSURE or (member.role is Role.HELPER and not member.placement.owner)
+    if not wanted:
+        return
+    last = member.samples.read_at(INSPECTION)
+    if not member.samples.has(INSPECTION) or step.passed(
+        member.pid, last + 0.05 + (last - member.process.started) / 10
+    ):
+        member.samples.ask(member.process, INSPECTION, step, runtime.marker)
+
+
+def _evidence(worker: Member, step: Step) -> Evidence:
+    return step.discovery.tree.evidence(worker.process, Role.MASTER if worker.placement.master else None)

@@ -1,0 +1,65 @@
+"""Files a reading with its process, and tells whoever keeps a tally of it."""
+
+from typing import Any
+
+from watchdog_sidecar.history import History
+from watchdog_sidecar.messages.events import Worked
+from watchdog_sidecar.messages.readings import (
+    DESCRIPTION,
+    INSPECTION,
+    MAY_SIGNAL,
+    REPORT,
+    RSS,
+    SMAPS,
+    Failure,
+    Figure,
+    Report,
+)
+from watchdog_sidecar.policy.member import Member
+from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.step import Step
+from watchdog_sidecar.runtimes.model import Role
+
+ACCESS_ADVICE = "Run the watchdog with the workers' uid and gid, or CAP_SYS_PTRACE"
+
+
+def take_reading(pool: Pool, member: Member, figure: Figure[Any], value: Any, step: Step, began: float) -> None:
+    """`began` is when the watchdog started."""
+    if figure is REPORT and value and not (value.drains or value.jobs or value.busy):
+        value = None  # an adapter that does not know its server counts nothing
+    if figure is REPORT and value and member.role is Role.WORKER:
+        _take_report(pool, member, value, step, began)
+    member.samples.take(figure, value, step.now, member.period)
+    if figure is RSS:
+        pool.memory.note_size(member)
+        if member.role is Role.WORKER and member.rss:
+            history = member.progress.history = member.progress.history or History()
+            history.note(step.now - member.process.started, member.rss)
+    elif figure is SMAPS:
+        pool.memory.note_answer(member)
+    elif figure is MAY_SIGNAL and not value and member.role in (Role.WORKER, Role.JOB):
+        pool.notices.problem(step, "permission", permission_advice(member), member.pid)
+    if value is Failure.UNREADABLE and figure not in (DESCRIPTION, INSPECTION):
+        message = f"cannot read {figure.name} of {member}, so rules that need the figure are not applied to it"
+        pool.notices.problem(step, "unreadable", f"{message}. {ACCESS_ADVICE}", member.pid, figure.name)
+
+
+def permission_advice(member: Member) -> str:
+    return (
+        f"may not signal {member}, of uid {member.process.uid}. Run the watchdog as that user, or as root with CAP_KILL"
+    )
+
+
+def _take_report(pool: Pool, worker: Member, report: Report, step: Step, began: float) -> None:
+    progress = worker.progress
+    # What was done before the watchdog started would look like a burst of jobs after each restart.
+    old = progress.report or (report if worker.process.started < began > step.now - step.interval else Report(0))
+    jobs, gc_runs = max(report.jobs - old.jobs, 0), max(report.gc_runs - old.gc_runs, 0)
+    if jobs or gc_runs:
+        step.events.append(Worked(pool.name, "", jobs, gc_runs, max(report.gc_seconds - old.gc_seconds, 0)))
+    if jobs:
+        pool.back_off.clear("max_time_without_job", step)
+    if report.jobs != old.jobs or report.ready != old.ready or not worker.samples.value(REPORT):
+        progress.advanced_at = step.now
+    progress.job_rate = jobs / max(min(step.now - worker.samples.read_at(REPORT), worker.period), 1e-3)
+    progress.report = report

@@ -1,0 +1,68 @@
+"""Closes a place once a ready worker has taken it, and names what is wrong when that takes too long."""
+
+from collections.abc import Iterable, Iterator
+
+from watchdog_sidecar.messages.events import Event
+from watchdog_sidecar.policy.group import Group
+from watchdog_sidecar.policy.lifecycle import State
+from watchdog_sidecar.policy.member import Member
+from watchdog_sidecar.policy.places import Place
+from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.recycling import why_stuck
+from watchdog_sidecar.policy.step import Step
+from watchdog_sidecar.runtimes.model import Hold
+from watchdog_sidecar.units import show_duration
+
+FREED_AFTER = 300.0
+SLOW_STOP = 60.0
+
+
+def tend_places(pool: Pool, group: Group, others_wait: bool, step: Step) -> Iterator[Hold]:
+    for place in group.places:
+        occupant = group.places.occupant(place)
+        if occupant and occupant.life.state is State.STUCK:
+            yield Hold("stuck", why_stuck(occupant))
+        elif occupant and occupant.life.has_turn:
+            began = occupant.attempt.stop.began if occupant.attempt.stop else occupant.life.since
+            if others_wait and step.passed(pool.name, began + SLOW_STOP):
+                yield _slow_stop(occupant)
+        elif place.exited_at is not None and (hold := _await_replacement(pool, group, place, occupant, step)):
+            yield hold
+
+
+def in_the_way(pool: Pool, group: Group, unavailable: Iterable[int], step: Step) -> Iterator[Hold]:
+    """Those that keep others waiting, and that have no place to speak for them."""
+    occupants = {group.places.occupant(place) for place in group.places}
+    for worker in map(group.workers.__getitem__, unavailable):
+        if worker in occupants:
+            continue
+        if worker.life.state is State.STUCK:
+            yield Hold("stuck", why_stuck(worker))
+        elif worker.leaving and step.passed(pool.name, worker.life.since + SLOW_STOP):
+            yield _slow_stop(worker)
+        elif worker.readiness.booting and step.passed(pool.name, worker.process.started + 2 * pool.config.boot_time):
+            yield Hold("not_ready", f"{worker} does not get ready. See the server's log for why")
+
+
+def _await_replacement(pool: Pool, group: Group, place: Place, new: Member | None, step: Step) -> Hold | None:
+    old, patience = f"worker {place.worker}", max(pool.config.boot_time, 2 * step.interval)
+    exited_at, vacant_since = place.exited_at or step.now, place.vacant_since or step.now
+    if new and new.readiness.ready:
+        step.events.append(Event(pool.name, f"{new.pid} replaced {old} in {show_duration(step.now - exited_at)}"))
+        group.places.close(place, step)
+    elif not new and pool.config.runtime and group.master and step.passed(pool.name, vacant_since + FREED_AFTER):
+        step.events.append(Event(pool.name, f"{old} was not replaced; taking the pool as scaled down"))
+        group.places.close(place, step)
+    elif place.tried_since is not None:
+        if step.passed(pool.name, place.tried_since + 2 * patience):
+            return Hold("not_ready", f"no replacement of {old} gets ready. See the server's log for why")
+    elif step.passed(pool.name, vacant_since + patience):
+        advice = (
+            "Have its parent or systemd (Restart=always) restart it, or set `max_unavailable: 100%` if nothing should"
+        )
+        return Hold("no_replacement", f"nothing has replaced {old}. {advice}")
+    return None
+
+
+def _slow_stop(worker: Member) -> Hold:
+    return Hold("slow_stop", f"{worker} is still draining. Raise max_unavailable to go on without it")

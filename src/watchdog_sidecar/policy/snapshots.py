@@ -1,0 +1,78 @@
+"""Takes a snapshot."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from watchdog_sidecar.history import History
+from watchdog_sidecar.messages.readings import MAY_SIGNAL, Process
+from watchdog_sidecar.policy.engine import Policy
+from watchdog_sidecar.policy.limit import Limit
+from watchdog_sidecar.policy.member import Member
+from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.snapshot import LimitView, PoolView, ProcessView, Snapshot
+
+# Which processes to list. "all" adds those that are left alone, and walks the whole process table.
+Detail = Literal["none", "workers", "all"]
+
+
+def take_snapshot(policy: Policy, now: float, detail: Detail) -> Snapshot:
+    return Snapshot(now, policy.dry_run, tuple(_pool(policy, pool, now, detail) for pool in policy.pools.values()))
+
+
+def _pool(policy: Policy, pool: Pool, now: float, detail: Detail) -> PoolView:
+    workers = pool.workers()
+    listed = {"none": (), "workers": workers, "all": pool.members.values()}[detail]
+    return PoolView(
+        config=pool.config,
+        workers=len(workers),
+        serving=sum(worker.serving for worker in workers),
+        largest_rss=max((worker.rss or 0 for worker in workers), default=0),
+        rss=pool.memory.rss,
+        ceiling=pool.verdict.ceiling,
+        limits=_limits(pool.verdict.limits),
+        holds=dict(pool.holds.active),
+        blind=dict(pool.blindness.active),
+        processes=(
+            *(_member(pool, one, now) for one in listed),
+            *(_others(policy, pool, now) if detail == "all" else ()),
+        ),
+    )
+
+
+def _limits(limits: tuple[Limit, ...]) -> tuple[LimitView, ...]:
+    return tuple(LimitView(limit.rule, limit.value, limit.mark) for limit in limits)
+
+
+def _basics(process: Process, now: float) -> tuple[int, int, str, float]:
+    return process.pid, process.ppid, process.name, now - process.started
+
+
+def _others(policy: Policy, pool: Pool, now: float) -> Iterator[ProcessView]:
+    for pid, why in policy.discovery.left_alone(pool.name).items():
+        if pid not in pool.members:
+            yield ProcessView(*_basics(policy.discovery.tree.processes[pid], now), "other", why)
+
+
+def _member(pool: Pool, member: Member, now: float) -> ProcessView:
+    verdict, stop = member.verdict, member.attempt.stop
+    offence = stop.cause if stop else verdict.offence or pool.verdict.spared.get(member.pid)
+    why = member.placement.why or (f"belongs to worker {member.placement.owner}" if member.placement.owner else "")
+    return ProcessView(
+        *_basics(member.process, now),
+        role=member.role.value,
+        why=why,
+        state=member.life.state.value,
+        ready=member.readiness.ready,
+        booting=member.readiness.booting,
+        leaving=member.leaving,
+        orphan=member.placement.orphan,
+        may_signal=member.samples.value(MAY_SIGNAL),
+        rss=member.rss,
+        baseline=member.readiness.baseline,
+        report=member.report,
+        limits=_limits(verdict.limits + verdict.job_limits),
+        broken=offence.rule.kind.key if offence else None,
+        offence=str(offence or ""),
+        held=pool.holds.of_member.get(member.pid, ""),
+        history=History(member.progress.history),
+    )

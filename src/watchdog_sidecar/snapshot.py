@@ -1,0 +1,61 @@
+"""The policy's state at one moment, frozen. `ps`, the status and the metrics read nothing else."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from watchdog_sidecar.config.model import PoolConfig
+from watchdog_sidecar.config.rules import Rule
+from watchdog_sidecar.history import History
+from watchdog_sidecar.messages.readings import Report
+
+
+@dataclass(frozen=True, slots=True)
+class LimitView:
+    rule: Rule
+    value: float | None
+    mark: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class ProcessView:
+    pid: int
+    ppid: int
+    name: str  # never the command line, which can hold passwords
+    age: float
+    role: str  # a Role's value, or "other" for one that is not in the pool
+    why: str  # it is left alone
+    state: str = ""  # a lifecycle.State's value
+    ready: bool = False
+    booting: bool = False
+    leaving: bool = False
+    orphan: bool = False
+    may_signal: bool | None = None
+    rss: int | None = None
+    baseline: int | None = None
+    report: Report | None = None
+    limits: tuple[LimitView, ...] = ()
+    broken: str | None = None  # the key of the rule
+    offence: str = ""
+    held: str = ""
+    history: History | None = None  # a copy
+
+
+@dataclass(frozen=True, slots=True)
+class PoolView:
+    config: PoolConfig
+    workers: int
+    serving: int
+    largest_rss: int
+    rss: int
+    ceiling: int | None
+    limits: tuple[LimitView, ...]
+    holds: Mapping[str, str]
+    blind: Mapping[str, str]
+    processes: tuple[ProcessView, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    now: float
+    dry_run: bool
+    pools: tuple[PoolView, ...]
