@@ -53,7 +53,8 @@ class RuntimeFinder(Finder):
         else:
             left_out = self._ruled_out(process, role, master, before) if self._narrows else ""
         parent = before.parent if before and before.parent else self._tree.parent(process)
-        return Placement(name, process, role, self._why(role), master, master is not None, None, left_out, parent)
+        supervised = master is not None
+        return Placement(name, process, role, self._why(role), master, supervised, None, left_out, runtime, parent)
 
     def _why(self, role: Role) -> str:
         if role is Role.HELPER:

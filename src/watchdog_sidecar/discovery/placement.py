@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from watchdog_sidecar.messages.readings import Identity, Process
-from watchdog_sidecar.runtimes.model import Role
+from watchdog_sidecar.runtimes.model import Role, Runtime
 
 
 class Placement(NamedTuple):
@@ -15,6 +15,7 @@ class Placement(NamedTuple):
     supervised: bool = False  # its parent is, or was, a master
     owner: int | None = None  # the worker that it descends from
     left_out: str = ""  # why the pool's `match` rules it out, though it has a role
+    runtime: Runtime | None = None  # that gave it its role: the pool's, or one that recognised it under a plain `match`
     # History, which a fresh survey cannot know. An exec wipes it.
     parent: Process | None = None  # as first seen
     orphan: bool = False  # a worker whose parent has died
