@@ -7,7 +7,7 @@ import pytest
 
 from harness.draining import held_request
 from harness.sandbox import alive
-from harness.web_servers import Gunicorn, Puma, Unicorn
+from harness.web_servers import EXEC, Gunicorn, Puma, Unicorn
 
 SERVERS = pytest.mark.parametrize("kind", [Gunicorn, Unicorn, Puma])
 
@@ -47,6 +47,25 @@ def test_the_offender_serves_until_the_spare_is_ready(sandbox, kind):
     [new] = assert_count_comes_back(server, watchdog)
     assert [watchdog.metric("signals_total", signal=name) for name in ("TTIN", "TTOU")] == [1, 1]
     assert new.pid == spare or kind is not Gunicorn
+
+
+@pytest.mark.parametrize("worker_class", ["gthread", "uvicorn"])
+def test_by_default_others_are_served_all_through_the_recycle_of_a_lone_worker(sandbox, worker_class):
+    """The boot and the long request each last until the test ends them, so a request that waited would never end."""
+    server = Gunicorn(sandbox, worker_class=worker_class, workers=1, adapter=EXEC)
+    [old] = server.wait_ready(1)
+    server.post()
+    watchdog = server.watch(max_rss=f"{old.memory_info().rss // 2**20 + 12}MiB")
+    stall = sandbox.write("stall", "")
+    with server.load(keep_alive=True) as load, held_request(server):
+        server.post("/leak/0")
+        [spare] = server.wait(lambda: server.marked("stalled"), "the spare to boot")
+        assert int(server.post()) == old.pid
+        stall.unlink()
+        server.wait(lambda: server.report(old.pid).get("draining"), "the drain")
+        server.wait(lambda: int(server.post()) == spare, "the spare to serve")
+    assert load.failed == 0
+    assert [worker.pid for worker in assert_count_comes_back(server, watchdog)] == [spare]
 
 
 def test_gunicorn_boots_no_second_worker_and_cuts_no_long_request(sandbox):

@@ -92,7 +92,7 @@ def _risk(seen: Evidence) -> str | None:
     facts, kind = serving(seen), _worker_class(seen)
     if facts.own_listener:
         return "with reuse_port each worker has a listener of its own, and TERM resets the connections that wait there"
-    if kind == "other" or not seen.inspected:
+    if kind == "other":
         return "on TERM this worker class drops requests, or is not known to finish them"
     if kind == "gthread" and (facts.version or ()) < (27,):
         version = f"this is gunicorn {facts.version[0]}" if facts.version else "the version cannot be read"

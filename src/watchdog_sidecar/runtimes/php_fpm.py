@@ -35,7 +35,6 @@ RUNTIME = Runtime(
     _stop_plan,
     stop=_STOP,
     booted=lambda seen: True,
-    inspects=True,
     marker=PHP_FPM_MARKER,
     notes=(("held", "workers whose FastCGI connections are kept, as by nginx's `fastcgi_keep_conn on`"),),
 )

@@ -67,12 +67,10 @@ def _risk(seen: Evidence) -> str | None:
     # Each request thread waits for the listener in an epoll of its own.
     threads = max(len(facts.pollers or ()), number(seen, "threads", 1))
     if threads > 1 and (facts.version or ()) < _SAFE_THREADS:
-        unread = "" if facts.version else ", and the version cannot be read"
-        advice = "Upgrade uWSGI" if facts.version else "Run the watchdog with the workers' uid and gid"
-        return (
-            f"before uWSGI 2.0.27 HUP can deadlock a worker with --threads{unread}. "
-            f"{advice}, or use processes in place of threads"
-        )
+        risk = "before uWSGI 2.0.27, HUP can deadlock a worker with --threads"
+        if not facts.version:
+            return f"{risk}, and the version cannot be read. To be safe, use processes in place of threads"
+        return f"{risk}. Upgrade uWSGI, or use processes in place of threads"
     if (file := changed_code(seen)) and (facts.options is None or is_on(seen, "lazy_apps", "lazy")):
         return (
             f"{file!r} has changed since the worker started, and with --lazy-apps a new worker that cannot import it "

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from watchdog_sidecar.host.source import GONE
 
-_TCP_STATES = {"01": "connected", "0A": "listening"}
+_TCP_LISTENING = "0A"
 _UNIX_LISTENING = "00010000"
 
 
 class Socket(NamedTuple):
     file: str  # as a descriptor's link names it
     address: str  # a TCP port in hex, a Unix path, or "" for a Unix socket without one
-    state: str  # "connected", "listening" or ""
+    listens: bool
 
 
 def open_files(folder: str) -> dict[int, str] | None:
@@ -48,25 +48,24 @@ def tcp_sockets(folder: str, *, only_listening: bool = False) -> Iterator[Socket
     for table in ("tcp", "tcp6"):
         # 0: 0100007F:1F40 00000000:0000 0A 00000000:00000000 00:00000000 00000000 0 0 70435 ...
         sockets = (
-            Socket(f"socket:[{row[9]}]", row[1].partition(":")[2], _TCP_STATES.get(row[3], ""))
+            Socket(f"socket:[{row[9]}]", row[1].partition(":")[2], row[3] == _TCP_LISTENING)
             for row in _rows(f"{folder}/net/{table}")
         )
-        yield from takewhile(lambda socket: socket.state == "listening" or not only_listening, sockets)
+        yield from takewhile(lambda socket: socket.listens or not only_listening, sockets)
 
 
 def unix_sockets(folder: str) -> Iterator[Socket]:
     # 0000000000000000: 00000002 00000000 00010000 0001 01 77147 /run/php/fpm.sock
     for row in _rows(f"{folder}/net/unix"):
         if len(row) > 6:  # a path may have a line break
-            state = "listening" if row[3] == _UNIX_LISTENING else "connected"
-            yield Socket(f"socket:[{row[6]}]", " ".join(row[7:]), state)
+            yield Socket(f"socket:[{row[6]}]", " ".join(row[7:]), row[3] == _UNIX_LISTENING)
 
 
 def listening(folder: str, files: dict[int, str]) -> tuple[tuple[frozenset[str], ...], bool]:
     """`Serving.pollers` and `Serving.own_listener`."""
     tcp, unix = list(tcp_sockets(folder, only_listening=True)), list(unix_sockets(folder))
     held = set(files.values())
-    listeners = {socket.file for socket in tcp + unix if socket.state == "listening"} & held
+    listeners = {socket.file for socket in tcp + unix if socket.listens} & held
     master, masters = parent_folder(folder), None
     with suppress(*GONE):
         masters = open_files(master)

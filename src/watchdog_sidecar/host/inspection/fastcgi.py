@@ -1,50 +1,97 @@
 """Whether the web server in front of a php-fpm pool keeps its connections.
 
-A worker has its script open for as long as a request runs. One that has a client's connection and no script is
-between two requests, or else at the very start or end of one. Only a kept connection is still there a while later.
+A worker has its script open for as long as a request runs. So a connection is kept if it is there for two runs of
+a script, or if it stays for a while with none. One worker may show neither, so its siblings are watched too.
 """
 
 import os
 import time
 from contextlib import suppress
+from math import inf
 
 from watchdog_sidecar.host.inspection.descriptors import open_files, parent_folder, tcp_sockets, unix_sockets
 from watchdog_sidecar.host.source import GONE
 from watchdog_sidecar.messages.inspection import PHP_FPM_MARKER
 
-_WATCH_SECONDS = 0.1
-_PAUSE_SECONDS = 0.002
+_IDLE_SECONDS = 0.1
+_LONGEST_WATCH_SECONDS = 0.6
+_PAUSE_SECONDS = 0.001
 _MOST_WORKERS = 8
+# A look can miss the reuse in a busy pool, and one miss would end a hold.
+_REMEMBER_SECONDS = 10
+_reuse_seen_at: dict[frozenset[str], float] = {}  # by the pool's listeners
+
+
+class _Watch:
+    """What one worker has had open."""
+
+    def __init__(self, folder: str, listeners: frozenset[str]) -> None:
+        self._folder, self._listeners = folder, listeners
+        self._request: tuple[str, str] | None = None  # the connection and the script of the last one
+        self._idle_since: dict[str, float] = {}  # of each socket that it has had with no script
+        self._was_idle = False
+        self.first_client: str | None = None  # "" once that has gone
+
+    def sees_reuse(self, now: float) -> bool:
+        files = _files(self._folder)
+        sockets = {fd: file for fd, file in files.items() if file.startswith("socket:") and file not in self._listeners}
+        script = min((fd for fd, file in files.items() if PHP_FPM_MARKER.search(file)), default=None)
+        if self.first_client and self.first_client not in sockets.values():
+            self.first_client = ""
+        if script is None:
+            self._was_idle = True
+            self._idle_since = {socket: self._idle_since.get(socket, now) for socket in sockets.values()}
+            return False
+        # Descriptors are given out lowest first: the client's, then the script's, then those that the script opens.
+        client = sockets.get(max((fd for fd in sockets if fd < script), default=-1), "")
+        reused = bool(client) and self._was_idle and self._request == (client, files[script])
+        self._request, self._was_idle, self._idle_since = (client, files[script]), False, {}
+        if self.first_client is None:
+            self.first_client = client
+        return reused
+
+    def idle_sockets(self, now: float) -> list[str]:
+        return [socket for socket, since in self._idle_since.items() if now - since >= _IDLE_SECONDS]
 
 
 def pool_keeps_connections(folder: str, files: dict[int, str]) -> bool:
-    """The worker itself may be idle or in a long request, which shows nothing. So its siblings are watched too."""
-    sockets = [*tcp_sockets(folder), *unix_sockets(folder)]
-    held = set(files.values())
-    addresses = {socket.address for socket in sockets if socket.state == "listening" and socket.file in held}
-    clients = {socket.file for socket in sockets if socket.state == "connected" and socket.address in addresses}
-
-    watched: dict[str, str] = {}  # a worker's folder -> its connection
-    for worker in (folder, *_siblings(folder)) if clients else ():
-        if len(watched) < _MOST_WORKERS and (connections := _files(worker) & clients):
-            watched[worker] = connections.pop()
-
-    seen_idle = set()
-    deadline = time.monotonic() + _WATCH_SECONDS
-    while watched and time.monotonic() < deadline:
-        for worker, connection in list(watched.items()):
-            if connection not in (now_open := _files(worker)):
-                del watched[worker]
-            elif not any(map(PHP_FPM_MARKER.search, now_open)):
-                seen_idle.add(worker)
+    sockets, held = [*tcp_sockets(folder, only_listening=True), *unix_sockets(folder)], set(files.values())
+    addresses = {socket.file: socket.address for socket in sockets if socket.listens and socket.file in held}
+    if not (listeners := frozenset(addresses)):
+        return False
+    watches = [_Watch(worker, listeners) for worker in _workers_to_watch(folder, listeners)]
+    start = now = time.monotonic()
+    while now - start < _LONGEST_WATCH_SECONDS:
+        now = time.monotonic()
+        if any(watch.sees_reuse(now) for watch in watches):
+            _reuse_seen_at[listeners] = now
+            break
+        is_undecided = any(watch.first_client and not watch.idle_sockets(now) for watch in watches)
+        if now - start > 1.5 * _IDLE_SECONDS and not is_undecided:
+            break
         time.sleep(_PAUSE_SECONDS)
-    return any(connection in _files(worker) for worker, connection in watched.items() if worker in seen_idle)
+    if now - _reuse_seen_at.get(listeners, -inf) < _REMEMBER_SECONDS:
+        return True
+    # An idle socket may as well be a persistent connection to a database. A client's has the pool's address.
+    idle = {socket for watch in watches for socket in watch.idle_sockets(now)}
+    return bool(idle) and any(
+        socket.file in idle and socket.address in addresses.values()
+        for table in (unix_sockets, tcp_sockets)
+        for socket in table(folder)
+    )
 
 
-def _files(folder: str) -> set[str]:
+def _workers_to_watch(folder: str, listeners: frozenset[str]) -> list[str]:
+    """Those of its pool that have most open, and so have a client."""
+    held = {worker: set(_files(worker).values()) for worker in (folder, *_siblings(folder))}
+    pool = [worker for worker in held if listeners <= held[worker]]
+    return sorted(pool, key=lambda worker: len(held[worker]), reverse=True)[:_MOST_WORKERS]
+
+
+def _files(folder: str) -> dict[int, str]:
     with suppress(*GONE):
-        return set((open_files(folder) or {}).values())
-    return set()
+        return open_files(folder) or {}
+    return {}
 
 
 def _siblings(folder: str) -> list[str]:
