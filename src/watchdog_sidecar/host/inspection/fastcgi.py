@@ -7,6 +7,7 @@ a script, or if it stays for a while with none. One worker may show neither, so 
 import os
 import time
 from contextlib import suppress
+from itertools import chain
 from math import inf
 
 from watchdog_sidecar.host.inspection.descriptors import open_files, parent_folder, tcp_sockets, unix_sockets
@@ -19,7 +20,10 @@ _PAUSE_SECONDS = 0.001
 _MOST_WORKERS = 8
 # A look can miss the reuse in a busy pool, and one miss would end a hold.
 _REMEMBER_SECONDS = 10
-_reuse_seen_at: dict[frozenset[str], float] = {}  # by the pool's listeners
+# Each held worker is inspected, and one look answers for all of them.
+_SHARED_SECONDS = 2
+# By the pool's listeners: when it was last watched, and until when it counts as keeping connections.
+_known: dict[frozenset[str], tuple[float, float]] = {}
 
 
 class _Watch:
@@ -59,26 +63,30 @@ def pool_keeps_connections(folder: str, files: dict[int, str]) -> bool:
     addresses = {socket.file: socket.address for socket in sockets if socket.listens and socket.file in held}
     if not (listeners := frozenset(addresses)):
         return False
+    watched_at, kept_until = _known.get(listeners, (-inf, -inf))
+    if time.monotonic() >= min(watched_at + _SHARED_SECONDS, kept_until):
+        kept_for = _watch_pool(folder, listeners, set(addresses.values()))
+        kept_until = max(kept_until, time.monotonic() + kept_for)
+        _known[listeners] = time.monotonic(), kept_until
+    return time.monotonic() < kept_until
+
+
+def _watch_pool(folder: str, listeners: frozenset[str], addresses: set[str]) -> float:
+    """For how long from now the pool counts as keeping connections."""
     watches = [_Watch(worker, listeners) for worker in _workers_to_watch(folder, listeners)]
     start = now = time.monotonic()
     while now - start < _LONGEST_WATCH_SECONDS:
         now = time.monotonic()
         if any(watch.sees_reuse(now) for watch in watches):
-            _reuse_seen_at[listeners] = now
-            break
+            return _REMEMBER_SECONDS
         is_undecided = any(watch.first_client and not watch.idle_sockets(now) for watch in watches)
         if now - start > 1.5 * _IDLE_SECONDS and not is_undecided:
             break
         time.sleep(_PAUSE_SECONDS)
-    if now - _reuse_seen_at.get(listeners, -inf) < _REMEMBER_SECONDS:
-        return True
     # An idle socket may as well be a persistent connection to a database. A client's has the pool's address.
     idle = {socket for watch in watches for socket in watch.idle_sockets(now)}
-    return bool(idle) and any(
-        socket.file in idle and socket.address in addresses.values()
-        for table in (unix_sockets, tcp_sockets)
-        for socket in table(folder)
-    )
+    sockets = chain(unix_sockets(folder), tcp_sockets(folder)) if idle else ()
+    return _SHARED_SECONDS if any(socket.file in idle and socket.address in addresses for socket in sockets) else 0
 
 
 def _workers_to_watch(folder: str, listeners: frozenset[str]) -> list[str]:

@@ -22,7 +22,7 @@ _UWSGI_CONFIG = re.compile(r"([^=]+\.(?:ini|ya?ml|json|xml))(?::\w+)?$")  # it m
 
 def _words(path: str) -> list[str]:
     with suppress(OSError), open(path, "rb") as file:
-        return [word for word in os.fsdecode(file.read()).split("\0") if word.strip()]
+        return re.findall(r"[^\0 ][^\0]*", os.fsdecode(file.read()))  # a title is padded with NULs or spaces
     return []
 
 

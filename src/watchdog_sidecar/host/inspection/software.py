@@ -6,6 +6,8 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import islice
 
 from watchdog_sidecar.host.files import read_small
@@ -62,11 +64,30 @@ def _import_path(folder: str, mapped: list[str]) -> Iterator[str]:
 
 def newest_code(folder: str) -> tuple[float, str] | None:
     """Of the Python files in its working folder and the packages there. The time is monotonic."""
-    top, now = f"{folder}/cwd/", time.time()
-    changes = (change for change in islice(_python_files(top), _MAX_CODE_FILES) if change[0] <= now)
+    top = f"{folder}/cwd/"
+    try:
+        status = os.stat(top)
+    except OSError:
+        return None
+    return _newest_code(_Folder((status.st_dev, status.st_ino), int(time.monotonic()), top))
+
+
+@dataclass(frozen=True)
+class _Folder:
+    """The workers of a pool share their folder, so one walk serves all that are inspected in the same second."""
+
+    inode: tuple[int, int]
+    second: int
+    path: str = field(compare=False)
+
+
+@lru_cache(maxsize=8)
+def _newest_code(top: _Folder) -> tuple[float, str] | None:
+    now = time.time()
+    changes = (change for change in islice(_python_files(top.path), _MAX_CODE_FILES) if change[0] <= now)
     if not (newest := max(changes, default=None)):
         return None
-    return time.monotonic() - (time.time() - newest[0]), newest[1].removeprefix(top)
+    return time.monotonic() - (time.time() - newest[0]), newest[1].removeprefix(top.path)
 
 
 def _python_files(folder: str) -> Iterator[tuple[float, str]]:
