@@ -77,7 +77,8 @@ def test_workers_are_recycled_and_helpers_left_alone(sandbox, start):
     server = start(sandbox)
     worker = int(server.post())
     others = [server.master, *(child for child in server.children() if child.pid != worker)]
-    watchdog = server.watch(max_age="300ms", boot_time="1h")  # so only the runtime's own sign can say "ready"
+    # With this boot_time, only the runtime's own sign can say "ready".
+    watchdog = server.watch(max_age="300ms", boot_time="1h", surge=False)
     watchdog.wait_metric("recycles_total", 3)
     assert recycled(watchdog)[0] == worker
     assert not {other.pid for other in others} & set(recycled(watchdog))

@@ -21,7 +21,7 @@ def cases(**starts):
 
 def watch(server):
     server.post()
-    return server.watch(max_age="300ms")
+    return server.watch(max_age="300ms", boot_time="1s", surge=False)
 
 
 def assert_held(watchdog, words):
