@@ -154,6 +154,16 @@ class FakeSystem:
         self.hook_done = done
         return SimpleNamespace(run=self._machine.run_hook)
 
+    def evict(self, grace_seconds, done):
+        machine = self._machine
+        machine.evictions.append((machine.now, grace_seconds))
+
+        def answer():
+            done(machine.eviction_refusal)
+            machine.rung = True
+
+        machine.after(0.05, answer)
+
     def wait(self, until):
         machine, earliest = self._machine, self._machine.now + _TICK
         machine.rung = False

@@ -60,14 +60,15 @@ def _counter_line(report, start):
 
 
 class Machine:
-    def __init__(self, pools, *, dry_run=False):
+    def __init__(self, pools, *, dry_run=False, pod=""):
         self.now = 1000.0
         self.counter_dir = tempfile.mkdtemp()
         weakref.finalize(self, shutil.rmtree, self.counter_dir)
-        self.config, self.dry_run = replace(config_of(pools), counter_dir=self.counter_dir), dry_run
+        self.config, self.dry_run = replace(config_of(pools), counter_dir=self.counter_dir, pod=pod), dry_run
         self.living, self.everyone, self.events, self.hooks, self.measured = {}, [], [], [], []
         self.memory_limit = None
         self.saved = "{}"
+        self.evictions, self.eviction_refusal = [], None  # (time, grace period); what the API says
         self.on_signal = lambda fake, signal: None
         self.on_hook = lambda order: None
         self._agenda, self._order = [], itertools.count()
@@ -94,7 +95,7 @@ class Machine:
         return loop.snapshot("all")
 
     def reload(self, pools):
-        self.config = replace(config_of(pools), counter_dir=self.counter_dir)
+        self.config = replace(self.config, pools=config_of(pools).pools)
         self.loop.reconfigure(self.config)
 
     def spawn(self, cmdline="worker", *, parent=None, forked=False, age=0, pid=None, session=None, **traits):
@@ -176,6 +177,11 @@ class Machine:
             stalled = stalled + 1 if self.now - began < 2e-4 else 0
             assert stalled < 500, "the loop spins"
         return self
+
+    def command(self, command):
+        answer = self.loop.obey(command)
+        self.run(0.01)
+        return answer
 
     def run_hook(self, order):
         self.hooks.append(order)

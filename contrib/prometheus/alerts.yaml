@@ -21,9 +21,17 @@ groups:
           summary: A worker or job of pool {{ $labels.pool }} on {{ $labels.instance }} was sent KILL.
           description: It broke a hard or job limit, or did not stop in time. Its work in progress was cut short.
 
+      - alert: WatchdogOomKill
+        expr: increase(watchdog_unasked_exits_total{cause="oom"}[15m]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: The kernel OOM-killed a worker or job of pool {{ $labels.pool }} on {{ $labels.instance }}.
+          description: No limit acted in time. Set `max_pool_memory` to 85%, or see the log for what holds the memory.
+
       - alert: WatchdogPoolHeld
-        # Any cause, since one may follow another. Permission has an alert of its own.
-        expr: max without (cause) (watchdog_pool_held{cause!="permission"}) == 1
+        # Any cause, since one may follow another. Permission has an alert of its own, and a pause is meant.
+        expr: max without (cause) (watchdog_pool_held{cause!~"permission|paused"}) == 1
         for: 10m
         labels:
           severity: warning
@@ -39,6 +47,15 @@ groups:
         annotations:
           summary: Rule {{ $labels.reason }} of pool {{ $labels.pool }} on {{ $labels.instance }} cannot be judged.
           description: That limit is not enforced on some or all workers. `watchdog status` says why.
+
+      - alert: WatchdogOnlyObserving
+        expr: watchdog_pool_observing == 1
+        for: 3d
+        labels:
+          severity: warning
+        annotations:
+          summary: Pool {{ $labels.pool }} on {{ $labels.instance }} has been observed, and not protected, for 3 days.
+          description: Set the limit that `watchdog status` suggests, and remove `mode` or `--dry-run`.
 
       - alert: WatchdogNothingMatched
         expr: watchdog_workers == 0

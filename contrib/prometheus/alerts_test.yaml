@@ -114,3 +114,26 @@ tests:
         eval_time: 6m
         exp_samples:
           - {labels: '{alertname="WatchdogRuleBlind", pool="web", reason="pss"}', value: 1}
+
+  - name: an OOM kill fires, and a server's own restarts do not
+    interval: 1m
+    input_series:
+      - {series: 'watchdog_unasked_exits_total{pool="web", cause="oom"}', values: 0x4 1x10}
+      - {series: 'watchdog_unasked_exits_total{pool="web", cause="exit"}', values: 0+50x14}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m, exp_samples: []}
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="WatchdogOomKill", pool="web", cause="oom"}', value: 1}
+
+  - name: observing fires once it is forgotten
+    interval: 4m
+    input_series:
+      - {series: 'watchdog_pool_observing{pool="web"}', values: 1x1100}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 2d, exp_samples: []}
+      - expr: *firing
+        eval_time: 73h
+        exp_samples:
+          - {labels: '{alertname="WatchdogOnlyObserving", pool="web"}', value: 1}

@@ -2,23 +2,27 @@
 
 import os
 import signal
-import threading
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import asdict, replace
 from functools import partial
 from math import inf
+from queue import Empty, SimpleQueue
 from time import monotonic
+from typing import Any, TypeVar
 
 from watchdog_sidecar import __version__
 from watchdog_sidecar.config.document import ConfigError
 from watchdog_sidecar.config.load import load
 from watchdog_sidecar.config.model import Config, show_address
 from watchdog_sidecar.host import surroundings
+from watchdog_sidecar.host.control import ControlServer
 from watchdog_sidecar.host.pod import pod_advice
 from watchdog_sidecar.host.source import Source
 from watchdog_sidecar.host.state_file import StateFile
 from watchdog_sidecar.host.system import System
 from watchdog_sidecar.host.systemd import Notifier
 from watchdog_sidecar.loop import Loop
+from watchdog_sidecar.messages.commands import Refused, parse_command
 from watchdog_sidecar.messages.events import Advice, Event
 from watchdog_sidecar.policy.snapshots import Detail
 from watchdog_sidecar.reloading import Reloader
@@ -33,7 +37,8 @@ from watchdog_sidecar.units import counted
 
 _STALLED_AFTER = 10.0  # beyond the interval
 _SURROUNDINGS_EVERY = 60.0
-_SNAPSHOT_WITHIN = 2.0
+_ANSWERED_WITHIN = 2.0
+T = TypeVar("T")
 
 
 class Daemon:
@@ -41,6 +46,7 @@ class Daemon:
         self._system, self._notifier = System(source), Notifier()
         self._reloader = Reloader(path, self._system.post, self._notifier.reloading, self._take_config)
         self.config = config = load(path)
+        self._path = os.path.abspath(path)
         self._advised: set[str] = set()
         self._state = StateFile(config, path, self._advise_from_thread)
         saved = {} if dry_run else self._state.load()
@@ -58,6 +64,7 @@ class Daemon:
 
     def run(self) -> None:
         self._listen()
+        control = None if self.loop.policy.dry_run else self._open_control()
         self.statsd.configure(self.config.statsd)
         signal.set_wakeup_fd(self._system.bell, warn_on_full_buffer=False)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -75,6 +82,8 @@ class Daemon:
         finally:
             self.loop.host.hooks.close()
             self._state.close()
+            if control:
+                control.close()
             self.log.close()
 
     def step(self) -> None:
@@ -83,6 +92,8 @@ class Daemon:
         if self.loop.host.complete:
             self.metrics.polled_at = now
         self._notifier.alive(now)
+        if self.loop.host.ticked:
+            self.status.tend(now, self.config, self.loop.snapshot)
         self._reloader.tend(now, check_file=self.loop.host.ticked)
         if now - self._surveyed_at > _SURROUNDINGS_EVERY:
             self._surveyed_at = now
@@ -107,18 +118,47 @@ class Daemon:
         else:
             self._stopping = True
 
+    def _in_loop(self, call: Callable[[], T]) -> T | None:
+        """For a client's thread: what `call` gives between two steps, or None if the loop has stalled."""
+        result: SimpleQueue[T] = SimpleQueue()
+        self._system.post(lambda: result.put(call()))
+        try:
+            return result.get(timeout=_ANSWERED_WITHIN)
+        except Empty:
+            return None
+
     def _snapshot(self, detail: Detail) -> Snapshot:
-        """For a client's thread. The loop takes it between two steps; if that has stalled, the last one must do."""
-        asked_at, taken = monotonic(), threading.Event()
+        """Clients that ask at the same time share one. If the loop has stalled, the last one must do."""
+        asked_at = monotonic()
 
         def take() -> None:
             if detail not in self._snapshots or self._snapshots[detail].now < asked_at:
                 self._snapshots[detail] = self.loop.snapshot(detail)
-            taken.set()
 
-        self._system.post(take)
-        taken.wait(_SNAPSHOT_WITHIN)
+        self._in_loop(take)
         return self._snapshots.get(detail) or Snapshot(asked_at, self.loop.policy.dry_run, ())
+
+    def _open_control(self) -> ControlServer | None:
+        try:
+            return ControlServer(self.config.counter_dir, self._path, self._respond)
+        except (OSError, Refused) as error:
+            self._advise_once(f"`recycle`, `pause` and `resume` will not work: {getattr(error, 'strerror', error)}")
+            return None
+
+    def _respond(self, name: str, fields: dict[str, Any]) -> dict[str, Any]:
+        if name == "About":
+            return {"config": self._path, "state": self._state.sections}
+        command = parse_command(name, fields)
+
+        def obey() -> dict[str, Any]:
+            try:
+                if not self.loop.policy.pools:
+                    raise Refused("the watchdog is still starting. Try again")
+                return asdict(self.loop.obey(command))
+            except Refused as refusal:
+                return {"refused": str(refusal)}
+
+        return self._in_loop(obey) or {"refused": "the watchdog is slow to answer. See its log for what came of this"}
 
     def _listen(self) -> None:
         if not (address := self.config.listen):
@@ -146,6 +186,7 @@ class Daemon:
     def _take_config(self, config: Config | ConfigError) -> None:
         self._notifier.ready()
         self.metrics.reload_ok.set(isinstance(config, Config))
+        self.status.config_error = str(config) if isinstance(config, ConfigError) else ""
         if isinstance(config, ConfigError):
             for mistake in str(config).splitlines():
                 self.tell(Advice("", f"keeping the old config: {mistake}"))

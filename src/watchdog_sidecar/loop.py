@@ -9,10 +9,12 @@ from watchdog_sidecar.host.host import Host
 from watchdog_sidecar.host.notes import load_notes
 from watchdog_sidecar.host.system import System
 from watchdog_sidecar.messages.actions import Save
+from watchdog_sidecar.messages.commands import Answer, Command
 from watchdog_sidecar.messages.events import Event
 from watchdog_sidecar.policy.engine import Policy
 from watchdog_sidecar.policy.saved import Saved
 from watchdog_sidecar.policy.snapshots import Detail, take_snapshot
+from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.snapshot import Snapshot
 
 
@@ -43,12 +45,19 @@ class Loop:
         seen = host.observe(policy.due(self._system.now()))
         if not host.complete or (seen.is_empty and seen.now < policy.wake_at):
             return
-        step = policy.step(seen)
+        self._carry_out(policy.step(seen))
+
+    def obey(self, command: Command) -> Answer:
+        answer, step = self.policy.obey(command, self._system.now())
+        self._carry_out(step)
+        return answer
+
+    def _carry_out(self, step: Step) -> None:
         for event in step.events:
             self._tell(event)
         for action in step.actions:
             if not isinstance(action, Save):
-                host.perform(action)
+                self.host.perform(action)
             elif self._save:
                 self._save(action.state)
 

@@ -37,6 +37,9 @@ class ProcessView:
     broken: str | None = None  # the key of the rule
     offence: str = ""
     held: str = ""
+    unsafe: str = ""  # why a graceful stop would be held, whether or not one is due
+    ceiling: int | None = None  # of its cgroup, where that has one
+    runtime: str = ""
     history: History | None = None  # a copy
 
 
@@ -51,6 +54,8 @@ class PoolView:
     limits: tuple[LimitView, ...]
     holds: Mapping[str, str]
     blind: Mapping[str, str]
+    paused_for: float  # what is left of a pause, else 0
+    pauses_hard_limits: bool
     processes: tuple[ProcessView, ...] = ()
 
 

@@ -1,7 +1,9 @@
 """One dry look at the machine, by the very code that acts, for `watchdog ps`."""
 
+from typing import Any
+
 from watchdog_sidecar.config.model import Config
-from watchdog_sidecar.host.state_file import StateFile
+from watchdog_sidecar.host.control import running_watchdogs
 from watchdog_sidecar.host.surroundings import prepare
 from watchdog_sidecar.host.system import System, default_source
 from watchdog_sidecar.loop import Loop
@@ -14,11 +16,12 @@ _LONGEST = 5.0
 def survey(config: Config, path: str | None) -> tuple[Snapshot, list[str]]:
     """The state once all that the policy asked for is in, and the problems met.
 
-    It starts from what a watchdog that runs the config at `path` has saved, so that both see the same holds.
+    It starts from the state of a watchdog that runs the config at `path`, so that both see the same holds.
     """
     prepare()
     events: list[Event] = []
-    saved = StateFile(config, path, lambda _: None).load().get("policy", {}) if path else {}
+    running = running_watchdogs(config.counter_dir, path).values() if path else ()
+    saved: dict[str, Any] = next((about["state"].get("policy", {}) for about in running), {})
     system = System(default_source())
     loop = Loop(config, system, events.append, saved, save=None)
     # CPU use is the difference of two readings.

@@ -1,4 +1,4 @@
-"""Quantities as people write them, and as logs show them. A parser's ValueError says how to mend the text."""
+"""Quantities as people write them, and as logs show them. A parser's ValueError says how to fix the text."""
 
 import re
 from collections.abc import Callable

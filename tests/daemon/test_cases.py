@@ -1,7 +1,6 @@
 """What goes wrong for people who recycle workers, on real processes."""
 
 import json
-import os
 import sys
 
 import psutil
@@ -277,7 +276,7 @@ def test_a_shell_script_that_reports_with_echo(sandbox):
     process = sandbox.start(["sh", "-c", f"{script}; while sleep 0.02; do :; done", sandbox.token])
     dog.wait_log(f"recycling worker {process.pid}: jobs 20 >= 20")
     assert process.wait() == -15
-    dog.wait(lambda: not os.listdir(sandbox.counter_dir), "its counter file to be removed")
+    dog.wait(lambda: not list(sandbox.counter_dir.glob("[0-9]*")), "its counter file to be removed")
     assert dog.metric("jobs_total") == 20
 
 

@@ -16,7 +16,7 @@ from watchdog_sidecar.cli.status import base_url
 MIB = 2**20
 MARKUP = "<img src=x onerror=alert(1)>\x1b[2J"
 KEPT = "%3Cimg%20src%3Dx%20onerror%3Dalert%281%29%3E%1B%5B2J:31457280:5"
-SHOWN = MARKUP.replace("\x1b", r"\x1b")
+SHOWN = MARKUP.replace("\u001b", r"\x1b")
 
 
 def ask(*arguments, **env):

@@ -1,5 +1,6 @@
 """Reads a config file."""
 
+import os
 import re
 from dataclasses import replace
 
@@ -37,7 +38,11 @@ def parse(file: str, data: bytes) -> Config:
     if not keys.get("pools"):
         entries.get("pools", root).refuse("there are no pools. Add one under `pools:`, with a match and a rule")
     keys.pop("defaults", None)
-    return Config(**{"counter_dir": protocol.counter_dir(), **keys})
+    return Config(**{"counter_dir": protocol.counter_dir(), "pod": _pod_name(), **keys})
+
+
+def _pod_name() -> str:
+    return (os.environ.get("POD_NAME") or os.uname().nodename) if "KUBERNETES_SERVICE_HOST" in os.environ else ""
 
 
 def _read_pools(value: Value, defaults: dict[str, Value]) -> tuple[PoolConfig, ...]:

@@ -71,6 +71,8 @@ class PoolConfig:
     max_defer: float = 10.0
     boot_time: float = 10.0
     surge: bool | None = None  # None is `auto`
+    observes: bool = False  # `mode: observe`
+    evict: bool = False
     before: Hook | None = None
     after: Hook | None = None
 
@@ -88,7 +90,7 @@ class PoolConfig:
 
     @property
     def may_surge(self) -> bool:
-        return self.surge is not False and bool(self.runtime and self.runtime.spare)
+        return self.surge is not False and not self.evict and bool(self.runtime and self.runtime.spare)
 
     @cached_property
     def written_job_rules(self) -> tuple[Rule, ...]:
@@ -125,6 +127,7 @@ class Config:
     log_format: str = "text"
     statsd: Address | None = None
     state_dir: str | None = None
+    pod: str = ""  # the name of the Kubernetes pod that this runs in, if any
 
     def matches(self) -> list[Match]:
         return [match for pool in self.pools for match in pool.match.walk()]

@@ -133,6 +133,8 @@ POOL_READERS: Readers = {
     "max_defer": lambda value: value.parsed(parse_duration),
     "boot_time": lambda value: value.parsed(parse_duration),
     "surge": lambda value: None if value.text.strip().lower() == "auto" else value.boolean(),
+    "mode": lambda value: value.choice(("enforce", "observe")),
+    "evict": Value.boolean,
     "hooks": _read_hooks,
 }
 
@@ -148,12 +150,12 @@ def read_pool(name: str, value: Value, defaults: dict[str, Value]) -> PoolConfig
     hooks = keys.pop("hooks", {})
     if runtime := keys.get("runtime"):
         keys.setdefault("job_stop", (runtime.job_processes or JobProcesses()).stop)
-    pool = PoolConfig(name, rules=rules, jobs=jobs, **hooks, **keys)
+    pool = PoolConfig(name, rules=rules, jobs=jobs, observes=keys.pop("mode", "") == "observe", **hooks, **keys)
 
     if not runtime and replace(pool.match, exclude=None) == Match():
         value.refuse("has nothing to match on. Add `runtime: gunicorn`, or `match: {cmdline: REGEX}`")
-    if not rules and not any(levels for limits in jobs.values() for levels in limits.values()):
-        value.refuse("has no rule. Add one, like `max_rss: 512MiB`")
+    if not (rules or pool.written_job_rules or pool.observes):
+        value.refuse("has no rule. Add one, like `max_rss: 512MiB`, or `mode: observe` to learn which")
     if runtime and "select" in own:
         entries["select"].refuse(f"runtime {runtime.name} finds its own workers. Remove `select`")
     if pool.surge and not (runtime and runtime.spare):

@@ -41,6 +41,10 @@ class Kind:
     def is_memory(self) -> bool:
         return self.unit is SIZE
 
+    @cached_property
+    def is_hard(self) -> bool:
+        return self.urgency is Urgency.AT_ONCE and self.scope != "job"
+
 
 KINDS = {
     kind.key: kind
@@ -62,6 +66,8 @@ KINDS = {
         Kind("max_job_rss", "job_rss", SIZE, "job rss", Urgency.AT_ONCE, "job"),
     )
 }
+# No key of the config: the cause that `watchdog recycle` gives.
+MANUAL = Kind("recycle", "manual", COUNT, "asked by hand", Urgency.IN_TURN)
 JOB_KEYS = tuple(key for key, kind in KINDS.items() if kind.scope == "job")
 
 

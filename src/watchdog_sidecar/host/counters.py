@@ -3,7 +3,9 @@
 import errno
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import unquote
 from zlib import crc32
@@ -71,7 +73,7 @@ class Counters:
         self.files: dict[int, _File] = {}
         self._image_of, self._complain = image_of, complain
         self._listed: int | None = None
-        self._left_behind: dict[int, int] = {}  # names and inodes of the files whose writers were seen to exit
+        self._left_behind: deque[_File] = deque(maxlen=10_000)  # by writers that were seen to exit
         self._kept: set[int] = set()  # inodes of files without a writer that cannot or must not be removed
         self._shares_our_pids = False  # a report here has proved to be of a process that the watchdog sees
 
@@ -166,26 +168,28 @@ class Counters:
             return False
         file.close()
         if file.inode != -1:
-            self._left_behind[file.name] = file.inode
+            self._left_behind.append(file)
         return file.inode != -1
 
     def sweep(self, in_use: Collection[int], exists: Callable[[int], bool], unchanged_for: float) -> None:
         """Remove the files of processes that have exited, also of those that came and went between two scans."""
+        while self._left_behind:
+            file = self._left_behind.pop()
+            with suppress(OSError):
+                status, content = read_small(path := f"{self.folder}/{file.name}", protocol.MAX_FILE_BYTES)
+                if (status.st_ino, content) == (file.inode, file.content):  # else its pid has a new owner
+                    os.unlink(path)
         for name in self.names.keys() - in_use if self._shares_our_pids else ():
             if (inode := self.names[name]) in self._kept or exists(name):
                 continue
-            try:
-                status, content = read_small(path := f"{self.folder}/{name}", protocol.MAX_FILE_BYTES)
-                if self._left_behind.get(name) == status.st_ino and b" start=" not in (content or b""):
-                    os.unlink(path)
-                elif abs(time.time() - status.st_mtime) < unchanged_for:
-                    continue  # its writer may be new, in a nested PID namespace
-                elif (parsed := parse_report(content or b"")) and parsed[1] is not None:
-                    os.unlink(path)
-                else:  # a bare number in a file that is named like a pid could be anybody's
-                    self._kept.add(inode)
-            except OSError:
+            with suppress(OSError):
                 self._kept.add(inode)
+                status, content = read_small(path := f"{self.folder}/{name}", protocol.MAX_FILE_BYTES)
+                # A bare number in a file that is named like a pid could be anybody's.
+                if (parsed := parse_report(content or b"")) and parsed[1] is not None:
+                    # The writer of a recent one may be new, in a nested PID namespace.
+                    if abs(time.time() - status.st_mtime) > unchanged_for:
+                        os.unlink(path)
+                    self._kept.discard(inode)
         if self._kept:
             self._kept.intersection_update(self.names.values())
-        self._left_behind = {name: inode for name, inode in self._left_behind.items() if name in self.names}

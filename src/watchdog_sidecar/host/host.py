@@ -17,7 +17,16 @@ from watchdog_sidecar.host.system import System
 from watchdog_sidecar.host.table import RESCAN_EVERY, ProcessTable
 from watchdog_sidecar.messages import actions
 from watchdog_sidecar.messages.events import Event, Problem
-from watchdog_sidecar.messages.readings import DESCRIPTION, HOOK, MAY_SIGNAL, Failure, Figure, Observation, Process
+from watchdog_sidecar.messages.readings import (
+    DESCRIPTION,
+    EVICTION,
+    HOOK,
+    MAY_SIGNAL,
+    Failure,
+    Figure,
+    Observation,
+    Process,
+)
 
 EAGER_SCAN = 1 / 16
 
@@ -120,6 +129,8 @@ class Host:
                 self._send(action)
             case actions.RunHook():
                 self.hooks.run(action)
+            case actions.Evict(grace_seconds, process):
+                self._system.evict(grace_seconds, lambda refusal: self._answer(process, EVICTION, refusal))
             case actions.KeepNote(master, surge_note):
                 try:
                     keep_note(self._counters.folder, master, surge_note)

@@ -25,17 +25,35 @@ def _header(body: bytes) -> bytes:
     return b"watchdog-state %d %08x" % (VERSION, crc32(body))
 
 
+def name_for(config_path: str) -> str:
+    # Not of the real path: a ConfigMap's changes with each update.
+    return f"{crc32(os.fsencode(os.path.abspath(config_path))):08x}"
+
+
+def private_folder(counter_dir: str) -> Path:
+    return Path(counter_dir, f"state-{os.geteuid()}")
+
+
+def make_private_folder(folder: Path) -> None:
+    """Anyone may write to the counter folder above it, and so could have got there first."""
+    make_counter_dir(str(folder.parent))
+    folder.mkdir(0o700, exist_ok=True)
+    status = folder.lstat()
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
+        raise PermissionError(0, f"another user has made {folder}")
+    if status.st_mode & 0o077:
+        folder.chmod(0o700)
+
+
 class StateFile:
     """`complain` may be called on any thread, and is called once for each kind of trouble."""
 
     def __init__(self, config: Config, config_path: str, complain: Callable[[str], None]) -> None:
         chosen = config.state_dir or os.environ.get("STATE_DIRECTORY", "").partition(":")[0]
         self._in_shared_folder = not chosen
-        folder = Path(chosen or f"{config.counter_dir}/state-{os.geteuid()}")
-        # Not the real path: a ConfigMap's changes with each update.
-        self.path = folder / f"{crc32(os.fsencode(os.path.abspath(config_path))):08x}.state"
+        self.path = Path(chosen or private_folder(config.counter_dir), f"{name_for(config_path)}.state")
         self._complain = complain
-        self._sections: dict[str, Any] = {}
+        self.sections: dict[str, Any] = {}
         self._changed = threading.Event()
         self._writing = threading.Lock()
         self._writer: threading.Thread | None = None
@@ -49,16 +67,16 @@ class StateFile:
                 raise ValueError("it belongs to another user")
             if header != _header(body):
                 raise ValueError("it is damaged, or of a newer version")
-            self._sections = json.loads(body)
+            self.sections = json.loads(body)
         except (FileNotFoundError, NotADirectoryError):
             pass
         except (OSError, ValueError) as error:
             self._complain(f"starting without the state in {self.path}: {getattr(error, 'strerror', error)}")
-        return self._sections
+        return self.sections
 
     def keep(self, section: str, content: Any) -> None:
         """`content` must not change afterwards."""
-        self._sections = {**self._sections, section: content}
+        self.sections = {**self.sections, section: content}
         self._changed.set()
         if not self._writer:
             with suppress(RuntimeError):  # out of threads: the next change tries again
@@ -76,7 +94,7 @@ class StateFile:
                 self._write()
 
     def _write(self) -> None:
-        body = json.dumps(self._sections, separators=(",", ":")).encode()
+        body = json.dumps(self.sections, separators=(",", ":")).encode()
         draft = self.path.with_suffix(".draft")
         try:
             self._make_folder()
@@ -93,10 +111,7 @@ class StateFile:
                 )
 
     def _make_folder(self) -> None:
-        folder = self.path.parent
         if self._in_shared_folder:
-            make_counter_dir(str(folder.parent))
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        status = folder.lstat()
-        if self._in_shared_folder and not (stat.S_ISDIR(status.st_mode) and status.st_uid == os.geteuid()):
-            raise PermissionError(0, "another user has made its folder")
+            make_private_folder(self.path.parent)
+        else:
+            self.path.parent.mkdir(0o700, parents=True, exist_ok=True)

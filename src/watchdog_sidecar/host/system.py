@@ -3,6 +3,7 @@
 import os
 import selectors
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -42,6 +43,18 @@ class System:
 
     def hooks(self, done: Callable[[RunHook, bool], None], tell: Callable[[Event], None]) -> Hooks:
         return Hooks(self.post, done, tell)
+
+    def evict(self, grace_seconds: int, done: Callable[[str | None], None]) -> None:
+        """`done` runs in the loop, with the reason for a refusal or None."""
+
+        def ask() -> None:
+            from watchdog_sidecar.host.eviction import evict_own_pod
+
+            refusal = evict_own_pod(grace_seconds)
+            self.post(lambda: done(refusal))
+
+        with suppress(RuntimeError):  # out of threads: the request times out, and is made again
+            threading.Thread(target=ask, name="evict", daemon=True).start()
 
     def post(self, call: Callable[[], None]) -> None:
         """From any thread: run `call` in the loop."""

@@ -59,6 +59,14 @@ class RunHook:
 
 
 @dataclass(frozen=True, slots=True)
+class Evict:
+    """Ask Kubernetes to evict the watchdog's own pod."""
+
+    grace_seconds: int
+    answer_to: Process
+
+
+@dataclass(frozen=True, slots=True)
 class Save:
     state: dict[str, Any]  # as JSON can hold it
 
@@ -69,4 +77,4 @@ class KeepNote:
     note: SurgeNote | None  # None removes it
 
 
-Action = Watch | Unwatch | Measure | FindMemoryLimit | Send | RunHook | Save | KeepNote
+Action = Watch | Unwatch | Measure | FindMemoryLimit | Send | RunHook | Evict | Save | KeepNote

@@ -8,11 +8,14 @@ from watchdog_sidecar.messages.suspects import Suspect
 HOLD_CAUSES = (
     "ambiguous",
     "backlog",
+    "eviction",
     "futile",
     "last_worker",
+    "memory_elsewhere",
     "needs_adapter",
     "no_replacement",
     "not_ready",
+    "paused",
     "permission",
     "slow_stop",
     "stuck",
@@ -21,6 +24,7 @@ HOLD_CAUSES = (
     "unsafe",
     "veto",
 )
+EXIT_CAUSES = ("oom", "crash", "exit")  # killed by the kernel; in the middle of a job; any other
 ERROR_KINDS = ("counter_file", "hook", "no_counter_file", "orphan", "permission", "stuck", "unreadable")
 
 
@@ -97,6 +101,18 @@ class Exited(Event):
     seconds: float
     interrupted: int | None  # None where the worker does not report its jobs
     name = "exited"
+
+
+@dataclass(frozen=True, slots=True)
+class ExitedUnasked(Event):
+    pid: int
+    role: str
+    cause: str  # one of EXIT_CAUSES
+    rss: int | None
+    job: str  # the one that it was in, if known
+    age: float
+    name = "exited_unasked"
+    level = "warning"
 
 
 @dataclass(frozen=True, slots=True)

@@ -98,6 +98,7 @@ INSPECTION: Figure[Inspection | None] = Figure("handlers and open files")  # Non
 # The process was read anew, no earlier than this time. Any change arrives in the same observation.
 DESCRIPTION: Figure[float] = Figure("the command line")
 HOOK: Figure[bool] = Figure("the result of the `before` hook")
+EVICTION: Figure[str | None] = Figure("the answer to an eviction")  # why it was refused; None if it was not
 
 Reading = tuple[int, Figure[Any], Any]  # pid, figure, and its value or a Failure
 

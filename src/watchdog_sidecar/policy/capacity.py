@@ -47,7 +47,7 @@ class Capacity:
         if offence.rule.kind.urgency is not Urgency.DEFERRED:
             return False
         verdict, pool, down = worker.verdict, self._pool, len(self._down) + self._vacant
-        if verdict.runaway and verdict.runaway.growing and down < self.strength / 2:
+        if verdict.keeps_growing and down < self.strength / 2:
             return True
         if not self._step.passed(pool.name, verdict.offending_since + pool.config.max_defer):
             return False
@@ -65,5 +65,4 @@ class Capacity:
             return False
         if not offence.runaway or self._unreplaced:
             return True
-        growing = worker.verdict.runaway is not None and worker.verdict.runaway.growing
-        return not growing and self.strength > 1
+        return not worker.verdict.keeps_growing and self.strength > 1

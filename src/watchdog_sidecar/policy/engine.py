@@ -6,8 +6,9 @@ from watchdog_sidecar.config.model import Config
 from watchdog_sidecar.discovery.placement import Placement
 from watchdog_sidecar.discovery.pools import Discovery
 from watchdog_sidecar.messages.actions import KeepNote, Save
+from watchdog_sidecar.messages.commands import Answer, Command
 from watchdog_sidecar.messages.readings import Failure, Observation
-from watchdog_sidecar.policy import membership, recycling, surge
+from watchdog_sidecar.policy import controls, membership, recycling, surge
 from watchdog_sidecar.policy.blindness import POOL
 from watchdog_sidecar.policy.limits import pools as pool_limits
 from watchdog_sidecar.policy.limits import workers as worker_limits
@@ -18,7 +19,7 @@ from watchdog_sidecar.policy.readiness import keep_inspecting, restore_baseline
 from watchdog_sidecar.policy.readings import take_reading
 from watchdog_sidecar.policy.saved import Saved
 from watchdog_sidecar.policy.schedule import schedule
-from watchdog_sidecar.policy.step import Sleeper, Step, Timers
+from watchdog_sidecar.policy.step import Eviction, Sleeper, Step, Timers
 from watchdog_sidecar.runtimes.model import Role
 
 _EAGER_FOR = 15.0
@@ -34,7 +35,7 @@ class Policy:
         self.eager_until = -inf  # a new worker is expected until then
         self._boot_id, self._saved = boot_id, saved
         self._pool_of: dict[int, Pool] = {}  # by pid; a stop under way outlives a pool that a reload removes
-        self._timers = Timers()
+        self._timers, self._eviction = Timers(), Eviction()
         self._rung: list[Sleeper] = []
         self._applied: Config | None = None
         self._began = self._save_by = inf
@@ -49,7 +50,7 @@ class Policy:
         return [whom for whom in self._rung if isinstance(whom, int)]
 
     def step(self, seen: Observation) -> Step:
-        step = Step(seen.now, self.config.interval, self._boot_id, self.dry_run, self.discovery, self._timers)
+        step = self._begin(seen.now)
         self._began = min(self._began, seen.now)
         if self._applied is not self.config:
             self._configure(step)
@@ -58,11 +59,24 @@ class Policy:
         concerned, self._concerned = self._concerned, {}
         for pool, members in concerned.items():
             self._decide(pool, members, step)
+        return self._end(step)
+
+    def obey(self, command: Command, now: float) -> tuple[Answer, Step]:
+        step = self._begin(now)
+        return controls.obey(command, self.pools, step), self._end(step)
+
+    def _begin(self, now: float) -> Step:
+        config = self.config
+        return Step(
+            now, config.interval, self._boot_id, self.dry_run, self.discovery, self._timers, config.pod, self._eviction
+        )
+
+    def _end(self, step: Step) -> Step:
         self._save_by = min(self._save_by, step.save_by)
         if step.now >= self._save_by:
             self._save_by = inf
             step.actions.append(Save(self._saved.state_of(self.pools.values(), step.now)))
-        self.wake_at = min(self._timers.earliest(), self._save_by)
+        self.wake_at = min(self._timers.earliest(), self._save_by) if self._applied is self.config else -inf
         return step
 
     def _concern(self, pool: Pool, *members: Member | None) -> None:
@@ -74,8 +88,9 @@ class Policy:
     def _configure(self, step: Step) -> None:
         known, self.pools, self._applied = self.pools, {}, self.config
         for config in self.config.pools:
-            pool = known.pop(config.name, None) or Pool(config, self._saved.take_back_offs(config.name))
-            self.pools[config.name], pool.config = pool, config
+            name, saved = config.name, self._saved
+            pool = known.pop(name, None) or Pool(config, saved.take_back_offs(name), saved.take_orders(name))
+            self.pools[name], pool.config, pool.loaded_at = pool, config, step.now
             pool.blindness.keep_only({rule.kind.reason for rule in (*config.rules, *config.written_job_rules)})
             pool_limits.draw_pool_limits(pool, step)
             for member in pool.members.values():
@@ -83,6 +98,8 @@ class Policy:
             for group in pool.groups.values():
                 for place in group.places if config.max_unavailable.is_all else ():
                     group.places.close(place, step)
+                if config.observes:
+                    surge.abandon(pool, group, step)
             self._concern(pool, *pool.members.values())
         for pool in known.values():
             for group in pool.groups.values():
@@ -181,7 +198,7 @@ class Policy:
         if self.pools.get(pool.name) is pool:
             self._tend(pool, step)
         for member in members:
-            keep_inspecting(pool, member, step)
+            keep_inspecting(member, step)
             schedule(pool, member, step)
 
     def _with_families(self, pool: Pool, concerned: dict[Member, None]) -> dict[Member, None]:
@@ -197,6 +214,7 @@ class Policy:
         return members
 
     def _tend(self, pool: Pool, step: Step) -> None:
+        controls.end_expired_pause(pool, step)
         pace(pool, step)
         membership.drop_empty_groups(pool, step)
         membership.tell_presence(pool, step)

@@ -8,7 +8,7 @@ Each step of the policy takes a process through four stages, and each stage has 
 4. `recycling` walks it through its stop sequence, until it has gone.
 
 They change its state only through the table below. No state can be stayed in unnoticed: `due` is covered by a hold,
-`confirming`, `hook`, `stopping` and `killed` have deadlines, and `stuck` is a hold itself.
+`stuck` is one itself, and each state between them has a deadline.
 """
 
 from enum import Enum
@@ -21,6 +21,7 @@ class State(Enum):
     DUE = "due"
     CONFIRMING = "confirming"
     HOOK = "hook"
+    EVICTING = "evicting"
     STOPPING = "stopping"
     KILLED = "killed"
     STUCK = "stuck"
@@ -36,6 +37,7 @@ class Trigger(Enum):
     TURN_CAME = "its turn comes"
     HOOK_BEGAN = "the `before` hook begins"
     HOOK_ENDED = "the hook ends"
+    EVICTION_ASKED = "its pod's eviction is asked for"
     CONFIRMED = "it is confirmed"
     CALLED_OFF = "the stop is called off"
     RESUMED = "a saved stop is resumed"
@@ -56,15 +58,17 @@ TRANSITIONS: dict[State, dict[Trigger, State]] = {
     State.DUE: {Trigger.CAUSE_CLEARED: State.BOOTING, Trigger.TURN_CAME: State.CONFIRMING},
     State.CONFIRMING: {
         Trigger.HOOK_BEGAN: State.HOOK,
+        Trigger.EVICTION_ASKED: State.EVICTING,
         Trigger.CONFIRMED: State.STOPPING,
         Trigger.CALLED_OFF: State.DUE,
     },
     State.HOOK: {Trigger.HOOK_ENDED: State.CONFIRMING, Trigger.CALLED_OFF: State.DUE},
+    State.EVICTING: {Trigger.CONFIRMED: State.STOPPING, Trigger.CALLED_OFF: State.DUE},
     State.STOPPING: {Trigger.KILL_SENT: State.KILLED, Trigger.OUTLIVED: State.STUCK, Trigger.CALLED_OFF: State.DUE},
     State.KILLED: {Trigger.OUTLIVED: State.STUCK, Trigger.CALLED_OFF: State.DUE},
     State.STUCK: {Trigger.KILL_SENT: State.KILLED},
 }
-_HAS_TURN = (State.CONFIRMING, State.HOOK, State.STOPPING, State.KILLED, State.STUCK)
+_HAS_TURN = (State.CONFIRMING, State.HOOK, State.EVICTING, State.STOPPING, State.KILLED, State.STUCK)
 
 
 class Life:

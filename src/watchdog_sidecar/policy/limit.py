@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from hashlib import blake2b
 
-from watchdog_sidecar.config.rules import Rule, Urgency
+from watchdog_sidecar.config.rules import MANUAL, Rule, Urgency
 from watchdog_sidecar.policy.step import Sleeper, Step
 
 # A runaway has this long to finish the allocation that made it one...
@@ -82,6 +82,7 @@ class Offence:
     limit: float
     runaway: bool = False
     job: str = ""
+    pressed: bool = False  # its cgroup is running out of memory, so it cannot wait
 
     @property
     def reason(self) -> str:
@@ -93,7 +94,7 @@ class Offence:
 
     @property
     def is_hard(self) -> bool:
-        return self.at_once and self.rule.kind.scope != "job"
+        return self.rule.kind.is_hard
 
     @property
     def severity(self) -> tuple[bool, Urgency, bool, float]:
@@ -102,6 +103,8 @@ class Offence:
     def __str__(self) -> str:
         kind = self.rule.kind
         show = kind.unit.show
+        if kind is MANUAL:
+            return kind.gauge
         if show(self.value) == show(self.limit) and kind.is_memory:
             comparison = f"just over {show(self.limit)}"
         else:
@@ -109,6 +112,9 @@ class Offence:
         gravity = kind.key if self.is_hard else "runaway" if self.runaway else ""
         notes = ", ".join(filter(None, (gravity, self.job, "with descendants" if self.rule.descendants else "")))
         return f"{kind.gauge} {comparison}" + (f" ({notes})" if notes else "")
+
+
+BY_HAND = Offence(Rule(MANUAL, 1, 1), 1, 1)
 
 
 def worst(offences: list[Offence]) -> Offence | None:

@@ -10,7 +10,7 @@ from watchdog_sidecar.policy.lifecycle import Life
 from watchdog_sidecar.policy.limit import Limit, Offence, RunawayWatch
 from watchdog_sidecar.policy.samples import Samples
 from watchdog_sidecar.policy.stopping import Stop
-from watchdog_sidecar.runtimes.model import Role
+from watchdog_sidecar.runtimes.model import Role, Runtime
 
 
 @dataclass(slots=True)
@@ -63,12 +63,17 @@ class Verdict:
     cpu_mark: tuple[float, float] | None = None
     cpu_percent: float | None = None
 
+    @property
+    def keeps_growing(self) -> bool:
+        return self.runaway is not None and self.runaway.growing
+
 
 @dataclass(slots=True)
 class Attempt:
     """From the moment that its turn comes. Written by `recycling`."""
 
     hook_done: bool = False
+    evicted_for: Offence | None = None
     stop: Stop | None = None
     vetoed_until: float = -inf
     unconfirmed_until: float = -inf
@@ -96,6 +101,11 @@ class Member:
         self.verdict = Verdict()
         self.attempt = Attempt()
         self.period = 0.0  # of the looks at it. Written by `schedule`
+
+    @property
+    def runtime(self) -> Runtime | None:
+        """The pool's, or the one that has recognised it in a pool without one."""
+        return self.placement.runtime
 
     @property
     def rss(self) -> int | None:

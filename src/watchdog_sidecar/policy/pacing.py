@@ -6,8 +6,9 @@ from math import inf
 from typing import NamedTuple
 
 from watchdog_sidecar.config.rules import Urgency
+from watchdog_sidecar.messages.events import Event
 from watchdog_sidecar.messages.readings import INSPECTION, MAY_SIGNAL
-from watchdog_sidecar.policy import surge
+from watchdog_sidecar.policy import fleet, surge
 from watchdog_sidecar.policy.capacity import Capacity
 from watchdog_sidecar.policy.group import Group
 from watchdog_sidecar.policy.lifecycle import State
@@ -21,6 +22,7 @@ from watchdog_sidecar.policy.recycling import VETO_PAUSE, give_turn
 from watchdog_sidecar.policy.replacing import in_the_way, tend_places
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.runtimes.model import Hold
+from watchdog_sidecar.units import show_duration
 
 _HOLD_CHECKED_EVERY = 2.0
 
@@ -45,8 +47,32 @@ class Refusal(NamedTuple):
     wants_spare: bool = False
 
 
+def _not_paused(request: Request) -> Refusal | None:
+    if not request.pool.orders.pause_covers(request.offence, request.step.now):
+        return None
+    return Refusal(Hold("paused", "the pool is paused by hand. `watchdog resume` ends that"))
+
+
+def _fleet(request: Request) -> Refusal | None:
+    pool, member, offence, step = request.pool, request.member, request.offence, request.step
+    if pool.is_dry(step):
+        return None
+    if fleet.evicts(pool, member, offence):
+        if hold := fleet.eviction_hold(pool, step):
+            return Refusal(hold)
+        # One eviction ends the whole pod.
+        return Refusal() if any(pool.members[pid].life.has_turn for pid in pool.verdict.due) else None
+    if request.passed(until := fleet.spread_until(pool, member, offence, step)):
+        return None
+    message = f"{member} was over a limit when the config was loaded; it goes in {show_duration(until - step.now)}"
+    pool.notices.once(step, "spread", Event(pool.name, f"{message}, so that replicas take turns"), member.pid)
+    return Refusal()
+
+
 def _permission(request: Request) -> Refusal | None:
     member = request.member
+    if fleet.evicts(request.pool, member, request.offence):
+        return None
     if not member.samples.has(MAY_SIGNAL):
         return Refusal()
     return None if member.samples.value(MAY_SIGNAL) else Refusal(Hold("permission", permission_advice(member)))
@@ -60,15 +86,15 @@ def _readable(request: Request) -> Refusal | None:
 
 def _safe_to_signal(request: Request) -> Refusal | None:
     pool, worker, offence = request.pool, request.member, request.offence
-    if offence.at_once or not pool.config.runtime:
+    if offence.at_once or offence.pressed or not worker.runtime or fleet.evicts(pool, worker, offence):
         return None
     booted_by = worker.process.started + pool.config.boot_time
     # Even a runaway gets `boot_time` to boot, since a lost signal would only end in KILL.
-    if offence.runaway and (worker.readiness.ready or _keeps_growing(worker) or request.passed(booted_by)):
+    if offence.runaway and (worker.readiness.ready or worker.verdict.keeps_growing or request.passed(booted_by)):
         return None
-    plan = stop_plan(pool, worker, request.step)
+    plan = stop_plan(worker, request.step.discovery.tree)
     if hold := plan.hold:
-        if inspect_since(pool, worker, request.step.now - _HOLD_CHECKED_EVERY, request.step):
+        if inspect_since(worker, request.step.now - _HOLD_CHECKED_EVERY, request.step):
             request.passed(request.step.now + _HOLD_CHECKED_EVERY)
         if hold.cause == "needs_adapter" and pool.config.runaway:
             hold = Hold(hold.cause, f"{hold.message}. A runaway is stopped all the same")
@@ -89,11 +115,11 @@ def _no_veto(request: Request) -> Refusal | None:
 def _turn(request: Request) -> Refusal | None:
     pool, worker, offence = request.pool, request.member, request.offence
     group, capacity = request.group, request.capacity
-    if offence.at_once or worker.draining or not group or not capacity:
+    if offence.at_once or worker.draining or not group or not capacity or fleet.evicts(pool, worker, offence):
         return None
     refusal, has_room = Refusal(awaits_turn=True), capacity.has_room(worker)
     if has_room:
-        if _keeps_growing(worker) or request.step.dry_run or not surge.needs_spare(pool, group, worker):
+        if worker.verdict.keeps_growing or pool.is_dry(request.step) or not surge.needs_spare(pool, group, worker):
             return None
         hold = surge.obstacle(pool, group, worker, request.step)
         refusal = Refusal(hold, wants_spare=hold is None)
@@ -105,7 +131,15 @@ def _turn(request: Request) -> Refusal | None:
     return None
 
 
-GATES: tuple[Callable[[Request], Refusal | None], ...] = (_permission, _readable, _safe_to_signal, _no_veto, _turn)
+GATES: tuple[Callable[[Request], Refusal | None], ...] = (
+    _not_paused,
+    _permission,
+    _readable,
+    _safe_to_signal,
+    _no_veto,
+    _fleet,
+    _turn,
+)
 
 
 def pace(pool: Pool, step: Step) -> None:
@@ -118,6 +152,8 @@ def pace(pool: Pool, step: Step) -> None:
             queues.setdefault(pool.group_of(member), []).append((member.verdict.offence, member))
         elif member.life.state is State.CONFIRMING and member.attempt.unconfirmed_until > -inf:
             holds.update([_unconfirmed(member)])
+        elif member.life.has_turn and not member.attempt.stop and "eviction" in pool.holds.active:
+            holds["eviction"] = step.eviction.refusal  # while it is tried again
     for group in (None, *pool.groups.values()):
         queue = queues.get(group, [])
         of_group = dict(tend_places(pool, group, bool(queue), step)) if group and group.places else {}
@@ -146,10 +182,10 @@ def _take_turns(
     for offence, member in sorted(queue, key=lambda entry: (entry[0].severity, -entry[1].pid), reverse=True):
         request = Request(pool, member, offence, group, capacity, step)
         refusal = next(filter(None, (gate(request) for gate in GATES)), None)
-        if refusal is None or (step.dry_run and refusal.awaits_turn):  # a dry run says what would come of each
+        if refusal is None or (pool.is_dry(step) and refusal.awaits_turn):  # a dry run says what would come of each
             give_turn(pool, member, offence, step)
         if refusal is None:
-            if capacity and not step.dry_run:
+            if capacity and not pool.is_dry(step):
                 capacity.take(member)
             continue
         wants_spare |= refusal.wants_spare
@@ -179,8 +215,8 @@ def _backlog(pool: Pool, waiting: list[tuple[Offence, Member]], step: Step) -> l
 
 
 def _ambiguous(pool: Pool, step: Step) -> list[Hold]:
-    runtime = pool.config.runtime
     for member in map(pool.members.__getitem__, sorted(pool.unsure)):
+        runtime = member.runtime
         looked_at = runtime and (not runtime.inspects or member.samples.has(INSPECTION))
         if runtime and looked_at and step.passed(pool.name, member.process.started + pool.config.boot_time):
             return [Hold("ambiguous", f"process {member.pid} may be a worker or a helper. {runtime.unsure_advice}")]
@@ -189,7 +225,3 @@ def _ambiguous(pool: Pool, step: Step) -> list[Hold]:
 
 def _unconfirmed(member: Member) -> Hold:
     return Hold("unconfirmed", f"{member} or its child cannot be read, so it may be no worker. Is one in state D?")
-
-
-def _keeps_growing(worker: Member) -> bool:
-    return worker.verdict.runaway is not None and worker.verdict.runaway.growing

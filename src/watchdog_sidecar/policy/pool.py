@@ -13,6 +13,7 @@ from watchdog_sidecar.policy.limit import Limit, Offence
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.notices import Notices
 from watchdog_sidecar.policy.pool_memory import PoolMemory
+from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.runtimes.model import Role
 
 
@@ -31,10 +32,23 @@ class PoolVerdict:
     last_baseline: int = 0
 
 
+@dataclass
+class Orders:
+    """What an operator has asked for. Written by `controls`."""
+
+    recycle: set[Identity] = field(default_factory=set)
+    paused_until: float = -inf
+    pauses_hard_limits: bool = False
+
+    def pause_covers(self, offence: Offence, now: float) -> bool:
+        return now < self.paused_until and (self.pauses_hard_limits or not offence.is_hard)
+
+
 class Pool:
-    def __init__(self, config: PoolConfig, back_offs: dict[str, Record]) -> None:
+    def __init__(self, config: PoolConfig, back_offs: dict[str, Record], orders: Orders) -> None:
         self.name = config.name
-        self.config = config  # written by `engine`
+        self.config, self.loaded_at = config, -inf  # written by `engine`
+        self.orders = orders
         # Written by `membership`.
         self.members: dict[int, Member] = {}
         self.groups: dict[Identity | None, Group] = {}
@@ -53,6 +67,10 @@ class Pool:
     @property
     def worker_count(self) -> int:
         return sum(len(group.workers) for group in self.groups.values())
+
+    def is_dry(self, step: Step) -> bool:
+        """Whether it is judged, but never signalled."""
+        return step.dry_run or self.config.observes
 
     def workers(self) -> list[Member]:
         return [worker for group in self.groups.values() for worker in group.workers.values()]

@@ -1,5 +1,6 @@
 """Whether a worker has booted, and the close looks that its runtime needs to tell that and its role."""
 
+from watchdog_sidecar.discovery.tree import Tree
 from watchdog_sidecar.messages.readings import INSPECTION
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
@@ -14,11 +15,11 @@ def restore_baseline(worker: Member, baseline: int | None) -> None:
 
 
 def check_readiness(pool: Pool, worker: Member, step: Step) -> None:
-    readiness, report, runtime = worker.readiness, worker.report, pool.config.runtime
+    readiness, report, runtime = worker.readiness, worker.report, worker.runtime
     readiness.first_rss = readiness.first_rss or worker.rss
     sign = (True if report.jobs else report.ready) if report else None
     if sign is None and runtime:
-        seen = _evidence(worker, step)
+        seen = _evidence(worker, step.discovery.tree)
         if runtime.inspects and not seen.inspected and not worker.samples.has(INSPECTION):
             return
         sign = runtime.booted(seen)
@@ -31,31 +32,29 @@ def check_readiness(pool: Pool, worker: Member, step: Step) -> None:
         step.save(_BASELINE_SAVED_WITHIN)
 
 
-def has_adapter(pool: Pool, worker: Member) -> bool:
-    return bool(pool.config.runtime and pool.config.runtime.has_adapter(worker.report))
+def has_adapter(worker: Member) -> bool:
+    return bool(worker.runtime and worker.runtime.has_adapter(worker.report))
 
 
-def stop_plan(pool: Pool, worker: Member, step: Step) -> StopPlan:
-    if not (runtime := pool.config.runtime):
+def stop_plan(worker: Member, tree: Tree) -> StopPlan:
+    if not (runtime := worker.runtime):
         return StopPlan(STOP)
     ready, supervised = worker.readiness.ready, worker.placement.supervised
-    return runtime.stop_plan(
-        Worker(_evidence(worker, step), worker.report, ready, supervised, has_adapter(pool, worker))
-    )
+    return runtime.stop_plan(Worker(_evidence(worker, tree), worker.report, ready, supervised, has_adapter(worker)))
 
 
-def inspect_since(pool: Pool, worker: Member, moment: float, step: Step) -> bool:
+def inspect_since(worker: Member, moment: float, step: Step) -> bool:
     """A stop plan may rest on facts that change. True if they were read after `moment`; if not, they are asked for."""
-    runtime = pool.config.runtime
+    runtime = worker.runtime
     if not runtime or not runtime.marker or worker.samples.read_at(INSPECTION) >= moment:
         return True
     worker.samples.ask(worker.process, INSPECTION, step, runtime.marker)
     return False
 
 
-def keep_inspecting(pool: Pool, member: Member, step: Step) -> None:
+def keep_inspecting(member: Member, step: Step) -> None:
     """Each pause is a tenth of its age, so that a process that stays in doubt costs ever less."""
-    runtime, report = pool.config.runtime, member.report
+    runtime, report = member.runtime, member.report
     if not runtime or not runtime.inspects:
         return
     if member.role is Role.WORKER:
@@ -71,5 +70,5 @@ def keep_inspecting(pool: Pool, member: Member, step: Step) -> None:
         member.samples.ask(member.process, INSPECTION, step, runtime.marker)
 
 
-def _evidence(worker: Member, step: Step) -> Evidence:
-    return step.discovery.tree.evidence(worker.process, Role.MASTER if worker.placement.master else None)
+def _evidence(worker: Member, tree: Tree) -> Evidence:
+    return tree.evidence(worker.process, Role.MASTER if worker.placement.master else None)

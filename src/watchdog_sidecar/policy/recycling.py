@@ -1,12 +1,13 @@
 """Takes a worker or a job's process from its turn to its exit: confirmation, hook, signals and their events."""
 
 from dataclasses import replace
-from math import inf
+from math import ceil, inf
 
-from watchdog_sidecar.messages.actions import RunHook, Send
+from watchdog_sidecar.messages.actions import Evict, RunHook, Send
 from watchdog_sidecar.messages.events import Advice, Event, Exited, Problem, Recycled, Signalled
-from watchdog_sidecar.messages.readings import DESCRIPTION, HOOK, MAY_SIGNAL
+from watchdog_sidecar.messages.readings import DESCRIPTION, EVICTION, HOOK, MAY_SIGNAL
 from watchdog_sidecar.messages.suspects import show_suspects, suspects_in
+from watchdog_sidecar.policy import fleet
 from watchdog_sidecar.policy.lifecycle import State, Trigger
 from watchdog_sidecar.policy.limit import Offence
 from watchdog_sidecar.policy.member import Member
@@ -15,7 +16,7 @@ from watchdog_sidecar.policy.readiness import inspect_since, stop_plan
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.policy.stopping import Stop
 from watchdog_sidecar.runtimes.model import Role, StopPlan
-from watchdog_sidecar.steps import KILL, Signal, show_steps
+from watchdog_sidecar.steps import KILL, Signal, Wait, show_steps
 from watchdog_sidecar.units import counted, show_duration
 
 VETO_PAUSE = 30.0
@@ -23,22 +24,25 @@ STUCK_AFTER = 10.0
 _UNCONFIRMED_PAUSE = 1.0
 # The host ends a hook at its time-out, but it may first wait behind others. This is for an answer that is lost.
 _HOOK_ANSWERED_WITHIN = 20  # time-outs
+_EVICTION_ANSWERED_WITHIN = 30.0
+_SHORTEST_GRACE = 30.0  # Kubernetes' own default
 # Time for a signalled worker to stop taking jobs, before it is killed for the one that broke a limit.
 _JOB_GRACE = 1.0
 
 
 def give_turn(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
-    if step.dry_run:
+    if pool.is_dry(step):
         steps = show_steps(_plan(pool, member, offence, step).steps)
-        event = Event(pool.name, f"dry run: would stop {_describe(member, offence, step.now)}; with {steps}")
+        how = "by evicting the pod" if fleet.evicts(pool, member, offence) else f"with {steps}"
+        mode = "observing" if pool.config.observes else "dry run"
+        event = Event(pool.name, f"{mode}: would stop {_describe(member, offence, step.now)}; {how}")
         pool.notices.once(step, "dry run", event, member.pid)
         return
     member.life.on(Trigger.TURN_CAME, step.now)
-    member.attempt.hook_done = False
     _confirm(pool, member, offence, step)
     if group := pool.group_of(member):
         # One that its master retires, on a reload or to scale down, has its successor already or needs none.
-        retired = member.draining and group.master and pool.config.runtime
+        retired = member.draining and group.master and member.runtime
         group.places.open(member, step, needs_replacement=not retired and not pool.config.max_unavailable.is_all)
 
 
@@ -53,11 +57,15 @@ def carry_on(pool: Pool, member: Member, step: Step) -> None:
     """For a member that has its turn."""
     offence, stop = member.verdict.offence, member.attempt.stop
     if stop:
-        refused = member.samples.value(MAY_SIGNAL) is False and stop.signals_sent <= 1
-        if refused and member.life.state is not State.STUCK:
+        refused = member.samples.value(MAY_SIGNAL) is False and stop.signals_sent == 1
+        if (refused or pool.config.observes) and member.life.state is not State.STUCK:
             _call_off(pool, member, step)
-        else:
+        elif not pool.config.observes:
             _advance(pool, member, stop, step)
+    elif member.life.state is State.EVICTING:
+        _await_eviction(pool, member, offence, step)
+    elif pool.config.observes or (offence and pool.orders.pause_covers(offence, step.now)):
+        _call_off(pool, member, step)
     elif member.life.state is State.HOOK:
         _await_hook(pool, member, offence, step)
     elif offence:
@@ -73,7 +81,7 @@ def note_exit(pool: Pool, member: Member, step: Step) -> None:
     interrupted: int | None = 1
     if member.role is Role.WORKER:
         interrupted = stop.jobs_killed or (report.busy if report else None)
-        if interrupted is None and pool.config.forks_jobs:
+        if interrupted is None and member.runtime and member.runtime.job_processes:
             interrupted = 0
     seconds = step.now - stop.began
     message = f"{member} exited in {show_duration(seconds)}"
@@ -95,6 +103,7 @@ def why_stuck(member: Member) -> str:
 
 def _call_off(pool: Pool, member: Member, step: Step) -> None:
     member.attempt.stop = None
+    member.attempt.hook_done &= member.life.state is State.EVICTING  # a refused eviction does not run it again
     member.life.on(Trigger.CALLED_OFF, step.now)
     step.wake(member.pid, step.now)  # its cause may have cleared
     if group := pool.group_of(member):
@@ -119,9 +128,10 @@ def _confirm(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
     confirmed = _read_since(member, member.life.since, step)
     # With nothing else to go by, a child that cannot be read may make a master of it.
     if confirmed and member.pid in step.discovery.unread.values():
-        confirmed = bool(pool.config.runtime or member.placement.supervised or member.report)
-    graceful = not (offence.at_once or offence.runaway)
-    if (graceful and not inspect_since(pool, member, member.life.since, step)) or confirmed is None:
+        confirmed = bool(member.runtime or member.placement.supervised or member.report)
+    evicts = fleet.evicts(pool, member, offence)
+    graceful = not (offence.at_once or offence.runaway or offence.pressed or evicts)
+    if (graceful and not inspect_since(member, member.life.since, step)) or confirmed is None:
         return
     member.attempt.unconfirmed_until = -inf if confirmed else step.now + _UNCONFIRMED_PAUSE
     hook, plan = pool.config.before, _plan(pool, member, offence, step)
@@ -132,6 +142,11 @@ def _confirm(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
         event = _recycled(pool, member, offence, f"about to recycle {_describe(member, offence, step.now)}", step)
         step.actions.append(RunHook(hook, "before", event, member.process))
         member.samples.expect(member.process, HOOK, step, _HOOK_ANSWERED_WITHIN * hook.timeout)
+    elif evicts:
+        member.life.on(Trigger.EVICTION_ASKED, step.now)
+        member.attempt.evicted_for = offence
+        step.actions.append(Evict(ceil(_grace(plan)), member.process))
+        member.samples.expect(member.process, EVICTION, step, _EVICTION_ANSWERED_WITHIN)
     else:
         stop = member.attempt.stop = Stop(offence, plan.steps, step.now, step.now, plan.presumed_busy)
         member.life.on(Trigger.CONFIRMED, step.now)
@@ -153,12 +168,39 @@ def _await_hook(pool: Pool, member: Member, offence: Offence | None, step: Step)
         _confirm(pool, member, offence, step)
 
 
+def _await_eviction(pool: Pool, worker: Member, offence: Offence | None, step: Step) -> None:
+    cause, samples = worker.attempt.evicted_for, worker.samples
+    if not cause or (offence and not fleet.evicts(pool, worker, offence)):  # it can no longer wait
+        _call_off(pool, worker, step)
+    elif not samples.is_open(EVICTION):
+        refusal = "the API server does not answer" if samples.failure(EVICTION) else samples.value(EVICTION)
+        grace = _grace(_plan(pool, worker, cause, step))
+        fleet.note_eviction(refusal, grace, step)
+        if refusal is not None:
+            _call_off(pool, worker, step)
+            return
+        # The kubelet does the stopping. These steps are for a worker that runs away meanwhile.
+        stop = worker.attempt.stop = Stop(cause, (Wait(grace), KILL), step.now, step.now, announced=True)
+        worker.life.on(Trigger.CONFIRMED, step.now)
+        message = f"recycling {_describe(worker, cause, step.now)}; evicted the pod{_suspects(worker)}"
+        step.events.append(_recycled(pool, worker, cause, message, step))
+        _advance(pool, worker, stop, step)
+
+
+def _grace(plan: StopPlan) -> float:
+    return max(sum(one.seconds for one in plan.steps if isinstance(one, Wait)), _SHORTEST_GRACE)
+
+
+def _suspects(member: Member) -> str:
+    return f"; {show_suspects(found)}" if (found := suspects_in(member.report)) else ""
+
+
 def _plan(pool: Pool, member: Member, offence: Offence, step: Step) -> StopPlan:
     if offence.is_hard:
         return StopPlan((KILL,))
     if member.role is Role.JOB:
         return StopPlan(pool.config.job_stop)
-    plan = stop_plan(pool, member, step)
+    plan = stop_plan(member, step.discovery.tree)
     return replace(plan, steps=pool.config.stop or plan.steps)
 
 
@@ -245,9 +287,7 @@ def _announce(pool: Pool, member: Member, stop: Stop, signal: Signal, pid: int, 
         return (Signalled(pool.name, message, pid, signal.name),)
     stop.announced = True
     verb = "ending" if member.role is Role.JOB else "recycling"
-    message = f"{verb} {_describe(member, stop.cause, step.now)}; sent {signal}"
-    if suspects := suspects_in(member.report):
-        message += f"; {show_suspects(suspects)}"
+    message = f"{verb} {_describe(member, stop.cause, step.now)}; sent {signal}{_suspects(member)}"
     return _recycled(pool, member, stop.cause, message, step), Signalled(pool.name, "", pid, signal.name)
 
 

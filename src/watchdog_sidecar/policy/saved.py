@@ -1,4 +1,4 @@
-"""What survives a restart: back-offs, open places, baselines and stops under way (the `policy` of the state file).
+"""What survives a restart: back-offs, operators' orders, open places, baselines and stops under way.
 
 Times are monotonic and processes are named by pid and start, so it all holds for one boot of the machine.
 """
@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any
 
-from watchdog_sidecar.config.rules import KINDS, Rule
+from watchdog_sidecar.config.rules import KINDS, MANUAL, Rule
 from watchdog_sidecar.messages.readings import Identity, SurgeNote
 from watchdog_sidecar.policy.backoff import Record
 from watchdog_sidecar.policy.limit import Offence
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.places import Place
-from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.pool import Orders, Pool
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.policy.stopping import Stop
 from watchdog_sidecar.steps import Signal, Wait
@@ -31,6 +31,7 @@ class Saved:
         state = state if state.get("boot_id") == boot_id else {}
         self._boot_id, self._began = boot_id, began
         self._back_offs: Json = dict(state.get("back_offs", {}))
+        self._orders: Json = dict(state.get("orders", {}))
         self._places: Json = dict(state.get("places", {}))
         self._baselines: Json = dict(state.get("baselines", {}))
         self._stops: Json = dict(state.get("stops", {}))
@@ -39,6 +40,10 @@ class Saved:
 
     def take_back_offs(self, pool: str) -> dict[str, Record]:
         return {key: Record(**record) for key, record in self._back_offs.pop(pool, {}).items()}
+
+    def take_orders(self, pool: str) -> Orders:
+        recycle, *pause = self._orders.pop(pool, ((),))
+        return Orders({(pid, start) for pid, start in recycle}, *pause)
 
     def take_baseline(self, worker: Member) -> int | None:
         baseline: int | None = self._baselines.pop(_name(worker.process.identity), None)
@@ -49,7 +54,10 @@ class Saved:
             return None
         key, value, limit = saved["cause"]
         steps = tuple(Signal(*step) if isinstance(step[0], str) else Wait(*step) for step in saved["steps"])
-        cause, idle = Offence(Rule(KINDS[key], limit, limit), value, limit), saved["idle"] and tuple(saved["idle"])
+        cause, idle = (
+            Offence(Rule(KINDS.get(key, MANUAL), limit, limit), value, limit),
+            saved["idle"] and tuple(saved["idle"]),
+        )
         return Stop(cause, steps, idle=idle, **{field: saved[field] for field in _CURSOR})
 
     def take_places(self, pool: str, master: Identity | None, step: Step) -> list[Place]:
@@ -65,27 +73,22 @@ class Saved:
     def state_of(self, pools: Iterable[Pool], now: float) -> Json:
         if now > self._began + _CLAIMED_WITHIN:
             self._places, self._baselines, self._stops = {}, {}, {}
-        back_offs, places, baselines, stops = {}, dict(self._places), dict(self._baselines), dict(self._stops)
+        places, baselines, stops = dict(self._places), dict(self._baselines), dict(self._stops)
+        back_offs, orders = {}, {}
         for pool in pools:
             back_offs[pool.name] = {key: asdict(record) for key, record in pool.back_off.records.items()}
+            orders[pool.name] = list(pool.orders.recycle), pool.orders.paused_until, pool.orders.pauses_hard_limits
             for master, group in pool.groups.items():
                 # A place counts from the first signal.
-                taken = (
-                    place for place in group.places if place.exited_at or _is_signalled(group.places.occupant(place))
-                )
+                taken = (one for one in group.places if one.exited_at or _is_signalled(group.places.occupant(one)))
                 places[f"{_name(master)} {pool.name}"] = list(map(asdict, taken))
                 for worker in group.workers.values():
                     if worker.readiness.ready:
                         baselines[_name(worker.process.identity)] = worker.readiness.baseline
                     if stop := worker.attempt.stop:
                         stops[_name(worker.process.identity)] = _stop_as_json(stop)
-        return {
-            "boot_id": self._boot_id,
-            "back_offs": back_offs,
-            "places": places,
-            "baselines": baselines,
-            "stops": stops,
-        }
+        of_processes = {"places": places, "baselines": baselines, "stops": stops}
+        return {"boot_id": self._boot_id, "back_offs": back_offs, "orders": orders, **of_processes}
 
 
 def _name(identity: Identity | None) -> str:

@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from typing import Literal
 
+from watchdog_sidecar.discovery.tree import Tree
 from watchdog_sidecar.history import History
 from watchdog_sidecar.messages.readings import MAY_SIGNAL, Process
 from watchdog_sidecar.policy.engine import Policy
 from watchdog_sidecar.policy.limit import Limit
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.readiness import stop_plan
+from watchdog_sidecar.runtimes.model import Role
 from watchdog_sidecar.snapshot import LimitView, PoolView, ProcessView, Snapshot
 
 # Which processes to list. "all" adds those that are left alone, and walks the whole process table.
@@ -32,8 +35,10 @@ def _pool(policy: Policy, pool: Pool, now: float, detail: Detail) -> PoolView:
         limits=_limits(pool.verdict.limits),
         holds=dict(pool.holds.active),
         blind=dict(pool.blindness.active),
+        paused_for=max(pool.orders.paused_until - now, 0),
+        pauses_hard_limits=pool.orders.pauses_hard_limits,
         processes=(
-            *(_member(pool, one, now) for one in listed),
+            *(_member(pool, one, policy.discovery.tree, now) for one in listed),
             *(_others(policy, pool, now) if detail == "all" else ()),
         ),
     )
@@ -53,10 +58,11 @@ def _others(policy: Policy, pool: Pool, now: float) -> Iterator[ProcessView]:
             yield ProcessView(*_basics(policy.discovery.tree.processes[pid], now), "other", why)
 
 
-def _member(pool: Pool, member: Member, now: float) -> ProcessView:
+def _member(pool: Pool, member: Member, tree: Tree, now: float) -> ProcessView:
     verdict, stop = member.verdict, member.attempt.stop
     offence = stop.cause if stop else verdict.offence or pool.verdict.spared.get(member.pid)
     why = member.placement.why or (f"belongs to worker {member.placement.owner}" if member.placement.owner else "")
+    plan = stop_plan(member, tree) if member.role is Role.WORKER else None
     return ProcessView(
         *_basics(member.process, now),
         role=member.role.value,
@@ -74,5 +80,7 @@ def _member(pool: Pool, member: Member, now: float) -> ProcessView:
         broken=offence.rule.kind.key if offence else None,
         offence=str(offence or ""),
         held=pool.holds.of_member.get(member.pid, ""),
+        unsafe=plan.hold.message if plan and plan.hold else "",
+        runtime=member.runtime.name if member.runtime else "",
         history=History(member.progress.history),
     )

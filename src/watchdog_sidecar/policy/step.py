@@ -46,6 +46,14 @@ class Timers:
 
 
 @dataclass(slots=True)
+class Eviction:
+    """Of the pod, and so of all pools. Written by `fleet`."""
+
+    retry_at: float = -inf
+    refusal: str = ""
+
+
+@dataclass(slots=True)
 class Step:
     now: float
     interval: float
@@ -53,6 +61,8 @@ class Step:
     dry_run: bool
     discovery: Discovery
     timers: Timers
+    pod: str
+    eviction: Eviction
     actions: list[Action] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     save_by: float = inf

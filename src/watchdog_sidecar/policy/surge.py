@@ -25,16 +25,20 @@ FAILED_BOOTS = 3
 
 def needs_spare(pool: Pool, group: Group, worker: Member) -> bool:
     """Whether the worker must wait for one. With `auto`, only a lone worker does, and only where one can be had."""
-    if not pool.config.may_surge or not group.master or _has_spare(group):
+    if (
+        pool.config.surge is False
+        or not (worker.runtime and worker.runtime.spare and group.master)
+        or _has_spare(group)
+    ):
         return False
     if pool.config.surge:
         return True
     alone = not any(other.serving for other in group.workers.values() if other is not worker)
-    return alone and worker.serving and not worker.placement.orphan and not _lacks_adapter(pool, worker)
+    return alone and worker.serving and not worker.placement.orphan and not _lacks_adapter(worker)
 
 
 def obstacle(pool: Pool, group: Group, worker: Member, step: Step) -> Hold | None:
-    if _lacks_adapter(pool, worker):
+    if _lacks_adapter(worker):
         return Hold("needs_adapter", f"`surge` needs the adapter. {pool.config.adapter_advice}")
     # TTIN and TTOU stop no master, so even PID 1 may be asked.
     if not step.discovery.tree.find(group.master):
@@ -49,7 +53,7 @@ def resume(group: Group, note: SurgeNote, step: Step) -> None:
 
 
 def abandon(pool: Pool, group: Group, step: Step) -> None:
-    """The pool is no longer watched."""
+    """The pool is no longer watched, or only observed."""
     if surge := group.surge:
         if not surge.note.lowered:
             _lower(surge, pool, step)
@@ -88,7 +92,7 @@ def tend(pool: Pool, group: Group, wanted: bool, step: Step) -> None:
     elif settled and extra != 1 and not (extra > 1 and wanted):
         step.events.append(Event(pool.name, f"master {surge.note.master[0]} has set its worker count anew"))
         _end(surge, group, pool, step)
-    elif pool.config.runtime and pool.config.runtime.spare and pool.config.runtime.spare.needs_adapter:
+    elif any(one.runtime and one.runtime.spare and one.runtime.spare.needs_adapter for one in workers):
         _keep_spare(surge, group, pool, step)
 
 
@@ -102,9 +106,9 @@ def _has_spare(group: Group) -> bool:
     return surge is not None and not surge.note.lowered and len(group.serving()) > surge.note.workers
 
 
-def _lacks_adapter(pool: Pool, worker: Member) -> bool:
-    runtime = pool.config.runtime
-    return bool(runtime and runtime.spare and runtime.spare.needs_adapter and not has_adapter(pool, worker))
+def _lacks_adapter(worker: Member) -> bool:
+    runtime = worker.runtime
+    return bool(runtime and runtime.spare and runtime.spare.needs_adapter and not has_adapter(worker))
 
 
 def _follow_newcomers(surge: Surge, group: Group) -> None:

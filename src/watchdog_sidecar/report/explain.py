@@ -31,6 +31,10 @@ def _pool_rows(pool: PoolConfig) -> Iterator[tuple[str, str]]:
     yield ("runtime", runtime.name) if runtime else ("select", pool.select)
     if pool.match != Match():
         yield "match", _show_match(pool.match)
+    if pool.observes:
+        yield "mode", "observe: nothing is signalled"
+    if pool.evict:
+        yield "evict", "a graceful recycle evicts the pod"
     if pool.allow_pid1:
         yield "allow_pid1", "true"
     for rule in pool.rules:

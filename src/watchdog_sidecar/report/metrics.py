@@ -18,7 +18,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from watchdog_sidecar import __version__
 from watchdog_sidecar.config.model import Config, PoolConfig
-from watchdog_sidecar.config.rules import Rule
+from watchdog_sidecar.config.rules import MANUAL, Rule
 from watchdog_sidecar.messages import events
 from watchdog_sidecar.snapshot import PoolView, Snapshot
 from watchdog_sidecar.steps import Signal
@@ -87,6 +87,7 @@ class Metrics:
             for reason in _reasons(pool):
                 self._recycles.labels(pool.name, reason)
                 self._violations.labels(pool.name, reason)
+            self._recycles.labels(pool.name, MANUAL.reason)
             steps = {step.name for step in (*pool.usual_stop, *pool.job_stop) if isinstance(step, Signal)}
             for name in sorted(steps | {"KILL"} | ({"TTIN", "TTOU"} if pool.may_surge else set())):
                 self._signals.labels(pool.name, name)
@@ -133,7 +134,7 @@ class Metrics:
     def _gauges(self, snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
         families = {name: GaugeMetricFamily(f"watchdog_{name}", text, labels=ls) for name, text, *ls in _GAUGES}
         for pool in snapshot.pools:
-            for name, labels, value in _pool_gauges(pool):
+            for name, labels, value in _pool_gauges(pool, snapshot.dry_run):
                 families[name].add_metric([pool.config.name, *labels], value)
         polled = time.time() - (time.monotonic() - self.polled_at) if self.polled_at else 0
         families["last_poll_timestamp_seconds"].add_metric([], polled)
@@ -147,6 +148,8 @@ _GAUGES = (
     ("worker_rss_max_bytes", "RSS of the largest worker.", "pool"),
     ("pool_rss_bytes", "RSS of masters, workers and descendants, shared pages counted for each.", "pool"),
     ("pool_held", "1 while recycles are held for this cause.", "pool", "cause"),
+    ("pool_paused", "1 while the pool is paused by hand.", "pool"),
+    ("pool_observing", "1 while the pool is judged but never signalled: `mode: observe`, or a dry run.", "pool"),
     ("rule_blind", "1 while this rule has not been judged for long.", "pool", "reason"),
     ("limit_bytes", "The upper end of a memory limit.", "pool", "reason"),
     ("limit_seconds", "The upper end of a time limit.", "pool", "reason"),
@@ -165,13 +168,15 @@ def _rules(pool: PoolConfig, job_name: str) -> list[Rule]:
     return [*pool.rules, *(rule for levels in of_jobs.values() for rule in levels)]
 
 
-def _pool_gauges(pool: PoolView) -> Iterator[tuple[str, list[str], float]]:
+def _pool_gauges(pool: PoolView, dry_run: bool) -> Iterator[tuple[str, list[str], float]]:
     yield "workers", [], pool.workers
     yield "workers_ready", [], pool.serving
     yield "worker_rss_max_bytes", [], pool.largest_rss
     yield "pool_rss_bytes", [], pool.rss
     for cause in events.HOLD_CAUSES:
         yield "pool_held", [cause], cause in pool.holds
+    yield "pool_paused", [], pool.paused_for > 0
+    yield "pool_observing", [], dry_run or pool.config.observes
     for reason in sorted({*_reasons(pool.config), *pool.blind}):
         yield "rule_blind", [reason], reason in pool.blind
     limits = {}

@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from math import inf
-from typing import Any
+from typing import Any, Literal
 
 from watchdog_sidecar import __version__
+from watchdog_sidecar.config.model import Config
 from watchdog_sidecar.messages.suspects import Suspect, suspects_in, worst_first
 from watchdog_sidecar.report.recent import RecentRecycles
 from watchdog_sidecar.report.server import Reply, Routes
@@ -22,11 +23,15 @@ class Status:
     def __init__(self, snapshot: Callable[[], Snapshot], recent: RecentRecycles) -> None:
         self._snapshot, self._recent = snapshot, recent
         self._started = time.monotonic()
+        self.config_error = ""  # why the file on disk is not in force
         self.routes: Routes = {
             "/": lambda: self._page(SHOWN_WORKERS),
             "/all": lambda: self._page(None),
             "/status.json": self._json,
         }
+
+    def tend(self, now: float, config: Config, snapshot: Callable[[Literal["workers"]], Snapshot]) -> None:
+        """Runs in the loop, once an interval."""
 
     def describe(self, most_workers: int | None = None) -> Row:
         snapshot, recycles = self._snapshot(), list(map(_recycle, self._recent.rows))

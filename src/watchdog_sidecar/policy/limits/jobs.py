@@ -54,7 +54,7 @@ def _offences(pool: Pool, member: Member, worker: Member, job: Job | None, step:
 
 
 def _job_of_process(pool: Pool, member: Member, worker: Member, step: Step) -> Job:
-    runtime, last = pool.config.runtime, member.verdict.job
+    runtime, last = worker.runtime, member.verdict.job
     own, report = member.samples.value(REPORT), worker.samples.value(REPORT)
     if own and runtime and runtime.has_adapter(own):  # it runs several jobs in turn
         return _reported_job(member, own)
@@ -77,13 +77,14 @@ def _job_of_process(pool: Pool, member: Member, worker: Member, step: Step) -> J
 
 def _job_in_worker(pool: Pool, worker: Member, step: Step) -> Job | Unknown | None:
     report = worker.samples.value(REPORT)
-    if not report and not pool.config.forks_jobs:
+    forks_jobs = worker.runtime and worker.runtime.job_processes
+    if not report and not forks_jobs:
         _miss_adapter(pool, worker, "it does not report its jobs, so limits on them cannot apply", worker, step)
         return no_report(pool)
     if not report or (report.busy and worker.job_processes):
         return None
     if report.busy is None or (report.busy and report.since is None):
-        return None if pool.config.forks_jobs else Unknown("its counter file has no `busy` and `since`")
+        return None if forks_jobs else Unknown("its counter file has no `busy` and `since`")
     if report.busy and report.since is not None:
         if report.since <= worker.verdict.job_process_at:
             return None

@@ -2,7 +2,7 @@
 
 from watchdog_sidecar.messages.events import Advice
 from watchdog_sidecar.messages.readings import RSS
-from watchdog_sidecar.policy.limit import Limit, Offence, RunawayWatch, worst
+from watchdog_sidecar.policy.limit import BY_HAND, Limit, Offence, RunawayWatch, worst
 from watchdog_sidecar.policy.limits.futility import is_spared, note_birth_size
 from watchdog_sidecar.policy.limits.gauges import GAUGES, Pending
 from watchdog_sidecar.policy.limits.jobs import offences_of_job_in_worker, offences_of_job_process
@@ -61,6 +61,9 @@ def _judge_worker(pool: Pool, worker: Member, step: Step) -> None:
             offences.append(offence)
     if pool.verdict.victim == worker.pid and pool.verdict.offence:
         offences.append(pool.verdict.offence)
+
+    if pool.orders.recycle and worker.process.identity in pool.orders.recycle:
+        offences.append(BY_HAND)
 
     verdict.allowance = None
     pool.verdict.spared.pop(worker.pid, None)

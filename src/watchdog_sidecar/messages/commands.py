@@ -1,0 +1,55 @@
+"""What an operator can ask of a running watchdog (docs/incident.md)."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+class Refused(Exception):
+    """The command was not carried out. Its text is for the operator."""
+
+
+@dataclass(frozen=True)
+class Recycle:
+    target: str  # a pool's name, else a worker's pid
+
+
+@dataclass(frozen=True)
+class Pause:
+    pool: str | None  # None for every pool
+    seconds: float
+    hard_limits_too: bool
+
+
+@dataclass(frozen=True)
+class Resume:
+    pool: str | None
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Asks which of these workers are still to be recycled or replaced."""
+
+    pids: list[int]
+
+
+Command = Recycle | Pause | Resume | Progress
+
+
+@dataclass(frozen=True)
+class Answer:
+    lines: list[str] = field(default_factory=list)
+    pids: list[int] = field(default_factory=list)  # of the recycles that are not done
+
+
+def parse_command(name: str, fields: dict[str, Any]) -> Command:
+    """Each field gets its type here, so that no client can raise an error in the loop."""
+    pool = None if fields.get("pool") is None else str(fields["pool"])
+    if name == "Recycle":
+        return Recycle(str(fields["target"])[:200])
+    if name == "Pause":
+        return Pause(pool, float(fields["seconds"]), bool(fields["hard_limits_too"]))
+    if name == "Resume":
+        return Resume(pool)
+    if name == "Progress":
+        return Progress(list(map(int, fields["pids"])))
+    raise LookupError(name)

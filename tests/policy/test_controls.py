@@ -1,0 +1,66 @@
+"""`recycle`, `pause`, `resume` and `mode: observe`."""
+
+from math import inf
+
+import pytest
+
+from harness.simulation import MIB, Machine
+from watchdog_sidecar.messages.commands import Pause, Progress, Recycle, Refused, Resume
+
+APP = "match: {cmdline: app}, max_rss: 100MiB, hard_rss: 300MiB"
+
+
+def test_a_manual_recycle_is_paced_like_any_other_and_survives_a_restart():
+    machine = Machine(APP)
+    _, workers = machine.server(3, drains_in=7, respawn_in=1, boots_in=12)
+    pids = machine.run(1).command(Recycle("p")).pids
+    machine.run(30).restart_watchdog()
+    assert machine.run(25).command(Progress(pids)).pids == [workers[2].pid]
+    assert machine.run(10).command(Progress(pids)).pids == []
+    assert machine.recycles == [(worker.pid, "manual") for worker in workers]
+    assert [round(worker.signalled_at[0] - 1001) for worker in workers] == [0, 20, 40]
+
+
+@pytest.mark.parametrize(("target", "why"), [("100", "is no worker"), ("40", "in no pool"), ("web", "no pool web")])
+def test_only_a_worker_is_recycled_by_hand(target, why):
+    machine = Machine(APP)
+    machine.server(1)
+    with pytest.raises(Refused, match=why):
+        machine.run(1).command(Recycle(target))
+    assert machine.run(5).signalled == []
+
+
+@pytest.mark.parametrize("hard_limits_too", [False, True])
+def test_a_pause_survives_a_restart_and_expires(hard_limits_too):
+    machine = Machine(APP)
+    _, [large, huge, _] = machine.server(3)
+    machine.run(1).command(Pause(None, 100, hard_limits_too))
+    large.rss, huge.rss = 250 * MIB, 350 * MIB
+    machine.run(50).restart_watchdog()
+    assert machine.run(49).signalled == ([] if hard_limits_too else [huge])
+    assert machine.holds() == {"paused"}
+    assert machine.run(5).signalled == [large, huge]
+    assert machine.said("the pause has expired")
+
+
+def test_resume_ends_a_pause_and_a_pause_ends_a_stop_that_has_sent_nothing():
+    machine = Machine(f"{APP}, hooks: {{before: [dump]}}")
+    machine.server(2, rss=150 * MIB)
+    machine.run(1).command(Pause("p", 3600, False))
+    assert machine.end_hook(True).run(60).signalled == []
+    machine.command(Resume("p"))
+    assert len(machine.run(1).end_hook(True).run(0.1).signalled) == 1
+
+
+def test_observing_needs_no_rule_signals_nothing_and_can_be_reloaded():
+    machine = Machine("match: {cmdline: app}, mode: observe")
+    _, workers = machine.server(2, rss=150 * MIB, drains_in=inf)
+    assert machine.run(5).pool().workers == 2
+    machine.reload(f"{APP}, mode: observe")
+    assert machine.run(60).signalled == []
+    assert len(machine.said("observing: would stop")) == 2
+    machine.reload(APP)
+    machine.run(1).reload(f"{APP}, mode: observe")
+    assert [worker.signals for worker in machine.run(100).signalled] == [["TERM"]]
+    with pytest.raises(Refused, match="observe"):
+        machine.command(Recycle(str(workers[0].pid)))

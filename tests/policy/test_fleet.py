@@ -1,0 +1,51 @@
+"""Pods take turns: by eviction, else by a delay of their own."""
+
+from itertools import pairwise
+
+import pytest
+
+from harness.simulation import MIB, Machine
+
+APP = "match: {cmdline: app}, max_rss: 100MiB, hard_rss: 300MiB"
+
+
+def test_a_refused_eviction_is_one_hold_and_is_tried_again_with_jitter():
+    machine = Machine(f"{APP}, evict: true", pod="web-1")
+    machine.server(3, rss=150 * MIB)
+    machine.eviction_refusal = "the budget allows no more"
+    assert machine.run(100).holds() == {"eviction"}
+    assert len(machine.said("the budget allows no more")) == 1
+    pauses = [round(later - earlier, 1) for (earlier, _), (later, _) in pairwise(machine.evictions)]
+    assert 5 <= min(pauses) < max(pauses) <= 10.2
+    machine.eviction_refusal, tries = None, len(machine.evictions)
+    assert len(machine.run(600).recycles) == 1
+    assert [grace for _, grace in machine.evictions[tries:]] == [3630]
+    assert machine.signalled == []
+
+
+def test_hard_limits_do_not_wait_for_an_eviction():
+    machine = Machine(f"{APP}, evict: true", pod="web-1")
+    worker = machine.spawn("app", age=20, rss=150 * MIB)
+    machine.eviction_refusal = "forbidden"
+    machine.run(20)
+    worker.rss = 301 * MIB
+    assert machine.run(1).signalled[0].signals == ["KILL"]
+
+
+def delay_after_a_lower_limit(pod, rss=150):
+    machine = Machine("match: {cmdline: app}, max_rss: 1GiB", pod=pod)
+    worker = machine.spawn("app", age=20, rss=rss * MIB)
+    machine.run(100).reload(APP)
+    machine.run(31)
+    return worker.signalled_at[0] - 1100
+
+
+def test_replicas_that_load_a_lower_limit_are_spread():
+    delays = sorted(delay_after_a_lower_limit(f"web-{number}") for number in range(20))
+    assert delays[0] < 5 and 25 < delays[-1] <= 30.1
+    assert len({round(delay) for delay in delays}) > 10
+
+
+@pytest.mark.parametrize(("pod", "rss"), [("", 150), ("web-1", 280), ("web-2", 280)])
+def test_there_is_no_delay_outside_kubernetes_or_near_a_hard_limit(pod, rss):
+    assert delay_after_a_lower_limit(pod, rss) < 0.1
