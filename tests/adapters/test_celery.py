@@ -8,6 +8,12 @@ from harness.programs import need_module
 from harness.queues import Celery, report_of, wait_report
 from harness.waiting import wait_for
 
+OWN_POOL = """
+from celery.concurrency.base import BasePool, apply_target
+class Pool(BasePool):
+    on_apply = staticmethod(apply_target)
+"""
+
 
 def file_broker(sandbox):
     """Celery has no event loop for this broker, so its pool children share one pipe."""
@@ -105,6 +111,16 @@ def test_an_unknown_version_is_left_alone(sandbox, pool):
     sandbox.write("sitecustomize.py", "import celery; celery.__version__ = '6.0.0'")
     queue.env["PYTHONPATH"] += f":{sandbox.folder}"
     queue.start("-c", 1, "-P", pool)
+    worker = queue.wait("done", queue.enqueue(0))
+    assert wait_report(sandbox, worker, adapter="celery", drains=0)["done"] == "0"
+
+
+def test_an_unknown_pool_is_left_alone(sandbox):
+    queue = Celery(sandbox)
+    sandbox.write("own.py", OWN_POOL)
+    queue.env["PYTHONPATH"] += f":{sandbox.folder}"
+    queue.env["CELERY_CUSTOM_WORKER_POOL"] = "own:Pool"
+    queue.start("-P", "custom")
     worker = queue.wait("done", queue.enqueue(0))
     assert wait_report(sandbox, worker, adapter="celery", drains=0)["done"] == "0"
 

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from harness.contrib import ROOT
 from harness.launching import app_python, launcher
 from harness.old_versions import installed
 from harness.programs import need_module, need_program
@@ -97,6 +98,11 @@ def test_an_app_without_the_package_gets_the_adapter_and_job(sandbox, launch):
     assert output(sandbox, *launch, python, "-c", script) == "True\nSourceFileLoader"
 
 
+def test_a_server_that_was_loaded_before_the_hook_gets_its_adapter(sandbox, launch, ruby):
+    need_program("unicorn", "apt install unicorn")
+    assert output(sandbox, *launch, ruby, "-runicorn", "-e", "p WatchdogSidecar::UnicornHooks::KNOWN_VERSION") == "true"
+
+
 def test_an_adapter_that_fails_does_not_stop_its_server(sandbox, launch, ruby):
     sandbox.write("rq.py", "")
     for command in ([app_python(sandbox), "-c", "import rq"], [ruby, "-e", "module Resque; class Worker; end; end"]):
@@ -130,6 +136,16 @@ def test_it_works_beside_an_apm(sandbox, wrapper, module, launcher_first):
     command = [*(ours + apm if launcher_first else apm + ours), python, "-c", f"{ATTACHED}; sys.modules[{module!r}]"]
     done = run(sandbox, *command, PYTHONPATH=str(folder), NEW_RELIC_CONFIG_FILE=str(config), **APMS_OFF)
     assert (done.returncode, done.stdout) == (0, "True\n"), done.stderr
+
+
+def test_the_wheel_carries_all_that_the_launchers_need(sandbox, ruby):
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", "site", ROOT]
+    assert (done := run(sandbox, *pip)).returncode == 0, done.stderr
+    watchdog, site = [app_python(sandbox), "-m", "watchdog_sidecar"], str(sandbox.folder / "site")
+    output(sandbox, *watchdog, "adapters", "written", PYTHONPATH=site)
+    for launch in ([*watchdog, "exec", "--"], ["written/exec"]):
+        found = output(sandbox, *launch, ruby, "-e", 'require "watchdog_sidecar"; puts $".last', PYTHONPATH=site)
+        assert found.startswith(str(sandbox.folder))
 
 
 def test_dir_can_be_anywhere_be_written_again_and_be_read_by_every_user(sandbox, ruby):

@@ -57,12 +57,13 @@ def test_a_draining_puma_worker_serves_the_clients_it_has(sandbox):
     assert_waiting_clients_are_served(Puma(sandbox, workers=1))
 
 
-def test_puma_finishes_a_request_that_outlasts_its_shutdown_timeout(sandbox):
-    server = Puma(sandbox, "worker_shutdown_timeout 1\nworker_check_interval 1", workers=1)
+@pytest.mark.parametrize("setting", ["", "force_shutdown_after :forever"], ids=["default", "default of puma 8"])
+def test_puma_finishes_a_request_that_outlasts_its_shutdown_timeout(sandbox, setting):
+    server = Puma(sandbox, f"worker_shutdown_timeout 1\nworker_check_interval 1\n{setting}", workers=1)
     [worker] = server.wait_ready(1)
     with held_request(server):
         stop_and_see_it_drain(server, worker)
-        time.sleep(3.5)
+        time.sleep(5)
 
 
 @pytest.mark.parametrize("workers", [0, 1], ids=["single", "cluster"])

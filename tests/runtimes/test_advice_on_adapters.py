@@ -8,7 +8,8 @@ import sys
 import pytest
 
 from harness.launching import without_package
-from harness.queues import RQ, Celery, Resque
+from harness.queues import APPS, RQ, Celery, Resque
+from harness.watchdog import Watchdog
 from harness.web_servers import Puma, Unicorn
 
 
@@ -69,6 +70,22 @@ def test_a_rack_worker_is_then_recycled(sandbox, kind):
     served_by = int(server.post())
     server.watch(max_jobs=1).wait_log(f"recycling worker {served_by}")
     server.post()
+
+
+def test_a_resque_worker_that_looks_like_a_job_is_then_recycled(sandbox):
+    queue = Resque(sandbox)
+    queue.env["FORK_PER_JOB"] = "false"
+    command = ["ruby", "-e", f"require '{APPS}/jobs'; Process.wait(fork {{ Resque::Worker.new.work(0.1) }})"]
+    first = queue.run(command, adapter=False)
+    queue.wait("started", queue.enqueue())
+    pool = {"runtime": "resque", "max_age": "100ms", "boot_time": "200ms"}
+    watchdog = Watchdog(sandbox, {"jobs": {**pool, "match": {"parent": queue.match(first)}}})
+    second = queue.run(as_advised(watchdog, command), adapter=False)
+    worker = queue.wait("started", queue.enqueue())
+    watchdog = Watchdog(sandbox, {"jobs": {**pool, "match": {"parent": queue.match(second)}}})
+    watchdog.wait_log(f"recycling worker {worker}")
+    queue.release()
+    queue.assert_all_done_once()
 
 
 def test_an_adapter_that_does_not_know_its_server_is_not_advised_again(sandbox):

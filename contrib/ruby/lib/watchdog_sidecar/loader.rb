@@ -10,17 +10,19 @@ adapters = {
   "Unicorn::HttpServer" => "watchdog_sidecar/rack"
 }
 
-if (RUBY_VERSION.split(".").map(&:to_i) <=> [2, 7]) >= 0
+if RUBY_ENGINE == "ruby" && (RUBY_VERSION.split(".").map(&:to_i) <=> [2, 7]) >= 0
   # Last, so that an app which bundles the gem gets that one copy.
   $LOAD_PATH.push(File.dirname(__dir__))
-  name_of = Module.instance_method(:name) # a class may have its own idea of `name`
 
-  TracePoint.trace(:end) do |event|
-    adapter = adapters.delete(name_of.bind_call(event.self))
+  attach = lambda do |server|
+    adapter = adapters.delete(server)
     begin
       require adapter if adapter
     rescue ScriptError, StandardError => e # the server must start all the same
       warn "watchdog-sidecar: going on without #{adapter}: #{e.inspect}"
     end
   end
+  adapters.keys.select { |server| Object.const_defined?(server) }.each(&attach) # after `ruby -rresque`
+  name_of = Module.instance_method(:name) # a class may have its own idea of `name`
+  TracePoint.trace(:end) { |event| attach.call(name_of.bind_call(event.self)) }
 end

@@ -122,7 +122,8 @@ module WatchdogSidecar
     end
 
     def watchdog_must_finish_requests?
-      WatchdogSidecar.reporter.busy.positive? && !@options[:force_shutdown_after]
+      limit = @options[:force_shutdown_after] # -1 means none, and is the default since puma 8
+      WatchdogSidecar.reporter.busy.positive? && (!limit || limit.negative?)
     end
 
     def watchdog_now
