@@ -160,13 +160,17 @@ run(3000, x=lambda: held.append(b'x' * 30000))
     assert named(sandbox, script) == []
 
 
-def test_the_garbage_collector_is_neither_run_nor_brought_forward(sandbox):
-    script = """
+@pytest.mark.parametrize(
+    ("setting", "generations"), [("", {0}), ("gc.disable()", set()), ("gc.set_threshold(50_000, 500, 1000)", set())]
+)
+def test_only_a_small_youngest_generation_is_ever_collected(sandbox, setting, generations):
+    script = f"""
 import gc
-gc.set_threshold(50_000, 500, 1000)
-before = gc.get_stats(), gc.get_count()[1:]
-run(x=leak, a=dict)
-assert (gc.get_stats(), gc.get_count()[1:]) == before
+{setting}
+collections = []
+gc.collect = collections.append
+run(20000, x=lambda: held.append(b'x' * 5000), a=dict)
+assert len(collections) < 1500 and set(collections) == {generations}, collections
 """
     assert [suspect.name for suspect in named(sandbox, script)] == ["x"]
 

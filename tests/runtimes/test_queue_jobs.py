@@ -76,7 +76,7 @@ def test_an_rq_job_without_a_name_gets_the_most_lenient_limit(sandbox):
     watchdog = queue.watch(worker, boot_time="1s", **limits)
     spared, runaway = queue.enqueue(mebibytes=120, name="report"), queue.enqueue(3600, mebibytes=260)
     queue.wait("started", spared)
-    watchdog.wait_log("a job has no name.* -w watchdog_sidecar.adapters.rq.Worker")
+    watchdog.wait_log("a job has no name.* `watchdog exec -- COMMAND`")
     queue.release()
     queue.wait("done", spared)
     wait_failed(watchdog, queue, runaway)
@@ -205,7 +205,7 @@ def test_a_task_is_not_blamed_for_one_that_runs_beside_it(sandbox):
     assert watchdog.metric("signals_total") == 0
 
 
-def test_job_limits_without_celerys_adapter_name_the_line_to_add(sandbox):
+def test_job_limits_without_celerys_adapter_say_how_to_add_it(sandbox):
     queue = Celery(sandbox)
     watchdog = queue.watch(queue.start("-c", 1, adapter=False), max_job_time="1s", boot_time="1s")
-    watchdog.wait_log("limits on them cannot apply.* -I watchdog_sidecar.adapters.celery")
+    watchdog.wait_log("limits on them cannot apply.* `watchdog exec -- COMMAND`")

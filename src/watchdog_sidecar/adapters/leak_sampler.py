@@ -1,5 +1,6 @@
 """Finds out which jobs grow this process, within a fixed share of its time (docs/leaks.md)."""
 
+import gc
 from _thread import allocate_lock
 from math import isqrt
 from time import monotonic_ns, thread_time_ns
@@ -17,12 +18,22 @@ _LONGEST_PAUSE = 50 * _MS
 _SLOW_READINGS = 3
 # A sample pauses the worker, so only the first jobs of each name are all sampled, and the rest ever more rarely.
 _FIRST_OF_A_NAME, _FIRST_IN_ALL, _MIN_GAP = 12, 400, 20
+_FEW_OBJECTS = 2000  # the most that any Python lets its youngest generation grow to, by default
+
+
+def _collect_fresh_garbage() -> None:
+    """Cycles that the last job dropped are not kept memory.
+
+    Only the youngest generation is collected, and only while it is small. More would pause the app, and would copy
+    the heap that it shares with its master. An app that has tuned the collector is left to its own schedule.
+    """
+    if gc.isenabled() and gc.get_count()[0] <= _FEW_OBJECTS and 0 < gc.get_threshold()[0] <= _FEW_OBJECTS:
+        gc.collect(0)
 
 
 class LeakSampler:
     """A sample is one job that ran alone: what the heap gained while it ran, and still had when the next began.
 
-    It never runs the garbage collector, which would pause the app and copy the heap that it shares with its master.
     The reporter calls `between_jobs` from `wake_at` on, and `job_ended` while `watching`.
     """
 
@@ -54,7 +65,10 @@ class LeakSampler:
             began = thread_time_ns()
             sample, gain, self._open, self._gain = self._open, self._gain, None, None
             gain = gain if sample and sample[0] == done else None
-            heap = self._read_heap() if wanted or gain else None
+            heap = None
+            if wanted or gain:
+                _collect_fresh_garbage()
+                heap = self._read_heap()
             if sample and gain and heap:
                 self._record(*gain, sample[1], heap)
             if look:
