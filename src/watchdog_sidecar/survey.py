@@ -1,5 +1,6 @@
-"""One dry look at the machine, by the very code that acts, for `watchdog ps`."""
+"""One dry look at the machine, by the very code that acts, for `watchdog ps` and `watchdog init`."""
 
+from collections.abc import Callable
 from typing import Any
 
 from watchdog_sidecar.config.model import Config
@@ -7,27 +8,54 @@ from watchdog_sidecar.host.control import running_watchdogs
 from watchdog_sidecar.host.surroundings import prepare
 from watchdog_sidecar.host.system import System, default_source
 from watchdog_sidecar.loop import Loop
+from watchdog_sidecar.messages.actions import Measure
 from watchdog_sidecar.messages.events import Event, Problem
+from watchdog_sidecar.messages.readings import INSPECTION
+from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.snapshot import Snapshot
 
 _LONGEST = 5.0
+_LONGEST_FIRST_SCAN = 60.0
 
 
-def survey(config: Config, path: str | None) -> tuple[Snapshot, list[str]]:
-    """The state once all that the policy asked for is in, and the problems met.
+class Survey:
+    def __init__(self, config: Config, saved: dict[str, Any]) -> None:
+        prepare()
+        self.system = System(default_source())
+        self.events: list[Event] = []
+        self.loop = Loop(config, self.system, self.events.append, saved, save=None)
+        self.run_while(lambda: not self.loop.policy.pools, _LONGEST_FIRST_SCAN)
+        self.settle()
+
+    def run_while(self, condition: Callable[[], bool], longest: float) -> None:
+        deadline = self.system.now() + longest
+        while condition() and self.system.now() < deadline:
+            self.loop.go_round(until=self.system.now() + 0.05)
+
+    def settle(self) -> None:
+        """Go on until all that was asked for is in."""
+        self.run_while(lambda: self.loop.host.busy, _LONGEST)
+
+    def workers(self) -> list[Member]:
+        return [worker for pool in self.loop.policy.pools.values() for worker in pool.workers()]
+
+    def inspect(self) -> None:
+        """Take the close look that comes before a first signal, and that can end in a hold."""
+        for worker in self.workers():
+            if worker.runtime and worker.runtime.marker and not worker.samples.has(INSPECTION):
+                self.loop.host.perform(Measure(worker.process, INSPECTION, worker.runtime.marker))
+        self.settle()
+
+
+def survey(config: Config, path: str) -> tuple[Snapshot, list[str]]:
+    """What a watchdog would see now, and the problems met.
 
     It starts from the state of a watchdog that runs the config at `path`, so that both see the same holds.
     """
-    prepare()
-    events: list[Event] = []
-    running = running_watchdogs(config.counter_dir, path).values() if path else ()
-    saved: dict[str, Any] = next((about["state"].get("policy", {}) for about in running), {})
-    system = System(default_source())
-    loop = Loop(config, system, events.append, saved, save=None)
-    # CPU use is the difference of two readings.
-    needs_two = any(rule.kind.gauge == "cpu" for pool in config.pools for rule in pool.rules)
-    began = system.now()
-    earliest = began + (min(2 * config.interval, _LONGEST) if needs_two else 0)
-    while (loop.host.busy or not loop.policy.pools or system.now() < earliest) and system.now() < began + _LONGEST:
-        loop.go_round(until=system.now() + 0.05)
-    return loop.snapshot("all"), [event.message for event in events if isinstance(event, Problem) and event.message]
+    running = running_watchdogs(config.counter_dir, path).values()
+    look = Survey(config, next((about["state"].get("policy", {}) for about in running), {}))
+    if any(rule.kind.gauge == "cpu" for pool in config.pools for rule in pool.rules):
+        look.run_while(lambda: True, min(2 * config.interval, _LONGEST))  # CPU use is the difference of two readings
+    look.inspect()
+    problems = [event.message for event in look.events if isinstance(event, Problem) and event.message]
+    return look.loop.snapshot("all"), problems

@@ -4,21 +4,30 @@ from collections.abc import Iterator
 from typing import Any
 
 from watchdog_sidecar.report.status_words import Row, table
-from watchdog_sidecar.snapshot import ProcessView, Snapshot
+from watchdog_sidecar.snapshot import PoolView, ProcessView, Snapshot
+from watchdog_sidecar.text import printable
 from watchdog_sidecar.units import counted, show_duration, show_size
 
 
 def list_processes(snapshot: Snapshot) -> dict[str, Any]:
-    pools = [(pool.config.name, sorted(pool.processes, key=lambda one: one.pid)) for pool in snapshot.pools]
-    return {"pools": [{"name": name, "processes": list(map(_row, processes))} for name, processes in pools]}
+    return {"pools": list(map(_pool, snapshot.pools))}
 
 
-def _row(process: ProcessView) -> Row:
-    return {key: getattr(process, key) for key in ("pid", "ppid", "name", "role")} | {
+def _pool(pool: PoolView) -> Row:
+    return {
+        "name": pool.config.name,
+        "observes": pool.config.observes,
+        "paused_for": round(pool.paused_for, 1),
+        "processes": [process_row(process) for process in sorted(pool.processes, key=lambda one: one.pid)],
+    }
+
+
+def process_row(process: ProcessView) -> Row:
+    return {key: getattr(process, key) for key in ("pid", "ppid", "name", "role", "rss", "ceiling")} | {
         "age": round(process.age, 1),
-        "rss": process.rss,
         "jobs": process.report.jobs if process.report else None,
         "limits": {limit.rule.kind.key: limit.mark for limit in process.limits},
+        "unsafe": process.unsafe,
         "verdict": _verdict(process),
     }
 
@@ -34,6 +43,8 @@ def _verdict(process: ProcessView) -> str:
         notes = [process.offence, f"held: {process.held}"]
     else:
         notes = [f"would stop: {process.offence}" if process.offence else "ok"]
+    if process.unsafe and process.ready and not process.offence:
+        notes.append("a recycle would be held")
     if process.orphan:
         notes.append("orphan")
     if process.report and process.report.draining:
@@ -49,14 +60,24 @@ def _verdict(process: ProcessView) -> str:
 def show_listing(listing: dict[str, Any]) -> Iterator[str]:
     for pool in listing["pools"]:
         rows = pool["processes"]
-        workers = sum(row["role"] == "worker" for row in rows)
-        yield f"{pool['name']}: {counted(workers, 'worker')}"
+        workers = counted(sum(row["role"] == "worker" for row in rows), "worker")
+        yield printable(f"{pool['name']}: {'; '.join((workers, *_remarks(pool)))}")
         if rows:
-            heads = "PID", "ROLE", "NAME", "RSS", "AGE", "JOBS", "VERDICT"
-            yield from (f"  {line}" for line in table(heads, list(_cells(rows))))
+            sizes = ["rss", *(key for key in ("uss", "ceiling") if any(row.get(key) for row in rows))]
+            heads = "pid", "role", "name", *sizes, "age", "jobs", "verdict"
+            yield from (f"  {line}" for line in table(heads, list(_cells(rows, sizes))))
 
 
-def _cells(rows: list[Row]) -> Iterator[tuple[str, ...]]:
+def _remarks(pool: Row) -> Iterator[str]:
+    if pool.get("observes"):
+        yield "only observed"
+    if pool.get("paused_for"):
+        yield f"paused for another {show_duration(pool['paused_for'])}"
+    if "obstacle" in pool:
+        yield f"to do: {pool['obstacle']}" if pool["obstacle"] else "can be recycled safely"
+
+
+def _cells(rows: list[Row], sizes: list[str]) -> Iterator[tuple[str, ...]]:
     pids = {row["pid"] for row in rows}
     children: dict[int | None, list[Row]] = {}
     for row in reversed(rows):
@@ -69,7 +90,7 @@ def _cells(rows: list[Row]) -> Iterator[tuple[str, ...]]:
             f"{'  ' * depth}{row['pid']}",
             row["role"],
             row["name"],
-            "-" if row["rss"] is None else show_size(row["rss"]),
+            *("-" if row.get(key) is None else show_size(row[key]) for key in sizes),
             show_duration(row["age"]),
             "-" if row["jobs"] is None else f"{row['jobs']:,}",
             row["verdict"],

@@ -1,0 +1,135 @@
+"""Sorts workers into apps, and finds the `match` that tells each app from the others of its runtime.
+
+A match must hold again after a restart, and must show no password. So of a command line it takes only what is known
+to name an app, and never just a word in which two of them differ.
+"""
+
+import pwd
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import combinations, count
+from typing import NamedTuple
+
+from watchdog_sidecar.messages.readings import Process
+from watchdog_sidecar.runtimes.model import Runtime
+from watchdog_sidecar.servers.finding import Found
+
+_OPTIONS = (
+    "-A|--app|--module|--wsgi-file|--name|--tag|-Q|-q|--queues?|-c|-C|--config|--ini|-r|--require|--chdir|-b|--bind|"
+    "--port"
+)
+# The best first. The group is the name, and all that is matched goes into the config.
+_NAMES = tuple(
+    map(
+        re.compile,
+        (
+            r"(?:(?<=^gunicorn: master )|(?<=\) ))\[([^(\[\]=@]+)[(\]]",  # gunicorn: master [shop], puma 6 (...) [shop]
+            r"(?<=\d) ([^\s=@]+) \[(?=\d+ of \d+ busy)",  # sidekiq 7.3.9 shop [0 of 5 busy]
+            r": pool (\S+)$",  # php-fpm: pool shop
+            r"(?<= )([\w.]+)(?::(?:\w+_)?(?:app|application|api|server|[aw]sgi)|\.[aw]sgi|\.tasks|\.huey)(?![\w.@])",
+            rf"(?<=[ (])(?:{_OPTIONS})[ =]((?![^ ]*://)(?!\d+\b(?!\.\d))[\w./,:-]+|(?<=--port.)\d+)(?=[ )]|$)",
+            r"(?<=[ (])([\w./-]+)\.(?:ini|conf|ru)(?=[ )]|$)",  # uwsgi shop.ini
+            r"^(/[\w./-]+?)/(?:\.?v?env/)bin/",  # /srv/shop/.venv/bin/python
+        ),
+    )
+)
+# 0::/system.slice/system-mail.slice/mail@1.service
+_UNIT = re.compile(r"/(?!user@)([^/@\n]+)(?:@(?=[^/\n]*\.service$)|\.service$)", re.MULTILINE)
+# A release's folder, a commit or a transient unit: the next start will have another.
+_PASSING = re.compile(r"\d{6}|(?=[a-f]*\d)[\da-f]{7}|\d{4}-\d\d-\d\d|/releases/|^/run-")
+
+
+class Sign(NamedTuple):
+    """Something about a process that a key of `match` can hold for."""
+
+    key: str
+    value: str
+    name: str
+
+
+@dataclass
+class App:
+    runtime: Runtime
+    found: list[Found]
+    name: str = ""  # of its pool
+    match: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def workers(self) -> list[Found]:
+        return [one for one in self.found if one.is_worker]
+
+
+def sort_into_apps(found: list[Found]) -> list[App]:
+    """In the order for a config, where a process belongs to the first pool that takes it."""
+    alike: dict[Runtime, dict[tuple[Sign, ...], list[Found]]] = {}
+    for one in found:
+        signs = tuple(dict.fromkeys(sign for process in reversed(one.processes) for sign in _signs(process)))
+        alike.setdefault(one.runtime, {}).setdefault(signs, []).append(one)
+    apps: dict[str, App] = {}
+    for runtime, groups in alike.items():
+        for app in _tell_apart(runtime, groups):
+            names = (f"{app.name}-{number}" if number > 1 else app.name for number in count(1))
+            app.name = next(name for name in names if name not in apps)
+            apps[app.name] = app
+    return list(apps.values())
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def _signs(process: Process) -> Iterator[Sign]:
+    texts = [("cmdline", pattern, process.cmdline) for pattern in _NAMES] + [("cgroup", _UNIT, process.cgroup)]
+    for key, pattern, text in texts:
+        for found in pattern.finditer(text):
+            if found[0].isprintable() and len(found[0]) < 200 and not _PASSING.search(found[0]):
+                yield Sign(key, _regex_for(found[0]), found[1])
+    yield Sign("user", user_name(process.uid), user_name(process.uid))
+
+
+def _regex_for(text: str) -> str:
+    """Escaped no more than it must be, and bounded so that `shop` is not found in `workshop` or `shop2`."""
+    escaped = re.sub(r"[][\\.^$*+?{}|()]", r"\\\g<0>", text)
+    return re.sub(r"^(?=\w)|(?<=\w)$", r"\\b", escaped)
+
+
+def _tell_apart(runtime: Runtime, groups: dict[tuple[Sign, ...], list[Found]]) -> Iterator[App]:
+    """An app that nothing tells from another may be told once that other has a pool ahead of it."""
+    left = dict(groups)
+    while len(groups) > 1 and (tie := next(_ties(left), None)):
+        signs, chosen = tie
+        label = "-".join(re.findall(r"[A-Za-z\d_]+", " ".join(sign.name for sign in chosen)))[-40:].strip("-")
+        yield App(runtime, left.pop(signs), f"{runtime.name}-{label}".rstrip("-"), _match_of(chosen))
+    if left:
+        yield App(runtime, [one for found in left.values() for one in found], runtime.name)
+
+
+def _ties(groups: dict[tuple[Sign, ...], list[Found]]) -> Iterator[tuple[tuple[Sign, ...], tuple[Sign, ...]]]:
+    """Each group's signs, with one or two of them that hold for all of it and for nothing of the other groups."""
+    for size in (1, 2):
+        for signs, own in groups.items():
+            others = [one for other, found in groups.items() if other != signs for one in found]
+            for chosen in combinations(signs, size):
+                match = _match_of(chosen)
+                if all(_holds(match, one) for one in own) and not any(_holds(match, one) for one in others):
+                    yield signs, chosen
+
+
+def _match_of(signs: tuple[Sign, ...]) -> dict[str, str]:
+    match = {sign.key: sign.value for sign in signs}
+    if len(words := [sign.value for sign in signs if sign.key == "cmdline"]) > 1:
+        match["cmdline"] = "^" + "".join(f"(?=.*{word})" for word in words)  # in any order
+    return match
+
+
+def _holds(match: dict[str, str], found: Found) -> bool:
+    return any(
+        re.search(match.get("cmdline", ""), process.cmdline)
+        and re.search(match.get("cgroup", ""), process.cgroup)
+        and match.get("user") in (None, user_name(process.uid))
+        for process in found.processes
+    )

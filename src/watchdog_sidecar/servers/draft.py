@@ -1,0 +1,56 @@
+"""The text of the config that `watchdog init` prints."""
+
+import sys
+import textwrap
+from collections.abc import Iterator
+
+import yaml
+
+from watchdog_sidecar import protocol
+from watchdog_sidecar.config.model import DEFAULT_LISTEN, Config
+from watchdog_sidecar.servers.apps import App
+from watchdog_sidecar.servers.finding import Found
+from watchdog_sidecar.servers.obstacles import obstacle
+from watchdog_sidecar.servers.sizing import limits_for
+from watchdog_sidecar.text import printable
+
+_HEAD = (
+    "Written by `watchdog init`, from one look at what ran. To try it without a signal being sent, and to get closer "
+    "limits from `watchdog status`, take the # from the next line."
+)
+_NO_MASTER = "No master replaces a recycled worker, so what started it must (under systemd: Restart=always)."
+
+
+def draft(apps: list[App], surroundings: Config, available: int) -> Iterator[str]:
+    yield from _comment(_HEAD)
+    yield "# defaults: {mode: observe}"
+    if surroundings.pod:
+        yield f"listen: 0.0.0.0:{DEFAULT_LISTEN[1]}  # in a pod, for probes and Prometheus"
+    if surroundings.counter_dir != protocol.DEFAULT_COUNTER_DIR:
+        yield f"counter_dir: {_flow([surroundings.counter_dir])[1:-1]}  # from WATCHDOG_COUNTER_DIR"
+    yield "pools:"
+    everyone = [worker for app in apps for worker in app.workers]
+    for app in apps:
+        yield f"  {app.name}:"
+        yield from (f"    {line}" for line in _pool(app, everyone, available))
+
+
+def _pool(app: App, everyone: list[Found], available: int) -> Iterator[str]:
+    if missing := obstacle(app):
+        yield from _comment(f"TO DO: {missing}.")
+    if any(len(worker.processes) == 1 for worker in app.workers):
+        yield from _comment(_NO_MASTER)
+    yield f"runtime: {app.runtime.name}"
+    if app.match:
+        yield f"match: {_flow(app.match)}"
+    for setting in limits_for(app, everyone, available):
+        yield from _comment(setting.reason)
+        yield f"{setting.key}: {setting.value}"
+
+
+def _flow(collection: object) -> str:
+    return yaml.safe_dump(collection, default_flow_style=True, width=sys.maxsize).strip()
+
+
+def _comment(text: str) -> list[str]:
+    return [f"# {line}" for line in textwrap.wrap(printable(text), 100, break_on_hyphens=False)]

@@ -1,0 +1,98 @@
+"""First limits for an app, from one measurement. They err on the high side: observing gives closer ones."""
+
+from collections.abc import Iterator
+from math import ceil
+from statistics import median_low
+from typing import NamedTuple
+
+from watchdog_sidecar.servers.apps import App
+from watchdog_sidecar.servers.finding import Found
+from watchdog_sidecar.units import counted, show_size
+
+_MIB = 2**20
+_LEAST_GROWTH = 128 * _MIB  # however small an app starts, its first requests can take this much
+_WORTH_SHARING = 32 * _MIB  # any two processes share some libraries
+_USUAL_PERCENT, _HIGHEST_PERCENT = 85, 95
+
+
+class Setting(NamedTuple):
+    key: str
+    value: str
+    reason: str
+
+
+def limits_for(app: App, everyone: list[Found], available: int) -> Iterator[Setting]:
+    """`available` is what the machine has left."""
+    if ready := [one for one in app.workers if one.view.ready and one.view.rss]:
+        yield _worker_limit(app, ready, min(_room_for(one, everyone, available) for one in ready))
+        if app.runtime.job_processes:
+            yield Setting("max_job_rss", "off", "A job may need far more than its worker, so none is ended for that.")
+    else:
+        yield Setting("mode", "observe", "No ready worker could be measured, so this pool is only observed.")
+    if app.workers and all(one.view.ceiling for one in app.workers):
+        yield _pool_limit(max(app.workers, key=lambda one: _use(one, everyone) / (one.view.ceiling or 1)), everyone)
+
+
+def _neighbours(worker: Found, everyone: list[Found]) -> list[Found]:
+    return [one for one in everyone if one.processes[0].cgroup == worker.processes[0].cgroup]
+
+
+def _use(worker: Found, everyone: list[Found]) -> int:
+    return sum(one.smaps.pss if one.smaps else one.view.rss or 0 for one in _neighbours(worker, everyone))
+
+
+def _room_for(worker: Found, everyone: list[Found], available: int) -> float:
+    """How far it can grow if all the others grow as far."""
+    room = available * _USUAL_PERCENT / 100 / len(everyone)
+    if ceiling := worker.view.ceiling:
+        left = ceiling * _USUAL_PERCENT / 100 - _use(worker, everyone)
+        return min(room, left / len(_neighbours(worker, everyone)))
+    return room
+
+
+def _worker_limit(app: App, ready: list[Found], room: float) -> Setting:
+    rss = median_low(one.view.rss or 0 for one in ready)
+    shared = median_low(one.smaps.rss - one.smaps.uss if one.smaps else 0 for one in ready)
+    by_uss = shared > max(rss / 2, _WORTH_SHARING)
+
+    def size(one: Found) -> int:
+        return one.smaps.uss if by_uss and one.smaps else one.view.rss or 0
+
+    usual, largest = median_low(map(size, ready)), max(app.workers, key=size)
+    reason = f"{counted(len(app.workers), 'worker')} of about {show_size(rss)}"
+    if by_uss:
+        reason += f", of which {show_size(shared)} is shared, so the limit is on the rest, which a recycle frees"
+    # Its whole size also under max_uss, since a healthy worker may come to write to every page that it shares.
+    growth, least = max(rss, _LEAST_GROWTH), rss / 4
+    if room >= growth:
+        reason += f". Each may grow by {show_size(growth)}."
+    elif room >= least:
+        growth = int(room)
+        reason += f". Each may grow by {show_size(growth)}, its part of the memory that is left."
+    else:
+        growth = int(least)
+        reason += ". Each may grow by a quarter, though the memory that is left does not let all of them."
+    limit = usual + growth
+    if (above_largest := size(largest) + (largest.view.rss or 0) / 4) > limit + _MIB:
+        reason += (
+            f" That would give {_written(limit)}, but one has {show_size(size(largest))} already, and may need it. "
+            "If it has leaked, lower the limit."
+        )
+        limit = int(above_largest)
+    return Setting("max_uss" if by_uss else "max_rss", _written(limit), reason)
+
+
+def _pool_limit(fullest: Found, everyone: list[Found]) -> Setting:
+    ceiling = fullest.view.ceiling or 1
+    used = ceil(100 * _use(fullest, everyone) / ceiling)
+    reason = f"Its cgroup has a ceiling of {show_size(ceiling)}, and {used}% is in use."
+    if (percent := max(_USUAL_PERCENT, used + 5)) > _HIGHEST_PERCENT:
+        return Setting("max_pool_memory", "off", f"{reason} Any limit would act at once: raise the ceiling first.")
+    return Setting("max_pool_memory", f"{percent}%", f"{reason} This acts before the kernel does.")
+
+
+def _written(size: float) -> str:
+    """Rounded up to two significant digits."""
+    mebibytes = ceil(size / _MIB)
+    step = 10 ** max(len(str(mebibytes)) - 2, 0)
+    return f"{ceil(mebibytes / step) * step}MiB"
