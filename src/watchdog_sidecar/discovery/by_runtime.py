@@ -8,6 +8,7 @@ from watchdog_sidecar.discovery.placement import Placement
 from watchdog_sidecar.discovery.tree import Tree
 from watchdog_sidecar.messages.readings import Identity, Process
 from watchdog_sidecar.runtimes.model import Role, Runtime
+from watchdog_sidecar.runtimes.spawning import is_fork_server, is_spawned
 
 
 class RuntimeFinder(Finder):
@@ -28,6 +29,8 @@ class RuntimeFinder(Finder):
         named = self._master_in_title(process)
         if not named and (orphan := self._orphaned(process, before)) and orphan.supervised:
             return orphan
+        if above and process.forked and is_fork_server(above.process):  # it forks on behalf of its own parent
+            above = self.found.get(above.process.ppid)
         was_worker = before is not None and before.role is Role.WORKER
         if not above or above.role not in (Role.MASTER, Role.WORKER):
             if above and process.forked:  # it has the line of a job or a helper, whatever that says
@@ -48,6 +51,8 @@ class RuntimeFinder(Finder):
             master = above.process.identity
         elif above and role is Role.WORKER:  # some masters have one worker fork the others
             master = above.master
+        elif role is Role.WORKER and is_spawned(process) and (spawner := self._tree.parent(process)):
+            master = spawner.identity  # a script that runs the server, whose command line may be anything
         if above and above.role is Role.WORKER:
             left_out = above.left_out
         else:

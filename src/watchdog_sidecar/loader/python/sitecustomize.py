@@ -17,6 +17,7 @@ ADAPTERS = {
     "gunicorn.arbiter": "watchdog_sidecar.adapters.gunicorn",
     "opentelemetry.instrumentation.auto_instrumentation": "watchdog_sidecar.loader.opentelemetry",
     "rq": "watchdog_sidecar.adapters.rq_workers",
+    "uvicorn": "watchdog_sidecar.adapters.uvicorn",
 }
 OLDEST_PYTHON = (3, 10)
 HERE = os.path.dirname(__file__)

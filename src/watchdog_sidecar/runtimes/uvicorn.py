@@ -1,0 +1,66 @@
+"""uvicorn, also as `fastapi run`: a supervisor and its workers, or one process."""
+
+import re
+
+from watchdog_sidecar.runtimes.holds import unless_adapted
+from watchdog_sidecar.runtimes.model import (
+    STOP,
+    Adapter,
+    Evidence,
+    Hold,
+    Role,
+    Runtime,
+    StopPlan,
+    Worker,
+    program,
+    when_booted,
+)
+from watchdog_sidecar.runtimes.spawning import role_below_master
+
+_UVICORN = program("uvicorn|fastapi (?:run|dev)")
+_SEVERAL_WORKERS = re.compile(r" --workers[ =](?![01]\b)\d")
+_RELOADER = re.compile(r" --reload(?: |$)|fastapi dev\b(?!.* --no-reload)")
+_EVENT_LOOP = re.compile(r"\[eventpoll\]")
+_ADAPTER = Adapter("uvicorn")
+_RISK = "on TERM, uvicorn drops clients that are about to send a request"
+_NOT_REPLACED = Hold("unsafe", "uvicorn's reloader does not replace a worker that exits. Run it without --reload")
+
+
+def _role(seen: Evidence) -> Role | None:
+    line = seen.process.cmdline
+    if seen.parent_role is Role.WORKER:
+        return None
+    if seen.adapter == _ADAPTER.name or seen.previous_role is Role.WORKER:
+        return Role.WORKER
+    if seen.parent_role is Role.MASTER:
+        return None if seen.process.forked else role_below_master(seen)
+    if not _UVICORN.search(line):
+        return None
+    # WEB_CONCURRENCY asks for workers too, and then only its handlers give a supervisor away.
+    if _SEVERAL_WORKERS.search(line) or _RELOADER.search(line) or seen.catches("TTIN"):
+        return Role.MASTER
+    return Role.WORKER if _serves(seen) else Role.UNSURE
+
+
+def _serves(seen: Evidence) -> bool | None:
+    """It runs an event loop, as no supervisor does, and has set up its handlers."""
+    return seen.catches("TERM") and seen.inspection.marker_mtimes != () if seen.inspection else None
+
+
+def _stop_plan(worker: Worker) -> StopPlan:
+    reloads = worker.has_master and worker.seen.parent and _RELOADER.search(worker.seen.parent.cmdline)
+    return when_booted(worker, STOP, _NOT_REPLACED if reloads else unless_adapted(worker, _ADAPTER, _RISK))
+
+
+RUNTIME = Runtime(
+    "uvicorn",
+    _UVICORN,
+    _role,
+    _stop_plan,
+    booted=_serves,
+    inspects=True,
+    marker=_EVENT_LOOP,
+    unsure_advice=_ADAPTER.advice,
+    adapter=_ADAPTER,
+    notes=(("without the adapter", f"{_RISK}, so graceful recycles are held. {_ADAPTER.advice}"),),
+)
