@@ -5,7 +5,7 @@ from math import inf
 import pytest
 
 from harness.simulation import MIB, Machine
-from watchdog_sidecar.messages.commands import Pause, Progress, Recycle, Refused, Resume
+from watchdog_sidecar.messages.commands import Answer, Pause, Progress, Recycle, Refused, Resume
 
 APP = "match: {cmdline: app}, max_rss: 100MiB, hard_rss: 300MiB"
 
@@ -64,3 +64,35 @@ def test_observing_needs_no_rule_signals_nothing_and_can_be_reloaded():
     assert [worker.signals for worker in machine.run(100).signalled] == [["TERM"]]
     with pytest.raises(Refused, match="observe"):
         machine.command(Recycle(str(workers[0].pid)))
+
+
+def test_waiting_goes_on_through_a_slow_boot():
+    machine = Machine(APP)
+    _, [worker, _] = machine.server(2, boots_in=45)
+    machine.run(1).command(Recycle(str(worker.pid)))
+    progress = machine.run(35).command(Progress([worker.pid]))
+    assert (progress.pids, progress.failed, machine.holds()) == ([worker.pid], False, {"not_ready"})
+    assert machine.run(20).command(Progress([worker.pid])) == Answer()
+
+
+def test_waiting_fails_when_nothing_replaces_the_worker():
+    machine = Machine(APP)
+    machine.server(2, respawn_in=inf)
+    pids = machine.run(1).command(Recycle("p")).pids
+    progress = machine.run(15).command(Progress(pids))
+    assert progress.failed
+    assert "nothing has replaced" in progress.lines[0]
+    _, [other, _] = machine.server(2, drains_in=5)
+    machine.run(2).command(Recycle(str(other.pid)))
+    assert not machine.run(2).command(Progress([other.pid])).failed  # under another master
+
+
+def test_an_order_does_not_outlast_a_switch_to_observing():
+    machine = Machine(APP)
+    machine.server(2)
+    machine.run(1).command(Pause(None, 30, False))
+    pids = machine.command(Recycle("p")).pids
+    machine.reload(f"{APP}, mode: observe")
+    assert machine.run(1).command(Progress(pids)).failed
+    machine.reload(APP)
+    assert machine.run(100).signalled == []

@@ -1,26 +1,49 @@
+import sys
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import click
 
 from watchdog_sidecar.cli.common import config_option
-from watchdog_sidecar.cli.controls import ask, find_watchdog, show
-from watchdog_sidecar.messages.commands import Progress, Recycle
+from watchdog_sidecar.cli.controls import answer_to, ask, find_watchdog, show
+from watchdog_sidecar.messages.commands import Answer, Progress, Recycle, Refused
+
+_ASKS_EVERY = 0.2
+_RESTARTS_WITHIN = 30.0
 
 
 @click.command("recycle")
 @click.argument("target", metavar="PID|POOL")
 @config_option
-@click.option("--wait", is_flag=True, help="Return once they have exited and been replaced.")
+@click.option("--wait", is_flag=True, help="Return once they have exited and been replaced, or that needs your help.")
 def command(target: str, config: str | None, wait: bool) -> None:
     """Recycle a worker, or all workers of a pool: gracefully, and each in its turn."""
     socket = find_watchdog(config)
-    asked = answer = ask(socket, Recycle(target))
+    asked = ask(socket, Recycle(target))
     show(asked.lines)
-    shown: set[str] = set()
-    while wait and answer.pids:
-        time.sleep(0.2)
-        answer = ask(socket, Progress(asked.pids))
-        show([line for line in answer.lines if line not in shown])
-        shown.update(answer.lines)
     if wait:
-        click.echo("done")
+        _wait_for(socket, asked.pids)
+    if asked.failed:
+        sys.exit(1)
+
+
+def _wait_for(socket: Path, pids: list[int]) -> None:
+    shown: list[str] = []
+    while pids:
+        answer = _progress(socket, pids)
+        show([line for line in answer.lines if line not in shown])
+        show([f"worker {pid} is done" for pid in sorted({*pids} - {*answer.pids}) if not answer.failed])
+        if answer.failed:
+            sys.exit("not done, and waiting would not help")
+        shown, pids = answer.lines, answer.pids
+
+
+def _progress(socket: Path, pids: list[int]) -> Answer:
+    """The order survives a restart of the watchdog, so the wait does too."""
+    deadline = time.monotonic() + _RESTARTS_WITHIN
+    while time.monotonic() < deadline:
+        time.sleep(_ASKS_EVERY)
+        with suppress(OSError, Refused):
+            return answer_to(socket, Progress(pids))
+    sys.exit("the watchdog no longer answers. If it starts again, it goes on with the recycle")

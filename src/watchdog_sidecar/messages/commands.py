@@ -39,6 +39,7 @@ Command = Recycle | Pause | Resume | Progress
 class Answer:
     lines: list[str] = field(default_factory=list)
     pids: list[int] = field(default_factory=list)  # of the recycles that are not done
+    failed: bool = False  # not all will be done without someone's help, and the lines say why
 
 
 def parse_command(name: str, fields: dict[str, Any]) -> Command:

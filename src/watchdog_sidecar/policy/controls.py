@@ -5,13 +5,22 @@ from math import inf
 
 from watchdog_sidecar.messages.commands import Answer, Command, Pause, Progress, Recycle, Refused, Resume
 from watchdog_sidecar.messages.events import Advice, Event
+from watchdog_sidecar.messages.readings import MAY_SIGNAL
+from watchdog_sidecar.policy import fleet
+from watchdog_sidecar.policy.lifecycle import State
+from watchdog_sidecar.policy.limit import BY_HAND
 from watchdog_sidecar.policy.member import Member
+from watchdog_sidecar.policy.places import Place
 from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.readiness import stop_plan
+from watchdog_sidecar.policy.readings import permission_advice
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.runtimes.model import Role
 from watchdog_sidecar.units import counted, show_duration
 
 LONGEST_PAUSE = 7 * 86400.0
+# The holds that waiting does not end.
+_NEED_HELP = {"needs_adapter", "no_replacement", "permission", "stuck", "unsafe"}
 
 
 def obey(command: Command, pools: Mapping[str, Pool], step: Step) -> Answer:
@@ -23,10 +32,14 @@ def obey(command: Command, pools: Mapping[str, Pool], step: Step) -> Answer:
         case Resume(name):
             return Answer([_resume(pool, "resumed by hand", step) for pool in _named(name, pools)])
         case Progress(pids):
-            return _progress(set(pids), pools)
+            return _progress(set(pids), pools, step)
 
 
 def end_expired_pause(pool: Pool, step: Step) -> None:
+    """Also drops the orders of a pool that now only observes, or they would strike once it enforces again."""
+    while pool.config.observes and pool.orders.recycle:
+        step.wake(pool.orders.recycle.pop()[0], step.now)
+        step.save()
     if pool.orders.paused_until > -inf and step.passed(pool.name, pool.orders.paused_until):
         _resume(pool, "the pause has expired", step)
 
@@ -54,16 +67,33 @@ def _recycle(pool: Pool, workers: list[Member], step: Step) -> Answer:
         raise Refused(f"pool {pool.name} has `mode: observe`, and signals nothing")
     if not workers:
         raise Refused(f"pool {pool.name} has no workers")
+    # An order that waited for an adapter or a permission would strike when nobody expects it any more.
+    barred = {worker: why for worker in workers if (why := _why_barred(pool, worker, step))}
+    lines = [f"{pool.name}: not recycling {_show(list(barred))}: {next(iter(barred.values()))}"] if barred else []
+    if not (workers := [worker for worker in workers if worker not in barred]):
+        raise Refused(lines[0])
     pool.orders.recycle.update(worker.process.identity for worker in workers)
     for worker in workers:
         step.wake(worker.pid, step.now)
     step.save()
-    message = f"asked by hand to recycle {workers[0] if len(workers) == 1 else counted(len(workers), 'worker')}"
-    step.events.append(Event(pool.name, message))
-    lines = [f"{pool.name}: {message}"]
+    step.events.append(event := Event(pool.name, f"asked by hand to recycle {_show(workers)}"))
+    lines.append(f"{pool.name}: {event.message}")
     if pool.orders.paused_until > step.now:
-        lines.append(f"{pool.name}: it is paused, so that waits for `watchdog resume`")
-    return Answer(lines, [worker.pid for worker in workers])
+        lines.append(f"{pool.name}: it is paused, so that waits until the pause ends")
+    return Answer(lines, [worker.pid for worker in workers], failed=bool(barred))
+
+
+def _why_barred(pool: Pool, worker: Member, step: Step) -> str:
+    if fleet.evicts(pool, worker, BY_HAND) or worker.leaving:
+        return ""
+    if worker.samples.value(MAY_SIGNAL) is False:
+        return permission_advice(worker)
+    hold = stop_plan(worker, step.discovery.tree).hold if worker.readiness.ready else None
+    return hold.message if hold else ""
+
+
+def _show(workers: list[Member]) -> str:
+    return str(workers[0]) if len(workers) == 1 else counted(len(workers), "worker")
 
 
 def _pause(pool: Pool, command: Pause, step: Step) -> str:
@@ -89,16 +119,29 @@ def _resume(pool: Pool, message: str, step: Step) -> str:
     return f"{pool.name}: {message}"
 
 
-def _progress(pids: set[int], pools: Mapping[str, Pool]) -> Answer:
-    answer = Answer()
+def _progress(pids: set[int], pools: Mapping[str, Pool], step: Step) -> Answer:
+    living = {process.identity for pid in pids if (process := step.discovery.tree.processes.get(pid))}
+    left: set[int] = set()
+    lines: list[str] = []
+    failed = False
     for pool in pools.values():
-        left = {
-            pid for pid, _ in pool.orders.recycle if pid in pids and pid in pool.members and not pool.config.observes
-        }
-        # Where nothing takes a place, there is nothing more to wait for.
-        if not pool.holds.active.keys() & {"no_replacement", "not_ready"}:
-            left |= {place.worker for group in pool.groups.values() for place in group.places} & pids
-        answer.pids.extend(sorted(left))
-        if left or any(place.worker in pids for group in pool.groups.values() for place in group.places):
-            answer.lines.extend(f"{pool.name}: held: {message}" for message in pool.holds.active.values())
-    return answer
+        places = [place for group in pool.groups.values() for place in group.places if place.worker in pids]
+        if own := {pid for pid, _ in living & pool.orders.recycle} | {place.worker for place in places}:
+            left |= own
+            lines += (f"{pool.name}: held: {message}" for message in pool.holds.active.values())
+            failed |= _needs_help(pool, own, places, step)
+    if dropped := {pid for pid, _ in living} - left:
+        lines.append(f"the order to recycle {min(dropped)} was dropped, by a new config or with the saved state")
+    return Answer(lines, sorted(left), failed or bool(dropped))
+
+
+def _needs_help(pool: Pool, pids: set[int], places: list[Place], step: Step) -> bool:
+    """A hold of the pool may be about other workers than these."""
+    holds = pool.holds
+    lasting = {message for cause, message in holds.active.items() if cause in _NEED_HELP}
+    if any(holds.of_member.get(pid) in lasting for pid in pids):
+        return True
+    if any(pool.members[pid].life.state is State.STUCK for pid in pids & pool.members.keys()):
+        return True
+    vacant = (place.vacant_since for place in places if place.vacant_since and place.tried_since is None)
+    return "no_replacement" in holds.active and any(step.now >= since + pool.config.boot_time for since in vacant)

@@ -58,8 +58,10 @@ def _verdict(process: ProcessView) -> str:
 
 
 def show_listing(listing: dict[str, Any]) -> Iterator[str]:
+    placed = {row["pid"] for pool in listing["pools"] for row in pool["processes"] if row["role"] != "other"}
     for pool in listing["pools"]:
-        rows = pool["processes"]
+        # With a pool for each app of a runtime, every pool would list the processes of all the others.
+        rows = [row for row in pool["processes"] if not (row["pid"] in placed and row["verdict"].startswith("`match`"))]
         workers = counted(sum(row["role"] == "worker" for row in rows), "worker")
         yield printable(f"{pool['name']}: {'; '.join((workers, *_remarks(pool)))}")
         if rows:
