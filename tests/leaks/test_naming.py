@@ -161,7 +161,13 @@ run(3000, x=lambda: held.append(b'x' * 30000))
 
 
 @pytest.mark.parametrize(
-    ("setting", "generations"), [("", {0}), ("gc.disable()", set()), ("gc.set_threshold(50_000, 500, 1000)", set())]
+    ("setting", "generations"),
+    [
+        ("gc.collect(1)", {0}),
+        ("gc.collect(1); gc.disable()", set()),
+        ("gc.collect(1); gc.set_threshold(50_000, 500, 1000)", set()),
+        ("gc.collect(); reporter._reset()  # as after a fork", set()),
+    ],
 )
 def test_only_a_small_youngest_generation_is_ever_collected(sandbox, setting, generations):
     script = f"""

@@ -21,14 +21,8 @@ _FIRST_OF_A_NAME, _FIRST_IN_ALL, _MIN_GAP = 12, 400, 20
 _FEW_OBJECTS = 2000  # the most that any Python lets its youngest generation grow to, by default
 
 
-def _collect_fresh_garbage() -> None:
-    """Cycles that the last job dropped are not kept memory.
-
-    Only the youngest generation is collected, and only while it is small. More would pause the app, and would copy
-    the heap that it shares with its master. An app that has tuned the collector is left to its own schedule.
-    """
-    if gc.isenabled() and gc.get_count()[0] <= _FEW_OBJECTS and 0 < gc.get_threshold()[0] <= _FEW_OBJECTS:
-        gc.collect(0)
+def _older_collections() -> int:
+    return sum(generation["collections"] for generation in gc.get_stats()[1:])
 
 
 class LeakSampler:
@@ -47,6 +41,7 @@ class LeakSampler:
         self._origin: tuple[int, Heap] | None = None  # RSS and heap when it first grew
         self._paid_until = 0
         self._slow_readings = 0
+        self._collections_at_start = _older_collections()
         self._verdict_due = False
         self._firsts: dict[str, int] = {}
         self._firsts_left = _FIRST_IN_ALL
@@ -67,7 +62,7 @@ class LeakSampler:
             gain = gain if sample and sample[0] == done else None
             heap = None
             if wanted or gain:
-                _collect_fresh_garbage()
+                self._collect_fresh_garbage()
                 heap = self._read_heap()
             if sample and gain and heap:
                 self._record(*gain, sample[1], heap)
@@ -119,6 +114,16 @@ class LeakSampler:
         if self._origin and self.suspects and 2 * (rss - self._origin[0]) < self.suspects[0][1]:
             self.suspects = []  # it has been given back
         self._verdict_due = self.watching = now < self._watch_until and self._slow_readings < _SLOW_READINGS
+
+    def _collect_fresh_garbage(self) -> None:
+        """Cycles that the last job dropped are not kept memory.
+
+        Only the youngest generation is collected, and only while it is small. Even that brings the next generation's
+        turn forward, which would copy what the worker shares with its master: so not before it has had a turn anyway.
+        """
+        small = gc.get_count()[0] <= _FEW_OBJECTS and 0 < gc.get_threshold()[0] <= _FEW_OBJECTS
+        if small and gc.isenabled() and _older_collections() > self._collections_at_start:
+            gc.collect(0)
 
     def _read_heap(self) -> Heap:
         began = thread_time_ns()
