@@ -65,13 +65,17 @@ class FakeSource:
         self._machine.measured.append((fake.pid, figure))
         rss = fake.rss or 0
         usual = {readings.SWAP: 0, readings.SMAPS: readings.Smaps(rss, rss, 0, rss) if rss else None}
+        usual[readings.UNDROPPABLE] = rss
+        if figure is readings.CGROUP:
+            usual[figure] = self._machine.containment(fake)
         value = fake.figures.get(figure, usual.get(figure))
         if value is None:
             raise PermissionError
         return value() if callable(value) else value
 
-    def memory_limit(self, pids):
-        return self._machine.memory_limit
+    def new_oom_kills(self):
+        kills, self._machine.oom_kills = self._machine.oom_kills, {}
+        return kills
 
     def _find(self, process):
         if self.start_of(process.pid) != process.start:

@@ -17,6 +17,7 @@ from harness.fake_system import OWN_PID, FakeSystem
 from watchdog_sidecar.config.load import parse
 from watchdog_sidecar.loop import Loop
 from watchdog_sidecar.messages import events
+from watchdog_sidecar.messages.memory import Containment
 from watchdog_sidecar.messages.readings import Process, Report
 
 MIB = 2**20
@@ -66,7 +67,8 @@ class Machine:
         weakref.finalize(self, shutil.rmtree, self.counter_dir)
         self.config, self.dry_run = replace(config_of(pools), counter_dir=self.counter_dir, pod=pod), dry_run
         self.living, self.everyone, self.events, self.hooks, self.measured = {}, [], [], [], []
-        self.memory_limit = None
+        self.containment = lambda fake: Containment("/", (), 64 * 1024 * MIB)  # None if it cannot be read
+        self.oom_kills = {}
         self.saved = "{}"
         self.evictions, self.eviction_refusal = [], None  # (time, grace period); what the API says
         self.on_signal = lambda fake, signal: None

@@ -4,7 +4,7 @@ import pytest
 
 from harness.simulation import MIB, Machine
 from watchdog_sidecar.messages.events import Blind
-from watchdog_sidecar.messages.readings import FDS, SMAPS, Report, Smaps
+from watchdog_sidecar.messages.readings import CGROUP, FDS, SMAPS, Report, Smaps
 from watchdog_sidecar.report.metrics import Metrics
 from watchdog_sidecar.report.recent import RecentRecycles
 from watchdog_sidecar.report.status import Status
@@ -17,7 +17,8 @@ APP = "match: {cmdline: app}"
     ("rule", "reason", "traits"),
     [
         ("max_rss: 1GiB", "rss", {"rss": None}),
-        ("max_rss: 50%", "rss", {}),
+        ("max_rss: 50%", "rss", {"figures": {CGROUP: None}}),
+        ("max_pool_memory: 85%", "pool_memory", {"figures": {CGROUP: None}}),
         ("max_pss: 1MiB", "pss", {"figures": {SMAPS: None}}),
         ("max_pool_memory: 1MiB", "pool_memory", {"figures": {SMAPS: None}}),
         ("max_jobs: 5", "jobs", {}),

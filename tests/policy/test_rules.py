@@ -35,7 +35,7 @@ def test_a_measured_rule_breaks_above_its_limit_and_never_when_unreadable(rule, 
 
 def test_smaps_is_not_read_while_rss_proves_the_limit_safe():
     machine, _ = lone("max_pss: 11MiB, max_pool_memory: 11MiB")
-    assert machine.run(600).measured == []
+    assert SMAPS not in {figure for _, figure in machine.run(600).measured}
 
 
 def test_age_and_jobs_break_when_reached():
@@ -112,16 +112,6 @@ def test_swap_counts_only_when_asked_for():
         rule = f"max_rss: {{limit: 200MiB, swap: {swap}}}"
         machine, worker = lone(rule, rss=80 * MIB, figures={SWAP: 400 * MIB})
         assert machine.run(5).signalled == [worker] * swap
-
-
-def test_a_percentage_is_of_the_workers_cgroup_and_unknown_without_it():
-    machine, worker = lone("max_rss: 50%", rss=600 * MIB)
-    assert machine.run(30).signalled == []
-    assert set(machine.pool().blind) == {"rss"}
-    machine.memory_limit = 2048 * MIB
-    assert machine.run(120).signalled == []
-    machine.memory_limit = 1024 * MIB
-    assert machine.run(120).signalled == [worker]
 
 
 def test_each_worker_keeps_its_own_draw():

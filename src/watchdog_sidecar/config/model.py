@@ -101,11 +101,18 @@ class PoolConfig:
         return any(rule.percent for rule in (*self.rules, *self.written_job_rules))
 
     @cached_property
+    def has_backstop(self) -> bool:
+        """A percentage implies a KILL just before the kernel's own, as a size implies `runaway`."""
+        return bool(self.runaway) and any(rule.percent and not rule.log_only for rule in self.rules)
+
+    @cached_property
     def implied_job_rules(self) -> dict[Rule, Rule]:
         """The default `max_job_rss` of a job's own process, each level with the worker's rule that it comes from."""
         implied = {}
         for rule in self.rules:
             if self.runaway and rule.kind.key in ("max_rss", "max_pss", "max_uss") and not rule.log_only:
+                if rule.percent and rule.high * self.runaway > 100:
+                    continue
                 kind, limit = KINDS["max_job_rss"], rule.high * self.runaway
                 implied[replace(rule, kind=kind, low=limit, high=limit, swap=False, descendants=False)] = rule
         return implied

@@ -76,7 +76,7 @@ class Rule:
     kind: Kind
     low: float
     high: float
-    percent: bool = False  # of the workers' memory limit
+    percent: bool = False  # of a cgroup's ceiling
     held_for: float = 0.0
     times: tuple[int, int] | None = None
     every: float = 0.0
@@ -94,7 +94,7 @@ class Rule:
         show = PERCENT.show if self.percent else self.kind.unit.show
         words = [show(self.low) if self.low == self.high else f"{show(self.low)}..{show(self.high)}"]
         options = (
-            self.percent and "of the workers' memory limit",
+            self.percent and "of the cgroup's ceiling",
             self.swap and "with swap",
             self.descendants and "with descendants",
             self.held_for and f"for {show_duration(self.held_for)}",

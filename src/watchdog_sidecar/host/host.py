@@ -29,6 +29,7 @@ from watchdog_sidecar.messages.readings import (
 )
 
 EAGER_SCAN = 1 / 16
+_OOM_KILLS_EVERY = 5.0
 
 
 class Host:
@@ -47,7 +48,8 @@ class Host:
         self._sampler = Sampler(self._source, self._counters)
         self._pidfiles = Pidfiles()
         self._scanned_at = -inf
-        self._eager = False
+        self._eager = self._watched_exit = False
+        self._oom_kills_due = -inf
         self._unread: dict[int, int] = {}
         self.configure(config)
 
@@ -100,6 +102,8 @@ class Host:
         also, self._look_now = [*due, *self._look_now, *self._signaller.polled], []
         for pid in self._sampler.look(now, also, seen.readings):
             self._table.forget(pid)
+        if self._watched_exit or now >= self._oom_kills_due:
+            self._count_oom_kills(now)
         if self.ticked and not self._dry_run and self._counters.names:
             self._sweep_counter_files()
         if self.complete and self._unread != self._table.unread:
@@ -119,12 +123,6 @@ class Host:
                 self._signaller.release(pid)
             case actions.Measure(process, figure):
                 self._confirm(process) if figure is DESCRIPTION else self._measure(action)
-            case actions.FindMemoryLimit(pool, pids):
-
-                def note(_: int, limit: Any) -> None:
-                    self._seen.memory_limits[pool] = limit if isinstance(limit, int) else None
-
-                self._reads.submit([(pids[0], lambda _: self._source.memory_limit(pids), note)])
             case actions.Send():
                 self._send(action)
             case actions.RunHook():
@@ -161,6 +159,14 @@ class Host:
             followed = one and one.reporter is one.process and pid in counters.files
             if not followed and (process := processes.get(pid)) and pid not in self._seen.gone:
                 counters.read(process, self._seen.readings)
+
+    def _count_oom_kills(self, now: float) -> None:
+        """Also while nobody exits, so that an old kill is not laid on the next exit."""
+        self._seen.oom_kills = self._source.new_oom_kills()
+        if self._seen.oom_kills:  # the victim must be in the same observation, or another exit could be blamed
+            for pid in self._sampler.look(now, list(self._sampler.watched), self._seen.readings):
+                self._table.forget(pid)
+        self._watched_exit, self._oom_kills_due = False, now + _OOM_KILLS_EVERY
 
     def _sweep_counter_files(self) -> None:
         def exists(pid: int) -> bool:
@@ -223,6 +229,7 @@ class Host:
             self._counters.read(process, self._seen.readings)  # its last word, so that no job goes uncounted
             self._sampler.unwatch(pid)
             self._signaller.release(pid)
+            self._watched_exit = True
         self._counters.forget(pid)
         self._nested.pop(pid, None)
         self._found_since.pop(pid, None)

@@ -11,6 +11,7 @@ import psutil
 
 from watchdog_sidecar.host.source import GONE, RssProbe
 from watchdog_sidecar.messages import readings
+from watchdog_sidecar.messages.memory import Containment
 from watchdog_sidecar.messages.readings import Figure, Process, Smaps
 
 _TICKS = os.sysconf("SC_CLK_TCK")
@@ -109,7 +110,11 @@ class Portable:
                 return live.num_threads()
             if figure is readings.CPU_TIME:
                 return sum(live.cpu_times()[:2])
-            if figure is readings.INSPECTION:
+            if figure is readings.CGROUP:
+                return Containment("/", (), psutil.virtual_memory().total)
+            if figure is readings.UNDROPPABLE:
+                return live.memory_info().rss
+            if figure not in (readings.SWAP, readings.SMAPS):
                 return None
             memory: dict[str, int] = live.memory_full_info()._asdict()
         if figure is readings.SWAP:
@@ -117,5 +122,5 @@ class Portable:
         # macOS has no PSS. USS is a lower bound of it, so it never breaks a limit that PSS would keep.
         return Smaps(memory.get("pss", memory["uss"]), memory["uss"], memory.get("swap", 0), memory["rss"])
 
-    def memory_limit(self, pids: Collection[int]) -> int:
-        return psutil.virtual_memory().total
+    def new_oom_kills(self) -> dict[str, int]:
+        return {}

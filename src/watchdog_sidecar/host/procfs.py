@@ -10,11 +10,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from watchdog_sidecar.host import cgroups
+from watchdog_sidecar.host.cgroups import Cgroups
 from watchdog_sidecar.host.files import may_keep
+from watchdog_sidecar.host.holdings import read_held
 from watchdog_sidecar.host.inspection import inspect
 from watchdog_sidecar.host.source import GONE, RssProbe
+from watchdog_sidecar.host.systemd import restart_setting
 from watchdog_sidecar.messages import readings
+from watchdog_sidecar.messages.memory import Neighbour
 from watchdog_sidecar.messages.readings import Figure, Process, Smaps
 
 TICKS = os.sysconf("SC_CLK_TCK")
@@ -62,6 +65,7 @@ def _kilobytes(key: bytes, text: bytes) -> int:
 class Procfs:
     def __init__(self, root: str = "/proc") -> None:
         self.root = root
+        self._cgroups = Cgroups(root)
         self._loadavg = -1
         # Where a stack starts tells one exec from another only if the kernel draws it at random.
         self._stacks_differ = False
@@ -193,7 +197,17 @@ class Procfs:
         return max(int(resident) * PAGE, 1) if int(size) else 0
 
     def measure(self, process: Process, figure: Figure[Any], marker: re.Pattern[str] | None) -> Any:
+        if figure is readings.CGROUP:
+            return self._cgroups.containment(process.pid)
+        if figure is readings.NEIGHBOURS:
+            return self._neighbours(process.pid)
+        if figure is readings.RESTART:
+            return restart_setting(self._cgroups.containment(process.pid).name.rpartition("/")[2])
         folder, _, stat = self._stat(process.pid)
+        if figure is readings.UNDROPPABLE:
+            return self._undroppable(folder)
+        if figure is readings.HELD:
+            return read_held(folder)
         if figure is readings.SMAPS:
             return self._smaps(folder)
         if figure is readings.SWAP:
@@ -213,8 +227,20 @@ class Procfs:
         if not text:
             raise ProcessLookupError
         private = _kilobytes(b"Private_(?:Clean|Dirty|Hugetlb)", text)
-        return Smaps(_kilobytes(b"Pss", text), private, _kilobytes(b"SwapPss", text), _kilobytes(b"Rss", text))
+        pss, swap_pss, rss, clean = (_kilobytes(key, text) for key in (b"Pss", b"SwapPss", b"Rss", b"Private_Clean"))
+        return Smaps(pss, private, swap_pss, rss, clean)
 
-    def memory_limit(self, pids: Collection[int]) -> int | None:
-        limit = cgroups.memory_limit(self.root, pids)
-        return limit and min(limit, _kilobytes(b"MemTotal", _read(f"{self.root}/meminfo")))
+    def _undroppable(self, folder: str) -> int:
+        status = _read(f"{folder}/status", 16384)
+        return _kilobytes(b"VmRSS", status) - _kilobytes(b"RssFile", status)
+
+    def _neighbours(self, pid: int) -> tuple[Neighbour, ...]:
+        found = []
+        for other in self._cgroups.neighbours(pid):
+            with suppress(OSError):
+                folder, name, _ = self._stat(other)
+                found.append(Neighbour(other, name.decode(errors="replace"), self._undroppable(folder)))
+        return tuple(sorted(found, key=lambda neighbour: -neighbour.size)[:100])
+
+    def new_oom_kills(self) -> dict[str, int]:
+        return self._cgroups.new_oom_kills()

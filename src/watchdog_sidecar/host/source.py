@@ -50,4 +50,5 @@ class Source(Protocol):
 
     def measure(self, process: Process, figure: Figure[Any], marker: re.Pattern[str] | None) -> Any: ...
 
-    def memory_limit(self, pids: Collection[int]) -> int | None: ...
+    def new_oom_kills(self) -> dict[str, int]:
+        """Since the last call, as in an Observation."""

@@ -1,10 +1,17 @@
-"""Tells systemd that the watchdog is ready, and that its loop still goes round: the protocol of sd_notify(3)."""
+"""Talks to systemd: tells it that the watchdog is ready and alive (sd_notify(3)), and asks it about a unit."""
 
 import os
 import socket
+import subprocess
 from math import inf
 
 _RETRY_AFTER = 0.1
+
+
+def restart_setting(unit: str) -> str:
+    """It blocks, so it runs off the loop."""
+    command = ["systemctl", "show", "--property=Restart", "--value", "--", unit]
+    return subprocess.run(command, capture_output=True, text=True, timeout=1.5, check=True).stdout.strip()
 
 
 class Notifier:

@@ -30,12 +30,6 @@ class Measure:
 
 
 @dataclass(frozen=True, slots=True)
-class FindMemoryLimit:
-    pool: str
-    pids: tuple[int, ...]
-
-
-@dataclass(frozen=True, slots=True)
 class Send:
     process: Process
     signal: str
@@ -77,4 +71,4 @@ class KeepNote:
     note: SurgeNote | None  # None removes it
 
 
-Action = Watch | Unwatch | Measure | FindMemoryLimit | Send | RunHook | Evict | Save | KeepNote
+Action = Watch | Unwatch | Measure | Send | RunHook | Evict | Save | KeepNote

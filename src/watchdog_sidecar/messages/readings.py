@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Any, Generic, TypeVar
 
 from watchdog_sidecar.messages.inspection import Inspection
+from watchdog_sidecar.messages.memory import Containment, Held, Neighbour
 
 T = TypeVar("T")
 Identity = tuple[int, int]
@@ -57,6 +58,7 @@ class Smaps:
     uss: int
     swap_pss: int
     rss: int  # at the time of the reading
+    clean: int = 0  # of `uss`: file pages that the kernel can drop
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +93,11 @@ MAY_SIGNAL: Figure[bool] = Figure("the permission to signal")
 
 SWAP: Figure[int] = Figure("swap")
 SMAPS: Figure[Smaps] = Figure("PSS and USS")
+UNDROPPABLE: Figure[int] = Figure("RSS, less file pages")
+CGROUP: Figure[Containment] = Figure("the cgroup")
+HELD: Figure[Held] = Figure("what descriptors hold")
+NEIGHBOURS: Figure[tuple[Neighbour, ...]] = Figure("the largest processes of the cgroup")
+RESTART: Figure[str] = Figure("Restart= of the systemd unit")
 CPU_TIME: Figure[float] = Figure("CPU time")
 THREADS: Figure[int] = Figure("threads")
 FDS: Figure[int] = Figure("open descriptors")
@@ -110,10 +117,10 @@ class Observation:
     processes: list[Process] = field(default_factory=list)  # new or changed
     readings: list[Reading] = field(default_factory=list)
     pidfiles: dict[str, Identity | None] = field(default_factory=dict)  # those that changed
-    memory_limits: dict[str, int | None] = field(default_factory=dict)  # by pool
+    oom_kills: dict[str, int] = field(default_factory=dict)  # new ones, by cgroup; "" where that is not known
     unread: dict[int, int] | None = None  # pid -> parent, of those that cannot be read; None if unchanged
 
     @property
     def is_empty(self) -> bool:
-        changes = self.readings or self.processes or self.gone or self.pidfiles or self.memory_limits
+        changes = self.readings or self.processes or self.gone or self.pidfiles or self.oom_kills
         return not changes and self.unread is None

@@ -47,6 +47,8 @@ class Capacity:
         if offence.rule.kind.urgency is not Urgency.DEFERRED:
             return False
         verdict, pool, down = worker.verdict, self._pool, len(self._down) + self._vacant
+        if offence.pressed:
+            return True
         if verdict.keeps_growing and down < self.strength / 2:
             return True
         if not self._step.passed(pool.name, verdict.offending_since + pool.config.max_defer):
@@ -63,6 +65,6 @@ class Capacity:
         """Out of turn, the last one that serves goes only as a runaway, and not if that may leave nobody for good."""
         if self._serving != {worker.pid} or (self.strength == 1 and not awaits_spare):
             return False
-        if not offence.runaway or self._unreplaced:
+        if not (offence.runaway or offence.pressed) or self._unreplaced:
             return True
-        return not worker.verdict.keeps_growing and self.strength > 1
+        return not (worker.verdict.keeps_growing or offence.pressed) and self.strength > 1

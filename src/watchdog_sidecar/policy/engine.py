@@ -8,10 +8,12 @@ from watchdog_sidecar.discovery.pools import Discovery
 from watchdog_sidecar.messages.actions import KeepNote, Save
 from watchdog_sidecar.messages.commands import Answer, Command
 from watchdog_sidecar.messages.readings import Failure, Observation
-from watchdog_sidecar.policy import controls, membership, recycling, surge
+from watchdog_sidecar.policy import controls, membership, recycling, supervision, surge
 from watchdog_sidecar.policy.blindness import POOL
+from watchdog_sidecar.policy.exits import Exits
 from watchdog_sidecar.policy.limits import pools as pool_limits
 from watchdog_sidecar.policy.limits import workers as worker_limits
+from watchdog_sidecar.policy.limits.ceilings import warn_of_loose_limits
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pacing import pace
 from watchdog_sidecar.policy.pool import Pool
@@ -35,7 +37,7 @@ class Policy:
         self.eager_until = -inf  # a new worker is expected until then
         self._boot_id, self._saved = boot_id, saved
         self._pool_of: dict[int, Pool] = {}  # by pid; a stop under way outlives a pool that a reload removes
-        self._timers, self._eviction = Timers(), Eviction()
+        self._timers, self._eviction, self._exits = Timers(), Eviction(), Exits()
         self._rung: list[Sleeper] = []
         self._applied: Config | None = None
         self._began = self._save_by = inf
@@ -91,6 +93,7 @@ class Policy:
             name, saved = config.name, self._saved
             pool = known.pop(name, None) or Pool(config, saved.take_back_offs(name), saved.take_orders(name))
             self.pools[name], pool.config, pool.loaded_at = pool, config, step.now
+            warn_of_loose_limits(pool, step)
             pool.blindness.keep_only({rule.kind.reason for rule in (*config.rules, *config.written_job_rules)})
             pool_limits.draw_pool_limits(pool, step)
             for member in pool.members.values():
@@ -121,20 +124,17 @@ class Policy:
                     take_reading(pool, member, figure, Failure.TIMED_OUT, step, self._began)
                 self._concern(pool, member)
         self._rung = []
-        for name, ceiling in seen.memory_limits.items():
-            if pool := self.pools.get(name):
-                pool_limits.take_ceiling(pool, ceiling, step)
-                self._concern(pool, *pool.members.values())
 
     def _follow_processes(self, seen: Observation, step: Step) -> None:
-        killed = set()
-        for pid in seen.gone:
-            if pool := self._pool_of.get(pid):
-                member = pool.members[pid]
-                if member.attempt.stop and member.attempt.stop.killed:
-                    killed.add(pid)
-                recycling.note_exit(pool, member, step)
-                self._drop(pool, member, step, exited=True)
+        self._exits.note_oom_kills(seen.oom_kills, step.now)
+        gone = [(pool, pool.members[pid]) for pid in set(seen.gone) if (pool := self._pool_of.get(pid))]
+        gone.sort(key=lambda entry: entry[1].rss or 0, reverse=True)
+        killed = {member.pid for _, member in gone if member.attempt.stop and member.attempt.stop.killed}
+        for pool, member in gone:
+            self._exits.tell(pool, member, step)
+            recycling.note_exit(pool, member, step)
+        for pool, member in gone:
+            self._drop(pool, member, step, exited=True)
         changes = self.discovery.observe(seen, killed)
         # One that is kept only for its stop has no placement that could change, but it may exec.
         changes |= {one.pid: None for one in seen.processes if self._is_kept_for_its_stop(one.pid)}
@@ -188,17 +188,21 @@ class Policy:
         members = self._with_families(pool, concerned)
         for member in members:
             worker_limits.judge(pool, member, step)
-        if pool.verdict.limits or pool.verdict.victim:
+        if pool.verdict.limits or pool.verdict.victims or pool.verdict.hold or pool.config.uses_percent:
             for worker in pool_limits.judge_pool(pool, step):
                 worker_limits.judge(pool, worker, step)
                 members |= dict.fromkeys((worker, *worker.job_processes))
         for member in members:
             if member.life.has_turn and not step.dry_run:
                 recycling.carry_on(pool, member, step)
+        if pool.cgroups.have_changed():
+            warn_of_loose_limits(pool, step)
         if self.pools.get(pool.name) is pool:
             self._tend(pool, step)
         for member in members:
             keep_inspecting(member, step)
+            if member.readiness.ready and not pool.restart_advice and not self.dry_run:
+                supervision.advise(pool, member, step)
             schedule(pool, member, step)
 
     def _with_families(self, pool: Pool, concerned: dict[Member, None]) -> dict[Member, None]:
@@ -218,7 +222,6 @@ class Policy:
         pace(pool, step)
         membership.drop_empty_groups(pool, step)
         membership.tell_presence(pool, step)
-        pool_limits.ask_for_ceiling(pool, step)
         self._tell_blindness(pool, step)
         for group in pool.groups.values():
             for place in group.places:

@@ -68,11 +68,11 @@ class Limit:
         """Its value is in doubt until the next look. The time that it has been broken for goes on."""
         self.broken = False
 
-    def offence(self, runaway: float | None = None, job: str = "") -> "Offence | None":
+    def offence(self, runaway: float | None = None, note: str = "") -> "Offence | None":
         if not self.broken or self.value is None or self.mark is None:
             return None
         ran_away = bool(runaway and self.rule.kind.is_memory and self.value >= runaway * self.mark)
-        return Offence(self.rule, self.value, self.mark, ran_away, job)
+        return Offence(self.rule, self.value, self.mark, ran_away, note)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +81,7 @@ class Offence:
     value: float
     limit: float
     runaway: bool = False
-    job: str = ""
+    note: str = ""
     pressed: bool = False  # its cgroup is running out of memory, so it cannot wait
 
     @property
@@ -93,24 +93,30 @@ class Offence:
         return self.rule.kind.urgency is Urgency.AT_ONCE
 
     @property
+    def cannot_wait(self) -> bool:
+        return self.pressed or self.at_once
+
+    @property
     def is_hard(self) -> bool:
         return self.rule.kind.is_hard
 
     @property
     def severity(self) -> tuple[bool, Urgency, bool, float]:
-        return self.is_hard, self.rule.kind.urgency, self.runaway, self.value / self.limit
+        return self.is_hard, self.rule.kind.urgency, self.runaway or self.pressed, self.value / self.limit
 
     def __str__(self) -> str:
         kind = self.rule.kind
         show = kind.unit.show
         if kind is MANUAL:
             return kind.gauge
-        if show(self.value) == show(self.limit) and kind.is_memory:
+        if self.value == self.limit and kind.is_memory:
+            comparison = show(self.value)
+        elif show(self.value) == show(self.limit) and kind.is_memory:
             comparison = f"just over {show(self.limit)}"
         else:
             comparison = f"{show(self.value)} {'>=' if kind.reached else '>'} {show(self.limit)}"
         gravity = kind.key if self.is_hard else "runaway" if self.runaway else ""
-        notes = ", ".join(filter(None, (gravity, self.job, "with descendants" if self.rule.descendants else "")))
+        notes = ", ".join(filter(None, (gravity, self.note, "with descendants" if self.rule.descendants else "")))
         return f"{kind.gauge} {comparison}" + (f" ({notes})" if notes else "")
 
 

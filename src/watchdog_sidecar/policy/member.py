@@ -29,6 +29,7 @@ class Readiness:
 
     ready: bool = False
     booting: bool = False  # by its own word or its runtime's sign, not just by its age
+    ready_at: float = inf
     first_rss: int | None = None
     baseline: int | None = None  # its RSS when it got ready, or should have
 
@@ -49,6 +50,8 @@ class Verdict:
     """Written by `limits`."""
 
     limits: tuple[Limit, ...] = ()
+    ceiling: int | None = None  # what its percentages refer to
+    is_measured_fresh: bool = False
     offence: Offence | None = None  # the worst
     first_offence: Offence | None = None  # of the same rule, to tell whether it is getting worse
     offending_since: float = 0.0

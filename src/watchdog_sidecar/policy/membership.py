@@ -45,6 +45,9 @@ def move(pool: Pool, member: Member, placement: Placement, step: Step) -> None:
 
 def drop(pool: Pool, member: Member, step: Step, *, exited: bool) -> None:
     pid = member.pid
+    if member.attempt.stop:  # the kernel takes a while to free a large process's memory
+        pool.cgroups.note_freed(member.placement.owner or pid, step.now + 0.02 + (member.rss or 0) / 5e9)
+    pool.cgroups.note_departure(pid)
     del pool.members[pid]
     _unlink(pool, member)
     if group := pool.group_of(member):

@@ -9,6 +9,7 @@ class Notices:
         self._pool = pool
         self._said: set[str] = set()
         self._said_of: dict[int, set[str]] = {}  # by pid
+        self._times: dict[str, list[float]] = {}
 
     def once(self, step: Step, topic: str, event: Event, about: int | None = None) -> None:
         """Once for the pool, or for the process `about`."""
@@ -20,6 +21,14 @@ class Notices:
         topic = topic or kind
         if about is None or self._is_new(topic, about):
             step.events.append(Problem(self._pool, message if self._is_new(topic, None) else "", kind))
+
+    def within_quota(self, step: Step, topic: str, lines: int, seconds: float) -> bool:
+        """Whether one more line on this topic may be logged."""
+        times = self._times.setdefault(topic, [])
+        times[:] = [at for at in times if at > step.now - seconds]
+        if allowed := len(times) < lines:
+            times.append(step.now)
+        return allowed
 
     def forget(self, pid: int) -> None:
         self._said_of.pop(pid, None)

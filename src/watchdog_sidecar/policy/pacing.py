@@ -8,7 +8,7 @@ from typing import NamedTuple
 from watchdog_sidecar.config.rules import Urgency
 from watchdog_sidecar.messages.events import Event
 from watchdog_sidecar.messages.readings import INSPECTION, MAY_SIGNAL
-from watchdog_sidecar.policy import fleet, surge
+from watchdog_sidecar.policy import fleet, supervision, surge
 from watchdog_sidecar.policy.capacity import Capacity
 from watchdog_sidecar.policy.group import Group
 from watchdog_sidecar.policy.lifecycle import State
@@ -86,7 +86,7 @@ def _readable(request: Request) -> Refusal | None:
 
 def _safe_to_signal(request: Request) -> Refusal | None:
     pool, worker, offence = request.pool, request.member, request.offence
-    if offence.at_once or offence.pressed or not worker.runtime or fleet.evicts(pool, worker, offence):
+    if offence.cannot_wait or not worker.runtime or fleet.evicts(pool, worker, offence):
         return None
     booted_by = worker.process.started + pool.config.boot_time
     # Even a runaway gets `boot_time` to boot, since a lost signal would only end in KILL.
@@ -106,8 +106,13 @@ def _safe_to_signal(request: Request) -> Refusal | None:
     return None
 
 
+def _advised(request: Request) -> Refusal | None:
+    pool, worker, step = request.pool, request.member, request.step
+    return None if request.offence.cannot_wait or step.dry_run or supervision.advise(pool, worker, step) else Refusal()
+
+
 def _no_veto(request: Request) -> Refusal | None:
-    if request.offence.at_once or request.offence.runaway or request.passed(request.member.attempt.vetoed_until):
+    if request.offence.cannot_wait or request.offence.runaway or request.passed(request.member.attempt.vetoed_until):
         return None
     return Refusal(Hold("veto", f"the `before` hook failed for {request.member}. Trying every {VETO_PAUSE:.0f}s"))
 
@@ -119,8 +124,10 @@ def _turn(request: Request) -> Refusal | None:
         return None
     refusal, has_room = Refusal(awaits_turn=True), capacity.has_room(worker)
     if has_room:
-        if worker.verdict.keeps_growing or pool.is_dry(request.step) or not surge.needs_spare(pool, group, worker):
+        if offence.pressed or worker.verdict.keeps_growing or pool.is_dry(request.step):
             return None
+        if not (needs_spare := surge.needs_spare(pool, group, worker, request.step)):
+            return None if needs_spare is False else Refusal()
         hold = surge.obstacle(pool, group, worker, request.step)
         refusal = Refusal(hold, wants_spare=hold is None)
     if not capacity.is_overdue(worker, offence):
@@ -136,6 +143,7 @@ GATES: tuple[Callable[[Request], Refusal | None], ...] = (
     _permission,
     _readable,
     _safe_to_signal,
+    _advised,
     _no_veto,
     _fleet,
     _turn,
@@ -163,6 +171,8 @@ def pace(pool: Pool, step: Step) -> None:
         holds |= of_group
     for pid, offence in pool.verdict.spared.items():
         holds["futile"] = waits[pid] = why_futile(offence)
+    if pool.verdict.hold:
+        holds.update([pool.verdict.hold])
     if pool.unsure:
         holds.update(_ambiguous(pool, step))
     pool.holds.update(holds, waits, step)

@@ -1,5 +1,6 @@
 """What the policy knows of one pool. Each part is changed through its own methods, or by the module that it names."""
 
+from collections import deque
 from dataclasses import dataclass, field
 from math import inf
 
@@ -13,8 +14,9 @@ from watchdog_sidecar.policy.limit import Limit, Offence
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.notices import Notices
 from watchdog_sidecar.policy.pool_memory import PoolMemory
+from watchdog_sidecar.policy.pressure import PoolCgroups
 from watchdog_sidecar.policy.step import Step
-from watchdog_sidecar.runtimes.model import Role
+from watchdog_sidecar.runtimes.model import Hold, Role
 
 
 @dataclass
@@ -23,13 +25,12 @@ class PoolVerdict:
 
     limits: tuple[Limit, ...] = ()
     headroom: float = inf
-    offence: Offence | None = None
-    victim: int | None = None  # the worker that is to go for it
+    victims: dict[int, Offence] = field(default_factory=dict)  # the workers that are to go for the pool's limits
+    hold: Hold | None = None  # why none does
     due: set[int] = field(default_factory=set)  # the workers and job processes that have an offence
     spared: dict[int, Offence] = field(default_factory=dict)  # because recycling is futile
-    ceiling: int | None = None  # what percentages refer to
-    ceiling_due: float = -inf
     last_baseline: int = 0
+    fresh_sizes: deque[int] = field(default_factory=lambda: deque(maxlen=3))  # what new workers share with nobody
 
 
 @dataclass
@@ -59,6 +60,8 @@ class Pool:
 
         self.verdict = PoolVerdict()
         self.memory = PoolMemory(self.members)
+        self.cgroups = PoolCgroups()
+        self.restart_advice = ""  # written by `supervision`
         self.back_off = BackOff(back_offs)
         self.holds = Holds(self.name)
         self.blindness = Blindness(self.name)
@@ -67,6 +70,10 @@ class Pool:
     @property
     def worker_count(self) -> int:
         return sum(len(group.workers) for group in self.groups.values())
+
+    @property
+    def is_at_strength(self) -> bool:
+        return not any(group.places for group in self.groups.values())
 
     def is_dry(self, step: Step) -> bool:
         """Whether it is judged, but never signalled."""

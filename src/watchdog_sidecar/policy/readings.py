@@ -5,12 +5,15 @@ from typing import Any
 from watchdog_sidecar.history import History
 from watchdog_sidecar.messages.events import Worked
 from watchdog_sidecar.messages.readings import (
-    DESCRIPTION,
-    INSPECTION,
+    CGROUP,
+    CPU_TIME,
+    FDS,
     MAY_SIGNAL,
     REPORT,
     RSS,
     SMAPS,
+    SWAP,
+    THREADS,
     Failure,
     Figure,
     Report,
@@ -37,9 +40,12 @@ def take_reading(pool: Pool, member: Member, figure: Figure[Any], value: Any, st
             history.note(step.now - member.process.started, member.rss)
     elif figure is SMAPS:
         pool.memory.note_answer(member)
+    elif figure is CGROUP and not isinstance(value, Failure):
+        for pid in pool.cgroups.note(member.pid, value, step.now):
+            step.wake(pid, step.now)
     elif figure is MAY_SIGNAL and not value and member.role in (Role.WORKER, Role.JOB):
         pool.notices.problem(step, "permission", permission_advice(member), member.pid)
-    if value is Failure.UNREADABLE and figure not in (DESCRIPTION, INSPECTION):
+    if value is Failure.UNREADABLE and figure in (RSS, SMAPS, SWAP, FDS, THREADS, CPU_TIME):
         message = f"cannot read {figure.name} of {member}, so rules that need the figure are not applied to it"
         pool.notices.problem(step, "unreadable", f"{message}. {ACCESS_ADVICE}", member.pid, figure.name)
 

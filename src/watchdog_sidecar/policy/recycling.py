@@ -130,14 +130,14 @@ def _confirm(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
     if confirmed and member.pid in step.discovery.unread.values():
         confirmed = bool(member.runtime or member.placement.supervised or member.report)
     evicts = fleet.evicts(pool, member, offence)
-    graceful = not (offence.at_once or offence.runaway or offence.pressed or evicts)
+    graceful = not (offence.cannot_wait or offence.runaway or evicts)
     if (graceful and not inspect_since(member, member.life.since, step)) or confirmed is None:
         return
     member.attempt.unconfirmed_until = -inf if confirmed else step.now + _UNCONFIRMED_PAUSE
     hook, plan = pool.config.before, _plan(pool, member, offence, step)
     if not confirmed or (graceful and (plan.hold or plan.wait)):
         _call_off(pool, member, step)
-    elif hook and not (member.attempt.hook_done or offence.at_once or member.draining):
+    elif hook and not (member.attempt.hook_done or offence.cannot_wait or member.draining):
         member.life.on(Trigger.HOOK_BEGAN, step.now)
         event = _recycled(pool, member, offence, f"about to recycle {_describe(member, offence, step.now)}", step)
         step.actions.append(RunHook(hook, "before", event, member.process))
@@ -154,9 +154,9 @@ def _confirm(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
 
 
 def _await_hook(pool: Pool, member: Member, offence: Offence | None, step: Step) -> None:
-    if not (offence and offence.at_once) and member.samples.is_open(HOOK):
+    if not (offence and offence.cannot_wait) and member.samples.is_open(HOOK):
         return
-    hook, urgent = pool.config.before, offence and (offence.runaway or offence.at_once)
+    hook, urgent = pool.config.before, offence and (offence.runaway or offence.cannot_wait)
     vetoed = hook and hook.veto and not member.samples.value(HOOK) and not urgent
     if vetoed:
         member.attempt.vetoed_until = step.now + VETO_PAUSE

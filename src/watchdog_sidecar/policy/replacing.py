@@ -10,6 +10,7 @@ from watchdog_sidecar.policy.places import Place
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.recycling import why_stuck
 from watchdog_sidecar.policy.step import Step
+from watchdog_sidecar.policy.supervision import why_not_replaced
 from watchdog_sidecar.runtimes.model import Hold
 from watchdog_sidecar.units import show_duration
 
@@ -57,10 +58,7 @@ def _await_replacement(pool: Pool, group: Group, place: Place, new: Member | Non
         if step.passed(pool.name, place.tried_since + 2 * patience):
             return Hold("not_ready", f"no replacement of {old} gets ready. See the server's log for why")
     elif step.passed(pool.name, vacant_since + patience):
-        advice = (
-            "Have its parent or systemd (Restart=always) restart it, or set `max_unavailable: 100%` if nothing should"
-        )
-        return Hold("no_replacement", f"nothing has replaced {old}. {advice}")
+        return Hold("no_replacement", f"nothing has replaced {old}. {why_not_replaced(pool, group)}")
     return None
 
 

@@ -25,14 +25,15 @@ def take_snapshot(policy: Policy, now: float, detail: Detail) -> Snapshot:
 def _pool(policy: Policy, pool: Pool, now: float, detail: Detail) -> PoolView:
     workers = pool.workers()
     listed = {"none": (), "workers": workers, "all": pool.members.values()}[detail]
+    fullest = max(pool.cgroups.pressures.values(), key=lambda one: one.cgroup.used / one.cgroup.ceiling, default=None)
     return PoolView(
         config=pool.config,
         workers=len(workers),
         serving=sum(worker.serving for worker in workers),
         largest_rss=max((worker.rss or 0 for worker in workers), default=0),
         rss=pool.memory.rss,
-        ceiling=pool.verdict.ceiling,
-        limits=_limits(pool.verdict.limits),
+        ceiling=min((one.ceiling or one.machine for one in pool.cgroups.containments.values()), default=None),
+        limits=_limits((*(one for one in pool.verdict.limits if one.mark), *(fullest.limits if fullest else ()))),
         holds=dict(pool.holds.active),
         blind=dict(pool.blindness.active),
         paused_for=max(pool.orders.paused_until - now, 0),
@@ -81,6 +82,7 @@ def _member(pool: Pool, member: Member, tree: Tree, now: float) -> ProcessView:
         offence=str(offence or ""),
         held=pool.holds.of_member.get(member.pid, ""),
         unsafe=plan.hold.message if plan and plan.hold else "",
+        ceiling=containment.ceiling if (containment := pool.cgroups.of(member.pid)) else None,
         runtime=member.runtime.name if member.runtime else "",
         history=History(member.progress.history),
     )

@@ -8,7 +8,7 @@ from math import inf
 
 from watchdog_sidecar.messages.actions import KeepNote, Send
 from watchdog_sidecar.messages.events import Event, Signalled
-from watchdog_sidecar.messages.readings import SurgeNote
+from watchdog_sidecar.messages.readings import CGROUP, SurgeNote
 from watchdog_sidecar.policy.group import Group, Surge
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
@@ -21,10 +21,14 @@ SETTLED_AFTER = 3.0
 RETRY_AFTER = 60.0
 LONGEST_WAIT = 300.0
 FAILED_BOOTS = 3
+_ROOM_FOR_A_SPARE = 1.5  # fresh workers
 
 
-def needs_spare(pool: Pool, group: Group, worker: Member) -> bool:
-    """Whether the worker must wait for one. With `auto`, only a lone worker does, and only where one can be had."""
+def needs_spare(pool: Pool, group: Group, worker: Member, step: Step) -> bool | None:
+    """Whether the worker must wait for one; None until its cgroup has been read.
+
+    With `auto` only a lone worker does, and only where a spare can be had and fits.
+    """
     if (
         pool.config.surge is False
         or not (worker.runtime and worker.runtime.spare and group.master)
@@ -34,7 +38,18 @@ def needs_spare(pool: Pool, group: Group, worker: Member) -> bool:
     if pool.config.surge:
         return True
     alone = not any(other.serving for other in group.workers.values() if other is not worker)
-    return alone and worker.serving and not worker.placement.orphan and not _lacks_adapter(worker)
+    if not (alone and worker.serving) or worker.placement.orphan or _lacks_adapter(worker):
+        return False
+    if group.surge:
+        return True
+    if worker.samples.read_at(CGROUP) < step.now - step.interval:
+        worker.samples.ask(worker.process, CGROUP, step)
+        return None
+    limited = containment.limited if (containment := pool.cgroups.of(worker.pid)) else ()
+    room = min([pool.verdict.headroom, *(cgroup.ceiling - cgroup.used for cgroup in limited)])
+    return room > _ROOM_FOR_A_SPARE * min(
+        pool.verdict.fresh_sizes or [pool.verdict.last_baseline or worker.readiness.baseline or 0]
+    )
 
 
 def obstacle(pool: Pool, group: Group, worker: Member, step: Step) -> Hold | None:

@@ -42,8 +42,10 @@ def _pool_rows(pool: PoolConfig) -> Iterator[tuple[str, str]]:
         graceful = rule.kind.urgency is not Urgency.AT_ONCE and not rule.log_only
         if pool.runaway and rule.kind.is_memory and graceful:
             ran_away = replace(rule, low=rule.low * pool.runaway, high=rule.high * pool.runaway)
-            reachable = not rule.percent or ran_away.low <= 100
-            yield f"  runaway ({FACTOR.show(pool.runaway)})", str(ran_away) if reachable else "never: above 100%"
+            if not rule.percent or ran_away.high <= 100:
+                yield f"  runaway ({FACTOR.show(pool.runaway)})", str(ran_away)
+    if pool.has_backstop:
+        yield "backstop", "KILL just before the cgroup reaches its ceiling, for whoever frees most for the least work"
     job_rows = [
         (key, f"{' and '.join(map(str, levels)) or 'off'}{f', for {name}' if name else ''}")
         for name in pool.jobs

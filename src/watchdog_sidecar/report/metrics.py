@@ -52,6 +52,7 @@ class Metrics:
         self._violations = counter("violations", "Limits broken, also where the action is log.", "reason")
         self._signals = counter("signals", "Signals sent by stop sequences and for surges.", "signal")
         self._errors = counter("errors", "Things that the watchdog could not read or do.", "kind")
+        self._unasked_exits = counter("unasked_exits", "Exits that the watchdog did not cause.", "cause")
         self._jobs = counter("jobs", "Jobs and requests that workers reported as finished.")
         self._interrupted = counter("jobs_interrupted", "Jobs in progress that a stop cut short.")
         self._gc_runs = counter("gc_runs", "Garbage collections that adapters ran between requests.")
@@ -91,6 +92,8 @@ class Metrics:
             steps = {step.name for step in (*pool.usual_stop, *pool.job_stop) if isinstance(step, Signal)}
             for name in sorted(steps | {"KILL"} | ({"TTIN", "TTOU"} if pool.may_surge else set())):
                 self._signals.labels(pool.name, name)
+            for cause in events.EXIT_CAUSES:
+                self._unasked_exits.labels(pool.name, cause)
             for kind in events.ERROR_KINDS:
                 self._errors.labels(pool.name, kind)
             for metric in (
@@ -121,6 +124,8 @@ class Metrics:
             case events.Exited():
                 self._stop_seconds.labels(pool).observe(event.seconds)
                 self._interrupted.labels(pool).inc(event.interrupted or 0)
+            case events.ExitedUnasked():
+                self._unasked_exits.labels(pool, event.cause).inc()
             case events.Violated():
                 self._violations.labels(pool, event.reason).inc()
             case events.Problem():
@@ -160,7 +165,8 @@ _GAUGES = (
 
 
 def _reasons(pool: PoolConfig) -> list[str]:
-    return sorted({rule.kind.reason for name in pool.jobs for rule in _rules(pool, name)})
+    reasons = {rule.kind.reason for name in pool.jobs for rule in _rules(pool, name)}
+    return sorted(reasons | ({"hard_pool_memory"} if pool.has_backstop else set()))
 
 
 def _rules(pool: PoolConfig, job_name: str) -> list[Rule]:

@@ -33,6 +33,10 @@ def is_spared(pool: Pool, worker: Member, offence: Offence, is_replacement: bool
     kind = offence.rule.kind
     if kind.reason != "no_jobs" and (not kind.is_memory or kind.scope == "job"):
         return False
+    # For a cgroup, what a worker would free has been weighed already, unless it is still booting.
+    in_cgroup = kind.scope == "pool" and offence.rule.percent and (one := pool.cgroups.of(worker.pid)) and one.limited
+    if in_cgroup and worker.readiness.baseline:
+        return False
     if kind.scope == "worker" and _births(worker).get(kind.key) is False:
         return False
     baseline, largest = worker.readiness.baseline, max(one.rss or 0 for one in (worker, *worker.descendants.values()))

@@ -7,7 +7,7 @@ from watchdog_sidecar.messages.events import Advice
 from watchdog_sidecar.messages.readings import REPORT, RSS, Report
 from watchdog_sidecar.policy.limit import Limit, Offence
 from watchdog_sidecar.policy.limits.gauges import Unknown, no_report, time_since, unread
-from watchdog_sidecar.policy.limits.looking import look, offence_of, seed
+from watchdog_sidecar.policy.limits.looking import look, offence_of, seed, undroppable
 from watchdog_sidecar.policy.member import Job, Member
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.step import Step
@@ -37,8 +37,8 @@ def _offences(pool: Pool, member: Member, worker: Member, job: Job | None, step:
         verdict.job_limits, verdict.job_limits_for = (), None
         return []
     if verdict.job_limits_for != job.name:
-        rules = _rules_for(pool, job.name, own_process=member is not worker)
-        verdict.job_limits = tuple(Limit(rule, seed(member, step), pool.verdict.ceiling) for rule in rules)
+        rules = _rules_for(pool, worker, job.name, own_process=member is not worker)
+        verdict.job_limits = tuple(Limit(rule, seed(member, step), worker.verdict.ceiling) for rule in rules)
         verdict.job_limits_for = job.name
     offences = []
     for limit in verdict.job_limits:
@@ -111,7 +111,7 @@ def _miss_adapter(pool: Pool, worker: Member, effect: str, member: Member, step:
         pool.notices.once(step, "job limits", Advice(pool.name, f"{worker}: {effect}. {pool.config.adapter_advice}"))
 
 
-def _rules_for(pool: Pool, name: str, own_process: bool) -> list[Rule]:
+def _rules_for(pool: Pool, worker: Member, name: str, own_process: bool) -> list[Rule]:
     config = pool.config
     # A job whose name is missing or cut short may be of several classes. It gets their most lenient limit.
     vague = not name or len(name) == MAX_NAME_CHARS
@@ -123,7 +123,7 @@ def _rules_for(pool: Pool, name: str, own_process: bool) -> list[Rule]:
 
     def leniency(levels: tuple[Rule, ...]) -> float:
         acting = (rule for rule in levels if not rule.log_only)
-        return min((rule.scaled(rule.high, pool.verdict.ceiling) or inf for rule in acting), default=inf)
+        return min((rule.scaled(rule.high, worker.verdict.ceiling) or inf for rule in acting), default=inf)
 
     classes = [config.job_rules(other, own_process) for other in names]
     return [rule for key in JOB_KEYS for rule in max((rules.get(key, ()) for rules in classes), key=leniency)]
@@ -137,12 +137,17 @@ def _memory(pool: Pool, member: Member, worker: Member, job: Job, limit: Limit, 
         return Unknown("it runs several jobs at once, so the memory of one cannot be told")
     source = pool.config.implied_job_rules.get(limit.rule)
     excess = _excess(job.inherited, limit, worker, source)
-    largest = member.rss - excess
+
+    def size(one: Member, inherited: float) -> float:
+        rss = one.rss or 0
+        return (undroppable(one, rss, step) if source and limit.exceeded_by(rss - inherited) else rss) - inherited
+
+    largest = size(member, excess)
     # A limit that was written for the worker says nothing of the programs that its forks run.
     if member is not worker and (not source or source.descendants or not member.process.forked):
         for process in step.discovery.tree.subtree(member.process)[1:]:
             if child := pool.members.get(process.pid):
-                largest = max(largest, (child.rss or 0) - (excess if process.forked else 0))
+                largest = max(largest, size(child, excess if process.forked else 0))
     return largest
 
 

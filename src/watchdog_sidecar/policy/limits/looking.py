@@ -1,6 +1,9 @@
 """One look at one limit: the same for workers, jobs and pools."""
 
+from dataclasses import replace
+
 from watchdog_sidecar.messages.events import Violated
+from watchdog_sidecar.messages.readings import RSS, UNDROPPABLE
 from watchdog_sidecar.policy.blindness import POOL
 from watchdog_sidecar.policy.limit import Limit, Offence
 from watchdog_sidecar.policy.limits.gauges import Unknown
@@ -26,11 +29,13 @@ def look(pool: Pool, member: Member | None, limit: Limit, value: float | Unknown
         pool.blindness.note_known(kind.reason, pid)
 
 
-def offence_of(pool: Pool, member: Member | None, limit: Limit, step: Step, job: str = "") -> Offence | None:
+def offence_of(pool: Pool, member: Member | None, limit: Limit, step: Step, note: str = "") -> Offence | None:
     """What a broken limit calls for. Its violation is told once."""
     runaway = None if limit.rule.log_only or limit.rule.kind.scope == "job" else pool.config.runaway
-    if not (offence := limit.offence(runaway, job)):
+    if not (offence := limit.offence(runaway, note)):
         return None
+    if offence.runaway and member and runaway:
+        offence = replace(offence, runaway=undroppable(member, offence.value, step) >= runaway * offence.limit)
     if not limit.told:
         limit.told = True
         whom = str(member or "the pool")
@@ -39,6 +44,16 @@ def offence_of(pool: Pool, member: Member | None, limit: Limit, step: Step, job:
         message = f"{whom}: {offence} (action: log)" if limit.rule.log_only else ""
         step.events.append(Violated(pool.name, message, member.pid if member else POOL, offence.reason))
     return None if limit.rule.log_only else offence
+
+
+def undroppable(member: Member, size: float, step: Step) -> float:
+    """A size of its, less its mapped file pages. No implied limit counts those, since the kernel can drop them."""
+    samples = member.samples
+    if samples.read_at(UNDROPPABLE) < samples.read_at(RSS):
+        samples.ask(member.process, UNDROPPABLE, step)
+    if samples.failure(UNDROPPABLE):
+        return size
+    return min(size, (samples.value(UNDROPPABLE) or 0) + max(size - (member.rss or 0), 0))
 
 
 def seed(member: Member, step: Step) -> str:

@@ -1,66 +1,89 @@
 """Holds a whole pool to its memory limits, and picks the worker that is to go for them."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from math import inf
 
-from watchdog_sidecar.messages.actions import FindMemoryLimit
 from watchdog_sidecar.messages.readings import SMAPS
+from watchdog_sidecar.policy.blindness import POOL
 from watchdog_sidecar.policy.lifecycle import State
 from watchdog_sidecar.policy.limit import Limit, Offence, worst
+from watchdog_sidecar.policy.limits.cgroups import judge_cgroups
+from watchdog_sidecar.policy.limits.gains import gains
 from watchdog_sidecar.policy.limits.gauges import Unknown, unread
 from watchdog_sidecar.policy.limits.looking import NO_CEILING, look, offence_of
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.step import Step
+from watchdog_sidecar.runtimes.model import Hold, Role
+from watchdog_sidecar.units import show_size
 
-_CEILING_EVERY = 60.0
+_STALE_AFTER = 5.0
 
 
 def draw_pool_limits(pool: Pool, step: Step) -> None:
     known = {limit.rule: limit for limit in pool.verdict.limits}
     rules = (rule for rule in pool.config.rules if rule.kind.scope == "pool")
-    seed, ceiling = f"{step.boot_id} {pool.name}", pool.verdict.ceiling
-    pool.verdict.limits = tuple(known.get(rule) or Limit(rule, seed, ceiling) for rule in rules)
+    pool.verdict.limits = tuple(known.get(rule) or Limit(rule, f"{step.boot_id} {pool.name}", None) for rule in rules)
     pool.verdict.headroom = inf
-
-
-def ask_for_ceiling(pool: Pool, step: Step) -> None:
-    verdict = pool.verdict
-    if pool.config.uses_percent and pool.worker_count and step.passed(pool.name, verdict.ceiling_due):
-        verdict.ceiling_due = step.now + (_CEILING_EVERY if verdict.ceiling else 5)
-        step.wake(pool.name, verdict.ceiling_due)
-        step.actions.append(FindMemoryLimit(pool.name, tuple(worker.pid for worker in pool.workers())))
-
-
-def take_ceiling(pool: Pool, ceiling: int | None, step: Step) -> None:
-    if ceiling is None:
-        pool.notices.problem(step, "unreadable", f"percentages are not applied: {NO_CEILING.why}", topic="cgroup")
-    pool.verdict.ceiling = ceiling
-    of_members = (limit for one in pool.members.values() for limit in (*one.verdict.limits, *one.verdict.job_limits))
-    for limit in (*pool.verdict.limits, *of_members):
-        limit.rescale(ceiling)
 
 
 def judge_pool(pool: Pool, step: Step) -> list[Member]:
     """Returns the workers whose verdict this changes."""
-    verdict = pool.verdict
-    before = verdict.victim, verdict.offence
-    used = _measure(pool, step)
-    offences = []
-    for limit in verdict.limits:
+    verdict, victims = pool.verdict, dict[int, Offence]()
+    verdict.hold = None
+    of_cgroups = judge_cgroups(pool, step) if pool.config.uses_percent else ()
+    for worker, offence in (*_judge_processes(pool, step), *of_cgroups):
+        victims[worker.pid] = worst([offence, victims.get(worker.pid, offence)]) or offence
+    before, verdict.victims = verdict.victims, victims
+    changed = (pid for pid in before.keys() | victims.keys() if before.get(pid) != victims.get(pid))
+    return [pool.members[pid] for pid in changed if pid in pool.members]
+
+
+def _judge_processes(pool: Pool, step: Step) -> Iterator[tuple[Member, Offence]]:
+    """The pool's own processes, against sizes, and against shares of the machine where no cgroup has a limit."""
+    limits = [limit for limit in pool.verdict.limits if not limit.rule.percent or _is_of_the_machine(pool, limit, step)]
+    used = _measure(pool, limits, step)
+    for limit in limits:
         _look(pool, limit, used, step)
-        if offence := offence_of(pool, None, limit, step):
-            offences.append(offence)
-    verdict.offence = worst(offences)
-    victim = _choose(pool, verdict.offence) if verdict.offence else None
-    verdict.victim = victim.pid if victim else None
-    if before == (verdict.victim, verdict.offence):
-        return []
-    return [pool.members[pid] for pid in {before[0], verdict.victim} if pid and pid in pool.members]
+    if not (offence := worst([one for limit in limits if (one := offence_of(pool, None, limit, step))])):
+        return
+    if offence.runaway and pool.config.runaway:
+        clean = sum(smaps.clean for one in pool.members.values() if (smaps := one.samples.value(SMAPS)))
+        offence = replace(offence, runaway=offence.value - clean >= pool.config.runaway * offence.limit)
+    pool.verdict.hold = _held_elsewhere(pool, offence)
+    if not pool.verdict.hold and (victim := _choose(pool, offence)):
+        yield victim, offence
 
 
-def _measure(pool: Pool, step: Step) -> int | None:
+def _is_of_the_machine(pool: Pool, limit: Limit, step: Step) -> bool:
+    cgroups, reason = pool.cgroups, limit.rule.kind.reason
+    machine = next((one.machine for one in cgroups.containments.values() if not one.limited), None)
+    limit.rescale(machine)
+    if machine:
+        return True
+    stale = any(step.now - one.read_at > _STALE_AFTER + step.interval for one in cgroups.pressures.values())
+    if stale or sum(map(len, cgroups.workers.values())) < pool.worker_count:
+        message = f"{limit.rule.kind.key} cannot be judged: {NO_CEILING.why}"
+        pool.blindness.note_unknown(reason, POOL, message, step.now)
+    elif pool.blindness.gaps:
+        pool.blindness.note_known(reason, POOL)
+    return False
+
+
+def _held_elsewhere(pool: Pool, offence: Offence) -> Hold | None:
+    """Where the others break the limit on their own, only workers that have grown much are worth recycling."""
+    size = pool.memory.estimate_of
+    others = [one for one in pool.members.values() if one.role is not Role.WORKER and not one.placement.owner]
+    if sum(map(size, others)) < offence.limit or sum(gains(pool, pool.workers()).values()) > offence.limit / 4:
+        return None
+    holder = max(others, key=size)
+    return Hold("memory_elsewhere", f"{offence}, and no recycle can help: {holder} holds {show_size(size(holder))}")
+
+
+def _measure(pool: Pool, limits: list[Limit], step: Step) -> int | None:
     """None before the first sweep has ended, and where none of its reads succeeded."""
-    memory, limits = pool.memory, pool.verdict.limits
+    memory = pool.memory
 
     def pause() -> float | None:
         measured = memory.measured
@@ -97,7 +120,7 @@ def _look(pool: Pool, limit: Limit, used: int | None, step: Step) -> None:
 
 def _was_at_strength(pool: Pool) -> bool:
     """Whether the figure is that of a pool with all its workers."""
-    if not pool.back_off.records or any(group.places for group in pool.groups.values()):
+    if not pool.back_off.records or not pool.is_at_strength:
         return False
     memory = pool.memory
     return memory.measured is None or all(one.seen_at < memory.sweep_began for one in pool.workers())

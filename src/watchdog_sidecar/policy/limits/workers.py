@@ -3,7 +3,9 @@
 from watchdog_sidecar.messages.events import Advice
 from watchdog_sidecar.messages.readings import RSS
 from watchdog_sidecar.policy.limit import BY_HAND, Limit, Offence, RunawayWatch, worst
+from watchdog_sidecar.policy.limits.ceilings import follow_ceiling
 from watchdog_sidecar.policy.limits.futility import is_spared, note_birth_size
+from watchdog_sidecar.policy.limits.gains import learn_fresh_size
 from watchdog_sidecar.policy.limits.gauges import GAUGES, Pending
 from watchdog_sidecar.policy.limits.jobs import offences_of_job_in_worker, offences_of_job_process
 from watchdog_sidecar.policy.limits.looking import look, offence_of, seed
@@ -21,7 +23,7 @@ def draw_limits(pool: Pool, member: Member, step: Step) -> None:
     if member.role is Role.WORKER:
         known = {limit.rule: limit for limit in member.verdict.limits}
         rules = (rule for rule in pool.config.rules if rule.kind.scope == "worker")
-        ceiling = pool.verdict.ceiling
+        ceiling = member.verdict.ceiling
         member.verdict.limits = tuple(known.get(rule) or Limit(rule, seed(member, step), ceiling) for rule in rules)
 
 
@@ -50,17 +52,21 @@ def _judge_worker(pool: Pool, worker: Member, step: Step) -> None:
         check_readiness(pool, worker, step)
         if readiness.ready and worker.seen_at < worker.process.started + pool.config.boot_time:
             pool.verdict.last_baseline = readiness.baseline or 0
+    follow_ceiling(pool, worker, step)
+    is_replacement = worker.pid in pool.groups[worker.placement.master].places.replacements
+    was_born_here = is_replacement or worker.process.started > pool.loaded_at
+    if pool.config.uses_percent and was_born_here and readiness.ready and not verdict.is_measured_fresh:
+        learn_fresh_size(pool, worker, step)
     jobs = {
         job: offences_of_job_process(pool, job, worker, step) for job in worker.job_processes if job.samples.has(RSS)
     }
     offences = offences_of_job_in_worker(pool, worker, step) if pool.config.written_job_rules else []
-    is_replacement = worker.pid in pool.groups[worker.placement.master].places.replacements
     for limit in verdict.limits:
         _look(pool, worker, limit, is_replacement, step)
         if limit.broken and (offence := offence_of(pool, worker, limit, step)):
             offences.append(offence)
-    if pool.verdict.victim == worker.pid and pool.verdict.offence:
-        offences.append(pool.verdict.offence)
+    if worker.pid in pool.verdict.victims:
+        offences.append(pool.verdict.victims[worker.pid])
 
     if pool.orders.recycle and worker.process.identity in pool.orders.recycle:
         offences.append(BY_HAND)

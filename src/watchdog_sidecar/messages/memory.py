@@ -1,0 +1,38 @@
+"""Memory as the kernel counts it (docs/memory.md). Sizes are bytes."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Cgroup:
+    name: str
+    ceiling: int
+    used: int  # what it is charged, less what the kernel can reclaim
+    tmpfs: int = 0  # two parts of that, which no process's RSS need show
+    kernel: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Containment:
+    name: str  # of a process's own cgroup
+    limited: tuple[Cgroup, ...]  # those that have a limit, on the way up from it
+    machine: int
+
+    @property
+    def ceiling(self) -> int | None:
+        return min((cgroup.ceiling for cgroup in self.limited), default=None)
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """What a process keeps alive through its descriptors."""
+
+    tmpfs: int  # in files that have no name any more
+    buffers: int  # a count of pipes and sockets
+
+
+@dataclass(frozen=True, slots=True)
+class Neighbour:
+    pid: int
+    name: str
+    size: int

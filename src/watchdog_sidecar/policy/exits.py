@@ -1,0 +1,67 @@
+"""Exits that the watchdog did not cause. Their statuses go to parents, so an OOM kill is known by its count."""
+
+from math import inf
+
+from watchdog_sidecar.messages.events import ExitedUnasked
+from watchdog_sidecar.policy.member import Member
+from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.step import Step
+from watchdog_sidecar.runtimes.model import Role
+from watchdog_sidecar.units import show_duration, show_size
+
+# The kernel counts a kill as it sends it, and its victim is seen to go within this time.
+_VICTIM_GOES_WITHIN = 1.5
+# Lines for each pool and cause: so many, in so many seconds. The rest are only counted.
+_LINES = {"oom": (10, 60.0), "crash": (5, 60.0), "exit": (1, 3600.0)}
+
+
+class Exits:
+    def __init__(self) -> None:
+        self._oom_kills: dict[str, int] = {}  # by cgroup, of those that no exit has accounted for
+        self._counted_at = -inf
+
+    def note_oom_kills(self, kills: dict[str, int], now: float) -> None:
+        if now > self._counted_at + _VICTIM_GOES_WITHIN:
+            self._oom_kills = {}
+        for cgroup, count in kills.items():
+            self._oom_kills[cgroup], self._counted_at = self._oom_kills.get(cgroup, 0) + count, now
+
+    def tell(self, pool: Pool, member: Member, step: Step) -> None:
+        """Of several that have gone together, tell of the largest first: the kernel picks that one."""
+        worker, stop = pool.owner_of(member) or member, member.attempt.stop
+        report = worker.report
+        if stop and stop.killed:
+            return
+        if self._oom_kills and self._claims_oom_kill(pool, member, worker):
+            cause = "oom"
+        elif member.role is not Role.WORKER or stop:
+            return
+        elif report and report.busy:
+            cause = "crash"
+        elif (group := pool.group_of(member)) and group.surge and group.surge.note.lowered:
+            return  # the master has retired it for the watchdog
+        else:
+            cause = "exit"
+        job, age = report.job if report and report.busy else "", step.now - member.process.started
+        size = f"at {show_size(member.rss)}, " if member.rss else ""
+        where = f", in job {job}" if job else ", in a job" if report and report.busy else ""
+        what = "was OOM-killed" if cause == "oom" else "exited unasked"
+        message = f"{member} {what}, {size}after {show_duration(age)}{where}"
+        if cause == "exit":
+            message += ". Servers do that routinely, so for an hour more such exits are only counted"
+        said = pool.notices.within_quota(step, f"exit {cause}", *_LINES[cause])
+        step.events.append(
+            ExitedUnasked(
+                pool.name, message if said else "", member.pid, member.role.value, cause, member.rss, job, age
+            )
+        )
+
+    def _claims_oom_kill(self, pool: Pool, member: Member, worker: Member) -> bool:
+        containment, report = pool.cgroups.of(worker.pid), member.report
+        cgroup = containment.name if containment else ""
+        # Without a cgroup the count is the whole machine's, so an idle worker's exit is taken for routine.
+        left_politely = report and not report.busy and (report.draining or not containment)
+        if left_politely or not self._oom_kills.get(cgroup):
+            return False
+        self._oom_kills[cgroup] -= 1
+        return True

@@ -1,0 +1,60 @@
+"""Finds what each worker's percentages refer to, and says when that is not what a user would expect."""
+
+from collections import Counter
+
+from watchdog_sidecar.messages.events import Advice
+from watchdog_sidecar.messages.readings import CGROUP, Failure
+from watchdog_sidecar.policy.limits.looking import NO_CEILING
+from watchdog_sidecar.policy.member import Member
+from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.pressure import Pressure
+from watchdog_sidecar.policy.step import Step
+from watchdog_sidecar.units import counted, show_size
+
+_READ_EVERY, _RETRIED_EVERY = 60.0, 5.0
+
+
+def follow_ceiling(pool: Pool, worker: Member, step: Step) -> None:
+    samples, verdict = worker.samples, worker.verdict
+    if not pool.config.uses_percent:
+        if not samples.has(CGROUP):
+            samples.ask(worker.process, CGROUP, step)
+        return
+    containment = pool.cgroups.of(worker.pid)
+    samples.has_fresh(worker.process, CGROUP, _READ_EVERY if containment else _RETRIED_EVERY, step)
+    if not containment:
+        if samples.failure(CGROUP) is Failure.UNREADABLE:
+            pool.notices.problem(
+                step, "unreadable", f"percentages are not applied: {NO_CEILING.why}", worker.pid, "cgroup"
+            )
+    elif verdict.ceiling != (ceiling := containment.ceiling or containment.machine):
+        verdict.ceiling, verdict.job_limits_for = ceiling, None
+        for limit in verdict.limits:
+            limit.rescale(ceiling)
+        for job in worker.job_processes:
+            job.verdict.job_limits_for = None
+        if not containment.limited:
+            message = (
+                f"the cgroup of {worker} has no memory limit, so percentages are of the machine's "
+                f"{show_size(ceiling)}. Set MemoryMax= or a container's limit, or write sizes"
+            )
+            pool.notices.once(step, "unlimited", Advice(pool.name, message))
+
+
+def warn_of_loose_limits(pool: Pool, step: Step) -> None:
+    """Says so where the kernel would act before any rule does."""
+    rules = [rule for rule in pool.config.rules if rule.kind.is_memory and not rule.log_only]
+    counts: Counter[Pressure] = Counter()
+    for name, pids in pool.cgroups.workers.items() if rules else ():
+        counts.update(dict.fromkeys(pool.cgroups.pressures_on(name), len(pids)))
+    for pressure, workers in counts.items():
+        cgroup = pressure.cgroup
+        scaled = ((rule, rule.scaled(rule.high, cgroup.ceiling) or 0) for rule in rules)
+        allowed = min(limit * (workers if rule.kind.scope == "worker" else 1) for rule, limit in scaled)
+        # A percentage is of a worker's own ceiling, which may be lower than this one.
+        if allowed > cgroup.ceiling and (len(counts) == 1 or not pool.config.uses_percent):
+            message = (
+                f"the limits allow {counted(workers, 'worker')} {show_size(allowed)}, but their cgroup has "
+                f"{show_size(cgroup.ceiling)}, so the kernel may kill first. Add `max_pool_memory: 85%`"
+            )
+            pool.notices.once(step, "loose limits", Advice(pool.name, message))
