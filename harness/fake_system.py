@@ -158,9 +158,9 @@ class FakeSystem:
         self.hook_done = done
         return SimpleNamespace(run=self._machine.run_hook)
 
-    def evict(self, grace_seconds, done):
+    def evict(self, order, counter_dir, done):
         machine = self._machine
-        machine.evictions.append((machine.now, grace_seconds))
+        machine.evictions.append((machine.now, order.grace_seconds))
 
         def answer():
             done(machine.eviction_refusal)

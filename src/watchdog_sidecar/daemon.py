@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from watchdog_sidecar import __version__
 from watchdog_sidecar.config.document import ConfigError
 from watchdog_sidecar.config.load import load
-from watchdog_sidecar.config.model import Config, show_address
+from watchdog_sidecar.config.model import Address, Config, show_address
 from watchdog_sidecar.host import surroundings
 from watchdog_sidecar.host.control import ControlServer
 from watchdog_sidecar.host.pod import pod_advice
@@ -35,6 +35,7 @@ from watchdog_sidecar.report.status import Status
 from watchdog_sidecar.snapshot import Snapshot
 from watchdog_sidecar.units import counted
 
+READ_AT_START = ("listen", "counter_dir", "state_dir")
 _STALLED_AFTER = 10.0  # beyond the interval
 _SURROUNDINGS_EVERY = 60.0
 _ANSWERED_WITHIN = 2.0
@@ -45,7 +46,7 @@ class Daemon:
     def __init__(self, path: str, source: Source, dry_run: bool = False) -> None:
         self._system, self._notifier = System(source), Notifier()
         self._reloader = Reloader(path, self._system.post, self._notifier.reloading, self._take_config)
-        self.config = config = load(path)
+        self.config = config = self._first_config(path)
         self._path = os.path.abspath(path)
         self._advised: set[str] = set()
         self._state = StateFile(config, path, self._advise_from_thread)
@@ -62,8 +63,11 @@ class Daemon:
         self._surveyed_at = -inf
         self._stopping = False
 
+    def _first_config(self, path: str) -> Config:
+        return load(path)
+
     def run(self) -> None:
-        self._listen()
+        self._listen(self.config.listen)
         control = None if self.loop.policy.dry_run else self._open_control()
         self.statsd.configure(self.config.statsd)
         signal.set_wakeup_fd(self._system.bell, warn_on_full_buffer=False)
@@ -160,8 +164,8 @@ class Daemon:
 
         return self._in_loop(obey) or {"refused": "the watchdog is slow to answer. See its log for what came of this"}
 
-    def _listen(self) -> None:
-        if not (address := self.config.listen):
+    def _listen(self, address: Address | None) -> None:
+        if not address:
             return
         routes = {"/metrics": self._scrape, "/-/healthy": self._health, **self.status.routes}
         stalled = "dropped an HTTP client that stalled. Scrapes and enforcement go on"
@@ -188,10 +192,11 @@ class Daemon:
         self.metrics.reload_ok.set(isinstance(config, Config))
         self.status.config_error = str(config) if isinstance(config, ConfigError) else ""
         if isinstance(config, ConfigError):
+            outcome = "keeping the old config" if self.config.pools else "watching nothing until the config is fixed"
             for mistake in str(config).splitlines():
-                self.tell(Advice("", f"keeping the old config: {mistake}"))
+                self.tell(Advice("", f"{outcome}: {mistake}"))
             return
-        fixed = {key: getattr(self.config, key) for key in ("listen", "counter_dir", "state_dir")}
+        fixed = {key: getattr(self.config, key) for key in READ_AT_START}
         for key, value in fixed.items():
             if getattr(config, key) != value:
                 self.tell(Advice("", f"the new `{key}` takes effect at the next start"))

@@ -19,7 +19,7 @@ def test_a_refused_eviction_is_one_hold_and_is_tried_again_with_jitter():
     assert 5 <= min(pauses) < max(pauses) <= 10.2
     machine.eviction_refusal, tries = None, len(machine.evictions)
     assert len(machine.run(600).recycles) == 1
-    assert [grace for _, grace in machine.evictions[tries:]] == [3630]
+    assert [grace for _, grace in machine.evictions[tries:]] == [3635]
     assert machine.signalled == []
 
 
@@ -30,6 +30,50 @@ def test_hard_limits_do_not_wait_for_an_eviction():
     machine.run(20)
     worker.rss = 301 * MIB
     assert machine.run(1).signalled[0].signals == ["KILL"]
+
+
+def test_a_new_cause_of_refusal_is_logged_once():
+    machine = Machine(f"{APP}, evict: true", pod="web-1")
+    machine.spawn("app", age=20, rss=150 * MIB)
+    for refusal in ("the budget", "RBAC", "the budget", "RBAC"):
+        machine.eviction_refusal = refusal
+        machine.run(30)
+    assert len(machine.said("RBAC")) == 1
+
+
+@pytest.mark.parametrize(
+    ("stop", "grace", "signals"),
+    [
+        ("[TERM, 10s, KILL]", 35, []),  # the kubelet's TERM is the first step, and must not come twice
+        ("[TERM, idle 2h, 1m, KILL]", 7265, []),
+        ("[QUIT, 2m, KILL]", 125, ["QUIT"]),
+        ("[idle 2m, TERM, 10s, KILL]", 135, ["TERM"]),
+    ],
+)
+def test_an_evicted_lone_worker_gets_its_own_time_and_signal(stop, grace, signals):
+    machine = Machine(f"{APP}, evict: true, stop: {stop}", pod="web-1")
+    worker = machine.spawn("app", age=20, rss=150 * MIB)
+    machine.run(30)
+    [(evicted_at, asked)] = machine.evictions
+    assert (asked, worker.signals) == (grace, signals)
+    assert all(at >= evicted_at + 5 for at in worker.signalled_at), "its traffic is taken away first"
+
+
+def test_the_slowest_pool_of_the_pod_sets_the_grace_period():
+    pools = """
+        p: {match: {cmdline: app}, max_rss: 100MiB, evict: true, stop: [TERM, 10s, KILL]}
+        jobs: {match: {cmdline: jobs}, max_rss: 1GiB, stop: [TERM, 3h, KILL]}
+    """
+    machine = Machine(pools, pod="web-1")
+    machine.spawn("app", age=20, rss=150 * MIB)
+    assert [grace for _, grace in machine.run(10).evictions] == [3 * 3600 + 5]
+
+
+def test_a_lone_worker_that_would_lose_a_job_to_the_kubelets_term_is_held():
+    machine = Machine("runtime: rq, max_rss: 100MiB, evict: true", pod="jobs-1")
+    machine.spawn("rq worker", age=20, rss=150 * MIB)
+    assert machine.run(30).holds() == {"needs_adapter"}
+    assert not machine.evictions
 
 
 def delay_after_a_lower_limit(pod, rss=150):

@@ -21,9 +21,16 @@ class _LazyGroup(click.Group):
 @click.group(cls=_LazyGroup, invoke_without_command=True)
 @config_option
 @click.option("--dry-run", is_flag=True, help="Say once per worker what would be done, and signal nothing.")
+@click.option("--keep-running", is_flag=True, help="With a bad config at start: stay up, watch nothing, and say so.")
+@click.option(
+    "--probe-port",
+    type=click.IntRange(1, 65535),
+    metavar="PORT",
+    help="With --keep-running: answer on PORT of every address, whatever the config's `listen` says.",
+)
 @click.version_option(__version__, prog_name="watchdog-sidecar")
 @click.pass_context
-def main(ctx: click.Context, config: str | None, dry_run: bool) -> None:
+def main(ctx: click.Context, config: str | None, dry_run: bool, keep_running: bool, probe_port: int | None) -> None:
     """Watch worker processes, and recycle those that break a rule."""
     if ctx.invoked_subcommand:
         if dry_run:  # or `watchdog --dry-run queue move` would move for real
@@ -31,10 +38,16 @@ def main(ctx: click.Context, config: str | None, dry_run: bool) -> None:
         return
     if config is None:
         raise click.UsageError("Missing option '--config'.")
+    if probe_port and not keep_running:
+        raise click.UsageError("--probe-port needs --keep-running.")
     from watchdog_sidecar.daemon import Daemon
     from watchdog_sidecar.host.surroundings import prepare
     from watchdog_sidecar.host.system import default_source
+    from watchdog_sidecar.keep_running import KeptRunning
 
     with plain_errors():
         prepare()
-        Daemon(config, default_source(), dry_run).run()
+        if keep_running:
+            KeptRunning(config, default_source(), dry_run, probe_port).run()
+        else:
+            Daemon(config, default_source(), dry_run).run()

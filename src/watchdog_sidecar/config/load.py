@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import replace
+from typing import Any
 
 from watchdog_sidecar import protocol
 from watchdog_sidecar.config.document import MAX_BYTES, ConfigError, Mistakes, Value, read_document
@@ -25,12 +26,7 @@ def parse(file: str, data: bytes) -> Config:
     entries = {key: value for key, value in root.mapping().items() if not key.startswith("x-")}
     defaults = entries.get("defaults")
     readers: Readers = {
-        "listen": _read_address,
-        "interval": lambda value: value.parsed(parse_period),
-        "counter_dir": read_path,
-        "state_dir": read_path,
-        "log_format": lambda value: value.choice(("text", "json")),
-        "statsd": _read_address,
+        **SETTINGS,
         "defaults": lambda value: value.content and read_keys(value, POOL_READERS),
         "pools": lambda value: _read_pools(value, defaults.mapping() if defaults and defaults.content else {}),
     }
@@ -38,6 +34,10 @@ def parse(file: str, data: bytes) -> Config:
     if not keys.get("pools"):
         entries.get("pools", root).refuse("there are no pools. Add one under `pools:`, with a match and a rule")
     keys.pop("defaults", None)
+    return with_defaults(**keys)
+
+
+def with_defaults(**keys: Any) -> Config:
     return Config(**{"counter_dir": protocol.counter_dir(), "pod": _pod_name(), **keys})
 
 
@@ -64,3 +64,14 @@ def parse_address(text: str) -> Address:
     if not found or not 0 < int(found[3]) < 65536:
         raise ValueError(f"{text!r} is not an address. Write it like 127.0.0.1:10393 or '[::1]:10393'")
     return found[1] or found[2] or "0.0.0.0", int(found[3])
+
+
+# The top-level keys that are not about pools.
+SETTINGS: Readers = {
+    "listen": _read_address,
+    "interval": lambda value: value.parsed(parse_period),
+    "counter_dir": read_path,
+    "state_dir": read_path,
+    "log_format": lambda value: value.choice(("text", "json")),
+    "statsd": _read_address,
+}

@@ -127,8 +127,8 @@ class Host:
                 self._send(action)
             case actions.RunHook():
                 self.hooks.run(action)
-            case actions.Evict(grace_seconds, process):
-                self._system.evict(grace_seconds, lambda refusal: self._answer(process, EVICTION, refusal))
+            case actions.Evict(answer_to=process):
+                self._system.evict(action, self._counters.folder, lambda why: self._answer(process, EVICTION, why))
             case actions.KeepNote(master, surge_note):
                 try:
                     keep_note(self._counters.folder, master, surge_note)

@@ -17,10 +17,14 @@ _APP_EXPECTED_AT = monotonic() + 30
 # More than this is a whole node (hostPID), whose mount tables would hold up the loop.
 _MAX_PROCESSES = 500
 
+ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
 _Mounts = dict[PurePosixPath, PurePosixPath]  # mount point -> /DEVICE/FOLDER that is mounted there
 
 
 def pod_advice(config: Config, proc: Path = Path("/proc")) -> Iterator[str]:
+    if any(pool.evict for pool in config.pools) and (why := why_it_cannot_evict()):
+        yield f"graceful recycles with `evict: true` will be held: {why}"
     if "KUBERNETES_SERVICE_HOST" not in os.environ:
         return
     if config.listen and re.fullmatch(r"127\.[\d.]+|localhost\.?|[0:]+:0*1", config.listen[0], re.I):
@@ -31,6 +35,16 @@ def pod_advice(config: Config, proc: Path = Path("/proc")) -> Iterator[str]:
         )
     with suppress(OSError):
         yield from _of_namespaces(config.counter_dir, proc)
+
+
+def why_it_cannot_evict() -> str | None:
+    if "KUBERNETES_SERVICE_HOST" not in os.environ:
+        return "this is not a Kubernetes pod (KUBERNETES_SERVICE_HOST is not set). Remove `evict` here"
+    if not os.environ.get("POD_NAME"):  # the host name is no substitute: it can be another pod's name
+        return "POD_NAME is not set. Set it in the sidecar's `env`, from the field metadata.name"
+    if not os.path.exists(ACCOUNT / "token"):
+        return f"there is no token in {ACCOUNT}. Mount the service account's there, in the sidecar"
+    return None
 
 
 def _of_namespaces(folder: str, proc: Path) -> Iterator[str]:

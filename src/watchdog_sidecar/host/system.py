@@ -14,7 +14,7 @@ from watchdog_sidecar.host.hooks import Hooks
 from watchdog_sidecar.host.procfs import Procfs
 from watchdog_sidecar.host.signals import Signaller
 from watchdog_sidecar.host.source import Source
-from watchdog_sidecar.messages.actions import RunHook
+from watchdog_sidecar.messages.actions import Evict, RunHook
 from watchdog_sidecar.messages.events import Event
 
 
@@ -44,13 +44,13 @@ class System:
     def hooks(self, done: Callable[[RunHook, bool], None], tell: Callable[[Event], None]) -> Hooks:
         return Hooks(self.post, done, tell)
 
-    def evict(self, grace_seconds: int, done: Callable[[str | None], None]) -> None:
+    def evict(self, order: Evict, counter_dir: str, done: Callable[[str | None], None]) -> None:
         """`done` runs in the loop, with the reason for a refusal or None."""
 
         def ask() -> None:
             from watchdog_sidecar.host.eviction import evict_own_pod
 
-            refusal = evict_own_pod(grace_seconds)
+            refusal = evict_own_pod(order, counter_dir)
             self.post(lambda: done(refusal))
 
         with suppress(RuntimeError):  # out of threads: the request times out, and is made again

@@ -58,6 +58,7 @@ class Evict:
 
     grace_seconds: int
     answer_to: Process
+    hold_back_term: bool  # the kubelet's, until that process has gone
 
 
 @dataclass(frozen=True, slots=True)

@@ -86,7 +86,7 @@ def _readable(request: Request) -> Refusal | None:
 
 def _safe_to_signal(request: Request) -> Refusal | None:
     pool, worker, offence = request.pool, request.member, request.offence
-    if offence.cannot_wait or not worker.runtime or fleet.evicts(pool, worker, offence):
+    if offence.cannot_wait or not worker.runtime or fleet.leaves_to_master(pool, worker, offence):
         return None
     booted_by = worker.process.started + pool.config.boot_time
     # Even a runaway gets `boot_time` to boot, since a lost signal would only end in KILL.

@@ -1,9 +1,9 @@
 """Takes a worker or a job's process from its turn to its exit: confirmation, hook, signals and their events."""
 
 from dataclasses import replace
-from math import ceil, inf
+from math import inf
 
-from watchdog_sidecar.messages.actions import Evict, RunHook, Send
+from watchdog_sidecar.messages.actions import RunHook, Send
 from watchdog_sidecar.messages.events import Advice, Event, Exited, Problem, Recycled, Signalled
 from watchdog_sidecar.messages.readings import DESCRIPTION, EVICTION, HOOK, MAY_SIGNAL
 from watchdog_sidecar.messages.suspects import show_suspects, suspects_in
@@ -16,7 +16,7 @@ from watchdog_sidecar.policy.readiness import inspect_since, stop_plan
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.policy.stopping import Stop
 from watchdog_sidecar.runtimes.model import Role, StopPlan
-from watchdog_sidecar.steps import KILL, Signal, Wait, show_steps
+from watchdog_sidecar.steps import KILL, Signal, show_steps
 from watchdog_sidecar.units import counted, show_duration
 
 VETO_PAUSE = 30.0
@@ -25,7 +25,6 @@ _UNCONFIRMED_PAUSE = 1.0
 # The host ends a hook at its time-out, but it may first wait behind others. This is for an answer that is lost.
 _HOOK_ANSWERED_WITHIN = 20  # time-outs
 _EVICTION_ANSWERED_WITHIN = 30.0
-_SHORTEST_GRACE = 30.0  # Kubernetes' own default
 # Time for a signalled worker to stop taking jobs, before it is killed for the one that broke a limit.
 _JOB_GRACE = 1.0
 
@@ -129,8 +128,7 @@ def _confirm(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
     # With nothing else to go by, a child that cannot be read may make a master of it.
     if confirmed and member.pid in step.discovery.unread.values():
         confirmed = bool(member.runtime or member.placement.supervised or member.report)
-    evicts = fleet.evicts(pool, member, offence)
-    graceful = not (offence.cannot_wait or offence.runaway or evicts)
+    graceful = not (offence.cannot_wait or offence.runaway or fleet.leaves_to_master(pool, member, offence))
     if (graceful and not inspect_since(member, member.life.since, step)) or confirmed is None:
         return
     member.attempt.unconfirmed_until = -inf if confirmed else step.now + _UNCONFIRMED_PAUSE
@@ -142,10 +140,10 @@ def _confirm(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
         event = _recycled(pool, member, offence, f"about to recycle {_describe(member, offence, step.now)}", step)
         step.actions.append(RunHook(hook, "before", event, member.process))
         member.samples.expect(member.process, HOOK, step, _HOOK_ANSWERED_WITHIN * hook.timeout)
-    elif evicts:
+    elif fleet.evicts(pool, member, offence):
         member.life.on(Trigger.EVICTION_ASKED, step.now)
         member.attempt.evicted_for = offence
-        step.actions.append(Evict(ceil(_grace(plan)), member.process))
+        step.actions.append(fleet.eviction(member, plan, step))
         member.samples.expect(member.process, EVICTION, step, _EVICTION_ANSWERED_WITHIN)
     else:
         stop = member.attempt.stop = Stop(offence, plan.steps, step.now, step.now, plan.presumed_busy)
@@ -174,21 +172,17 @@ def _await_eviction(pool: Pool, worker: Member, offence: Offence | None, step: S
         _call_off(pool, worker, step)
     elif not samples.is_open(EVICTION):
         refusal = "the API server does not answer" if samples.failure(EVICTION) else samples.value(EVICTION)
-        grace = _grace(_plan(pool, worker, cause, step))
-        fleet.note_eviction(refusal, grace, step)
+        plan = _plan(pool, worker, cause, step)
+        fleet.note_eviction(pool, refusal, plan, step)
         if refusal is not None:
             _call_off(pool, worker, step)
             return
-        # The kubelet does the stopping. These steps are for a worker that runs away meanwhile.
-        stop = worker.attempt.stop = Stop(cause, (Wait(grace), KILL), step.now, step.now, announced=True)
+        steps = fleet.steps_after_eviction(worker, plan, step)
+        stop = worker.attempt.stop = Stop(cause, steps, step.now, step.now, plan.presumed_busy, announced=True)
         worker.life.on(Trigger.CONFIRMED, step.now)
         message = f"recycling {_describe(worker, cause, step.now)}; evicted the pod{_suspects(worker)}"
         step.events.append(_recycled(pool, worker, cause, message, step))
         _advance(pool, worker, stop, step)
-
-
-def _grace(plan: StopPlan) -> float:
-    return max(sum(one.seconds for one in plan.steps if isinstance(one, Wait)), _SHORTEST_GRACE)
 
 
 def _suspects(member: Member) -> str:
