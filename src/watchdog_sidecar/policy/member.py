@@ -65,6 +65,7 @@ class Verdict:
     blamed_job: int | None = None  # the last job process that was killed in its place
     cpu_mark: tuple[float, float] | None = None
     cpu_percent: float | None = None
+    family_history: History | None = None  # of its RSS with its descendants', where a rule counts them
 
     @property
     def keeps_growing(self) -> bool:

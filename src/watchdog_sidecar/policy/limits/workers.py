@@ -1,5 +1,6 @@
 """Holds a worker and its jobs to their pool's rules, and notes the worst offence of each."""
 
+from watchdog_sidecar.history import History
 from watchdog_sidecar.messages.events import Advice
 from watchdog_sidecar.messages.readings import RSS
 from watchdog_sidecar.policy.limit import BY_HAND, Limit, Offence, RunawayWatch, worst
@@ -96,6 +97,10 @@ def _look(pool: Pool, worker: Member, limit: Limit, is_replacement: bool, step: 
     if kind.key == "hard_rss" and isinstance(value, int | float):
         value = max([value, *(job.rss or 0 for job in worker.job_processes)])
     look(pool, worker, limit, value, step)
+    if limit.rule.descendants:
+        history = worker.verdict.family_history = worker.verdict.family_history or History()
+        family = worker, *worker.descendants.values()
+        history.note(step.now - worker.process.started, sum(one.rss or 0 for one in family))
     if is_replacement and kind.is_memory and not limit.rule.log_only:
         note_birth_size(pool, worker, limit, step)
     if kind.needs_report and not worker.report:
