@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from watchdog_sidecar.config.model import PoolConfig
 from watchdog_sidecar.config.rules import Rule
 from watchdog_sidecar.history import History
+from watchdog_sidecar.messages.memory import Cgroup
 from watchdog_sidecar.messages.readings import Report
 
 
@@ -38,7 +39,9 @@ class ProcessView:
     offence: str = ""
     held: str = ""
     unsafe: str = ""  # why a graceful stop would be held, whether or not one is due
+    warning: str = ""  # what a recycle would cost, though it is not held
     ceiling: int | None = None  # of its cgroup, where that has one
+    cgroup: Cgroup | None = None  # the one that sets that ceiling
     runtime: str = ""
     history: History | None = None  # a copy
 

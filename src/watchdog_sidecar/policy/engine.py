@@ -17,7 +17,7 @@ from watchdog_sidecar.policy.limits.ceilings import warn_of_loose_limits
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pacing import pace
 from watchdog_sidecar.policy.pool import Pool
-from watchdog_sidecar.policy.readiness import keep_inspecting, restore_baseline
+from watchdog_sidecar.policy.readiness import keep_inspecting, look_for_handler, restore_baseline
 from watchdog_sidecar.policy.readings import take_reading
 from watchdog_sidecar.policy.saved import Saved
 from watchdog_sidecar.policy.schedule import schedule
@@ -203,6 +203,7 @@ class Policy:
             keep_inspecting(member, step)
             if member.readiness.ready and not pool.restart_advice and not self.dry_run:
                 supervision.advise(pool, member, step)
+            look_for_handler(pool, member, step)
             schedule(pool, member, step)
 
     def _with_families(self, pool: Pool, concerned: dict[Member, None]) -> dict[Member, None]:

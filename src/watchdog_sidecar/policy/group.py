@@ -28,6 +28,7 @@ class Group:
         self.places = Places(self.workers, saved_places)
         self.surge: Surge | None = None
         self.surge_failed_until = -inf
+        self.reloaded_at = self.places.last_opened_at  # when the master was last asked to replace all its workers
 
     def serving(self) -> list[Member]:
         return [worker for worker in self.workers.values() if worker.serving]

@@ -109,6 +109,11 @@ def _safe_to_signal(request: Request) -> Refusal | None:
 def _advised(request: Request) -> Refusal | None:
     pool, worker, step = request.pool, request.member, request.step
     return None if request.offence.cannot_wait or step.dry_run or supervision.advise(pool, worker, step) else Refusal()
+def _spares_parent(request: Request) -> Refusal | None:
+    pool, worker, offence = request.pool, request.member, request.offence
+    if offence.cannot_wait or offence.runaway or worker.runtime or fleet.evicts(pool, worker, offence):
+        return None
+    return Refusal(hold) if (hold := pool.parents.hold(pool.loaded_at)) else None
 
 
 def _no_veto(request: Request) -> Refusal | None:
@@ -144,6 +149,7 @@ GATES: tuple[Callable[[Request], Refusal | None], ...] = (
     _readable,
     _safe_to_signal,
     _advised,
+    _spares_parent,
     _no_veto,
     _fleet,
     _turn,
@@ -151,6 +157,7 @@ GATES: tuple[Callable[[Request], Refusal | None], ...] = (
 
 
 def pace(pool: Pool, step: Step) -> None:
+    pool.parents.check(step)
     holds: dict[str, str] = {}
     waits: dict[int, str] = {}
     queues: dict[Group | None, list[tuple[Offence, Member]]] = {}

@@ -13,6 +13,7 @@ from watchdog_sidecar.policy.holds import Holds
 from watchdog_sidecar.policy.limit import Limit, Offence
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.notices import Notices
+from watchdog_sidecar.policy.parents import Parents
 from watchdog_sidecar.policy.pool_memory import PoolMemory
 from watchdog_sidecar.policy.pressure import PoolCgroups
 from watchdog_sidecar.policy.step import Step
@@ -66,6 +67,7 @@ class Pool:
         self.holds = Holds(self.name)
         self.blindness = Blindness(self.name)
         self.notices = Notices(self.name)
+        self.parents = Parents(self.name, self.members)
 
     @property
     def worker_count(self) -> int:

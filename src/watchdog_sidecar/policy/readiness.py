@@ -1,11 +1,13 @@
 """Whether a worker has booted, and the close looks that its runtime needs to tell that and its role."""
 
 from watchdog_sidecar.discovery.tree import Tree
+from watchdog_sidecar.messages.events import Advice
 from watchdog_sidecar.messages.readings import INSPECTION
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.runtimes.model import STOP, Evidence, Role, StopPlan, Worker
+from watchdog_sidecar.steps import KILL, Signal
 
 _BASELINE_SAVED_WITHIN = 1.0
 
@@ -70,6 +72,26 @@ def keep_inspecting(member: Member, step: Step) -> None:
         member.pid, last + 0.05 + (last - member.process.started) / 10
     ):
         member.samples.ask(member.process, INSPECTION, step, runtime.marker)
+
+
+def look_for_handler(pool: Pool, worker: Member, step: Step) -> None:
+    """Nothing else tells how a program that no runtime knows, and that does not report, takes its stop signal."""
+    if worker.role is not Role.WORKER or worker.runtime or worker.report:
+        return
+    if not worker.samples.has(INSPECTION):
+        if worker.readiness.ready or worker.verdict.offence:
+            worker.samples.ask(worker.process, INSPECTION, step)
+    elif note := missing_handler(pool, worker):
+        advice = "Have it finish its work on that signal, or set `stop` to a signal that it handles"
+        pool.notices.once(step, "handler", Advice(pool.name, f"{worker} has {note}. {advice}"))
+
+
+def missing_handler(pool: Pool, worker: Member) -> str:
+    inspection = None if worker.runtime or worker.report else worker.samples.value(INSPECTION)
+    first = next((one for one in pool.config.usual_stop if isinstance(one, Signal)), KILL)
+    if not inspection or first == KILL or first.to_parent or first.name in inspection.caught:
+        return ""
+    return f"no handler for {first}, so a recycle cuts its work"
 
 
 def _evidence(worker: Member, tree: Tree) -> Evidence:

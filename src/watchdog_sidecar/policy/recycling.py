@@ -27,6 +27,7 @@ _HOOK_ANSWERED_WITHIN = 20  # time-outs
 _EVICTION_ANSWERED_WITHIN = 30.0
 # Time for a signalled worker to stop taking jobs, before it is killed for the one that broke a limit.
 _JOB_GRACE = 1.0
+_TITLE_READ_EVERY = 0.5
 
 
 def give_turn(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
@@ -208,7 +209,7 @@ def _advance(pool: Pool, member: Member, stop: Stop, step: Step) -> None:
     longest_wait = 0.0 if stop.runaway.growing else inf
     if offence and offence.rule.kind.scope == "job" and report and report.busy == 1:
         longest_wait = _JOB_GRACE
-    busy = not hurried and _is_busy(member, stop)
+    busy = not hurried and _is_busy(member, stop, step)
     while signal := stop.due_signal(member.pid, step, busy=busy, longest_wait=longest_wait):
         # After a wait it is read again too. If that fails the stop goes on, or a hung worker could never be killed.
         if stop.step_began > stop.began and _read_since(member, stop.step_began, step) is None:
@@ -217,6 +218,7 @@ def _advance(pool: Pool, member: Member, stop: Stop, step: Step) -> None:
             _tell_idle_skipped(pool, member, step)
         _send(pool, member, stop, signal, step)
         stop.move_on(step.now)
+        busy = not hurried and _is_busy(member, stop, step)
         if member.role is Role.WORKER:
             step.save()
     if stop.is_over and member.life.state is not State.STUCK and step.passed(member.pid, stop.step_began + STUCK_AFTER):
@@ -224,7 +226,13 @@ def _advance(pool: Pool, member: Member, stop: Stop, step: Step) -> None:
         step.events.append(Problem(pool.name, why_stuck(member), "stuck"))
 
 
-def _is_busy(member: Member, stop: Stop) -> bool:
+def _is_busy(member: Member, stop: Stop, step: Step) -> bool:
+    if member.runtime and member.runtime.quiet and stop.announced:
+        if member.runtime.quiet(member.process, member.report):
+            return False
+        if step.passed(member.pid, member.samples.read_at(DESCRIPTION) + _TITLE_READ_EVERY):
+            _read_since(member, step.now, step)
+        return True
     if member.job_processes:
         return True
     return member.report.busy > 0 if member.report and member.report.busy is not None else stop.presumed_busy
@@ -238,19 +246,26 @@ def _tell_idle_skipped(pool: Pool, member: Member, step: Step) -> None:
 
 
 def _send(pool: Pool, member: Member, stop: Stop, signal: Signal, step: Step) -> None:
-    if member.draining and not stop.announced and signal != KILL:
+    group = pool.group_of(member)
+    reloads = signal.to_parent and member.runtime and member.runtime.reloads
+    is_reloading = reloads and group and group.reloaded_at > member.process.started
+    if (member.draining or is_reloading) and not stop.announced and signal != KILL:
         stop.announced = True
         message = f"{_describe(member, stop.cause, step.now)}; it is already draining, so no {signal} is sent"
         step.events.append(Event(pool.name, message))
         return
     target, first_parent = member.process, member.placement.parent
     if signal.to_parent:
-        parent = step.discovery.tree.find(first_parent.identity) if first_parent else None
+        parent = step.discovery.tree.find(member.placement.master or (first_parent.identity if first_parent else None))
         if not parent or step.discovery.protection(parent, pool.config):
             message = f"skipping {signal}: the parent of {member} is gone or is never signalled"
             pool.notices.problem(step, "permission", message, topic="parent")
             return
         target = parent
+        if reloads and group:
+            group.reloaded_at = step.now
+    elif group and (signal == KILL or not member.runtime):  # a runtime's own stop is known to leave the master alive
+        pool.parents.note_signal(member, step)
     send = Send(target, signal.name, member.pid, _announce(pool, member, stop, signal, target.pid, step))
     stop.signals_sent += 1
     if signal != KILL:

@@ -10,7 +10,7 @@ from watchdog_sidecar.policy.engine import Policy
 from watchdog_sidecar.policy.limit import Limit
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
-from watchdog_sidecar.policy.readiness import stop_plan
+from watchdog_sidecar.policy.readiness import missing_handler, stop_plan
 from watchdog_sidecar.runtimes.model import Role
 from watchdog_sidecar.snapshot import LimitView, PoolView, ProcessView, Snapshot
 
@@ -64,6 +64,8 @@ def _member(pool: Pool, member: Member, tree: Tree, now: float) -> ProcessView:
     offence = stop.cause if stop else verdict.offence or pool.verdict.spared.get(member.pid)
     why = member.placement.why or (f"belongs to worker {member.placement.owner}" if member.placement.owner else "")
     plan = stop_plan(member, tree) if member.role is Role.WORKER else None
+    containment = pool.cgroups.of(member.pid)
+    cgroup = min(containment.limited if containment else (), key=lambda one: one.ceiling, default=None)
     return ProcessView(
         *_basics(member.process, now),
         role=member.role.value,
@@ -82,7 +84,9 @@ def _member(pool: Pool, member: Member, tree: Tree, now: float) -> ProcessView:
         offence=str(offence or ""),
         held=pool.holds.of_member.get(member.pid, ""),
         unsafe=plan.hold.message if plan and plan.hold else "",
-        ceiling=containment.ceiling if (containment := pool.cgroups.of(member.pid)) else None,
+        ceiling=cgroup.ceiling if cgroup else None,
+        cgroup=cgroup,
+        warning=missing_handler(pool, member),
         runtime=member.runtime.name if member.runtime else "",
         history=History(member.progress.history),
     )

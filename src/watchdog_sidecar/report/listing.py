@@ -45,6 +45,8 @@ def _verdict(process: ProcessView) -> str:
         notes = [f"would stop: {process.offence}" if process.offence else "ok"]
     if process.unsafe and process.ready and not process.offence:
         notes.append("a recycle would be held")
+    if process.warning:
+        notes.append(process.warning)
     if process.orphan:
         notes.append("orphan")
     if process.report and process.report.draining:

@@ -1,7 +1,7 @@
 """What a runtime is asked, and what it can answer. All of it is pure."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
@@ -36,6 +36,7 @@ class Evidence:
     inspected: bool = False
     inspection: Inspection | None = None  # None until inspected, and where there is no /proc
     previous_role: Role | None = None
+    children: Sequence[Process] = ()
 
     @property
     def forked_by_master(self) -> bool:
@@ -120,6 +121,10 @@ class Runtime:
     stop: Steps = STOP
     # Its own sign of readiness, for a worker without the adapter. None means "cannot tell".
     booted: Callable[[Evidence], bool | None] = lambda seen: None
+    # Whether a signalled worker has finished its jobs and takes no more, for one that then waits for a second signal.
+    quiet: Callable[[Process, Report | None], bool] | None = None
+    # Whether a `parent:` step makes the master replace all its workers, so that one such signal does for them all.
+    reloads: bool = False
     # Whether it wants an Inspection. That is repeated while a process is unsure or booting.
     inspects: bool = False
     marker: re.Pattern[str] | None = None

@@ -1,0 +1,60 @@
+"""Notices when a recycle takes the worker's parent down with it, as it does in some servers that no runtime knows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import inf
+
+from watchdog_sidecar.messages.events import Problem
+from watchdog_sidecar.messages.readings import Process
+from watchdog_sidecar.policy.member import Member
+from watchdog_sidecar.policy.step import Step
+from watchdog_sidecar.runtimes.model import Hold
+
+# A parent that gives up first waits for its other workers to finish.
+_FOLLOWS_WITHIN = 60.0
+
+
+@dataclass(slots=True)
+class _Watch:
+    parent: Process
+    signalled_at: float
+    holds: bool  # whether later recycles are held if the parent exits
+    exited_at: float = inf
+
+
+class Parents:
+    def __init__(self, pool: str, members: Mapping[int, Member]) -> None:
+        self._pool, self._members = pool, members
+        self._watches: dict[Process, _Watch] = {}  # by worker
+        self._lost: tuple[float, str] = -inf, ""
+
+    def note_signal(self, worker: Member, step: Step) -> None:
+        """A wrapper is meant to exit with its one program, so only a master or a parent of several is watched."""
+        parent = worker.placement.parent
+        if parent and (worker.placement.master or len(self._workers_of(parent)) > 1):
+            self._watches[worker.process] = _Watch(parent, step.now, holds=not worker.runtime)
+
+    def check(self, step: Step) -> None:
+        tree = step.discovery.tree
+        for worker, watch in list(self._watches.items()):
+            if not (worker_lives := tree.find(worker.identity)):
+                watch.exited_at = min(watch.exited_at, step.now)
+            if tree.find(watch.parent.identity):
+                replaced = any(one.process.started > watch.signalled_at for one in self._workers_of(watch.parent))
+                if worker_lives or not (replaced or step.passed(self._pool, watch.exited_at + _FOLLOWS_WITHIN)):
+                    continue
+            elif not worker_lives:
+                message = f"the recycle of worker {worker.pid} took its parent {watch.parent.pid} down with it"
+                step.events.append(Problem(self._pool, message, "orphan"))
+                if watch.holds:
+                    self._lost = step.now, message
+            del self._watches[worker]
+
+    def hold(self, config_loaded_at: float) -> Hold | None:
+        lost_at, message = self._lost
+        advice = "Have the parent replace its workers, or set a `stop` that asks it to, and then reload the config"
+        return Hold("unsafe", f"{message}. {advice}") if lost_at > config_loaded_at else None
+
+    def _workers_of(self, parent: Process) -> list[Member]:
+        members = (one for one in self._members.values() if one.placement.parent and not one.placement.owner)
+        return [one for one in members if one.process.ppid == parent.pid]
