@@ -7,6 +7,7 @@
 adapters = {
   "Puma::Launcher" => "watchdog_sidecar/rack",
   "Resque::Worker" => "watchdog_sidecar/resque",
+  "Sidekiq::CLI" => "watchdog_sidecar/sidekiq",
   "Unicorn::HttpServer" => "watchdog_sidecar/rack"
 }
 
