@@ -71,7 +71,7 @@ def one_deletion(client):
 
 def one_at_a_time(client, size, sample):
     """Seconds for the whole queue, scaled from `sample` jobs: each costs the same two round trips."""
-    sample = min(sample, size)
+    sample = min(sample, client.llen(SOURCE))
     started = time.perf_counter()
     for _ in range(sample):
         payload = client.lpop(SOURCE)
@@ -82,12 +82,14 @@ def one_at_a_time(client, size, sample):
 
 
 def row(client, size, make, options):
-    runs = [timed_move(client, size, make) for _ in range(options.runs)]
-    seconds = statistics.median(seconds for seconds, _ in runs)
-    block = statistics.median(max(blocks, default=1) for _, blocks in runs)
-    fill(client, size, make)
-    floor, slow = one_deletion(client), one_at_a_time(client, size, options.sample)
-    return f"{size:,} | {seconds:.1f} s | {slow:.0f} s | {slow / seconds:.1f}x | {block:.0f} ms | {floor:.0f} ms"
+    """Each run takes all its measures together, so that a change in the machine's load hits them alike."""
+    runs = []
+    for _ in range(options.runs):
+        seconds, blocks = timed_move(client, size, make)
+        floor, slow = one_deletion(client), one_at_a_time(client, size, options.sample)
+        runs.append((seconds, slow, slow / seconds, max(blocks, default=1), floor))
+    seconds, slow, speed_up, block, floor = map(statistics.median, zip(*runs, strict=True))
+    return f"{size:,} | {seconds:.1f} s | {slow:.0f} s | {speed_up:.1f}x | {block:.0f} ms | {floor:.0f} ms"
 
 
 def main():
@@ -95,7 +97,7 @@ def main():
     parser.add_argument("--sizes", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--payloads", nargs="+", choices=PAYLOADS, default=list(PAYLOADS))
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--sample", type=int, default=50_000, help="most jobs to time one at a time")
+    parser.add_argument("--sample", type=int, default=20_000, help="most jobs to time one at a time")
     parser.add_argument("--step-bytes", type=int, default=walk.WINDOW_BYTES, help="try another size of step")
     options = parser.parse_args()
     walk.WINDOW_BYTES = options.step_bytes
