@@ -24,7 +24,7 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Sandbox(folder) as sandbox:
         pod = Pod(sandbox, build_images(Path(folder)))
-        [sidecar], [app] = pod.spec["initContainers"], pod.spec["containers"]
+        sidecar, [app] = pod.sidecar, pod.spec["containers"]
         with pod.network():
             container = pod.start(sidecar)
             pod.start(app)

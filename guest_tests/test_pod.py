@@ -29,7 +29,7 @@ def unchanged():
 def on_other_ports(**config):
     """The shipped spec, its app's container, its ConfigMaps and the app's port. `config` replaces top-level keys."""
     spec, config_maps = shipped_pod()
-    [sidecar], [app] = spec["initContainers"], spec["containers"]
+    sidecar, [app] = spec["initContainers"][0], spec["containers"]
     sidecar["ports"][0]["containerPort"] = listen = new_port()
     app["ports"][0]["containerPort"] = port = new_port()
     app["command"] = [word.replace(":8000", f":{port}") for word in app["command"]]

@@ -56,6 +56,9 @@ class Pod:
         pause = sandbox.start([*_UNSHARE, "sh", "-ec", "\n".join(script)])
         wait_for(lambda: pause.log.read_text() == "up\n", pause.log.read_text)
         [self.pause] = psutil.Process(pause.pid).children()
+        self.sidecar, adapters = spec["initContainers"]
+        written = self.start(adapters)
+        assert written.wait() == 0, written.log.read_text()
 
     def start(self, container):
         image = self.images[container["image"].rpartition("/")[2]]
@@ -64,10 +67,15 @@ class Pod:
         mounts = {"/sys": ("/sys", "ro"), "/dev/shm": (self.volumes["shm"], "rw")}
         for mount in container["volumeMounts"]:
             mounts[mount["mountPath"]] = self.volumes[mount["name"]], "ro" if mount.get("readOnly") else "rw"
-        env = {**image.env, "KUBERNETES_SERVICE_HOST": "127.0.0.1", **{v["name"]: v["value"] for v in container["env"]}}
+        env = {
+            **image.env,
+            "KUBERNETES_SERVICE_HOST": "127.0.0.1",
+            **{v["name"]: v["value"] for v in container.get("env", [])},
+        }
         words = ["setpriv", f"--reuid={security['runAsUser']}", f"--regid={security['runAsGroup']}", "--clear-groups"]
         words += ["--no-new-privs", "--inh-caps=-all", "--bounding-set=-all"]
-        words += ["env", "-i", *map("=".join, env.items()), *container.get("command", image.entrypoint + image.cmd)]
+        words += ["env", "-i", *map("=".join, env.items()), *container.get("command", image.entrypoint)]
+        words += container.get("args", [] if "command" in container else image.cmd)
         enter = ["nsenter", f"--target={self.pause.pid}", "--pid", "--net", "--ipc", "--mount"]
         enter += [] if self.spec.get("shareProcessNamespace") else ["unshare", "--pid", "--fork"]
         command = image.command(words, mounts, writable=not security["readOnlyRootFilesystem"])

@@ -10,9 +10,11 @@ COPY contrib/ruby /source/contrib/ruby
 RUN python -m venv --without-pip /venv
 RUN python -m pip --python /venv/bin/python install --no-cache-dir "/source$EXTRAS"
 
-# The app of deployment.yaml:  docker build -f contrib/k8s/Dockerfile --target example -t watchdog-example .
-FROM build AS example
-RUN python -m pip --python /venv/bin/python install --no-cache-dir gunicorn
+# The app of deployment.yaml, which does not have the package:
+#   docker build -f contrib/k8s/Dockerfile --target example -t watchdog-example .
+FROM $BASE AS example
+RUN python -m venv --without-pip /venv
+RUN python -m pip --python /venv/bin/python install --no-cache-dir gunicorn uvicorn
 COPY contrib/k8s/example.py /app/
 ENV PATH=/venv/bin:$PATH PYTHONPATH=/app
 USER 10001:10001

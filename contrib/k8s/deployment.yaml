@@ -1,4 +1,4 @@
-# An ordinary gunicorn Deployment with the adapter turned on. sidecar.yaml adds the watchdog to it.
+# An ordinary gunicorn Deployment, started through the launcher. sidecar.yaml adds that, and the watchdog.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -25,8 +25,8 @@ spec:
         - name: app
           image: watchdog-example
           command:
+            - /opt/watchdog/exec
             - gunicorn
-            - --config=python:watchdog_sidecar.adapters.gunicorn
             - --bind=0.0.0.0:8000
             - --workers=3
             - example:app

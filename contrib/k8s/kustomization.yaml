@@ -4,8 +4,10 @@ resources:
   - configmap.yaml
   - deployment.yaml
   # - podmonitor.yaml  # needs the Prometheus Operator
+  # - prometheusrule.yaml  # so does this
 patches:
   - path: sidecar.yaml
+# components: [evict]  # for `evict: true`
 # Nobody publishes these images: build them, and push them to a registry of your own.
 images:
   - name: watchdog-sidecar

@@ -1,5 +1,6 @@
-# Adds the watchdog to a Deployment. Change the three marked lines, then list this file under `patches:` in a
+# Adds the watchdog to a Deployment. Change the marked lines, then list this file under `patches:` in a
 # kustomization, or run:  kubectl patch deployment NAME --patch-file sidecar.yaml
+# For the adapters, put /opt/watchdog/exec in front of the app's command.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -19,10 +20,15 @@ spec:
           volumeMounts:
             - name: watchdog-counters
               mountPath: /run/watchdog
+            - name: watchdog-adapters
+              mountPath: /opt/watchdog
+              readOnly: true  # or the launcher does not trust it
       initContainers:
         - name: watchdog
           image: watchdog-sidecar  # CHANGE: the image that you pushed
           restartPolicy: Always
+          # A pod is not ready while its sidecar is down, so no mistake in the config may end it or fail its probe.
+          args: [--config=/etc/watchdog-sidecar/watchdog.yaml, --keep-running, --probe-port=10393]
           env:
             - name: WATCHDOG_COUNTER_DIR
               value: /run/watchdog
@@ -58,10 +64,33 @@ spec:
               readOnly: true
             - name: watchdog-counters
               mountPath: /run/watchdog
+        - name: watchdog-adapters
+          image: watchdog-sidecar  # CHANGE: the same image
+          args: [adapters, /opt/watchdog]
+          resources:
+            requests:
+              cpu: 10m
+              memory: 48Mi
+            limits:
+              memory: 96Mi
+          securityContext:
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+            seccompProfile:
+              type: RuntimeDefault
+          volumeMounts:
+            - name: watchdog-adapters
+              mountPath: /opt/watchdog
       volumes:
         - name: watchdog-config
           configMap:
             name: watchdog-sidecar
+            optional: true  # or a missing one would keep the pod from starting
+        - name: watchdog-adapters
+          emptyDir: {}
         - name: watchdog-counters
           emptyDir:
             medium: Memory

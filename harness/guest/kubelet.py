@@ -7,6 +7,7 @@ import copy
 import hashlib
 import io
 import json
+import re
 import shutil
 import tarfile
 
@@ -78,11 +79,14 @@ def in_a_pod(name, spec, config_maps, **timeline):
         # In a cluster the kubelet sets this, and programs tell by it that they are in a pod.
         container["env"] = [{"name": "KUBERNETES_SERVICE_HOST", "value": "127.0.0.1"}, *container.get("env", [])]
 
+    sidecar = containers["watchdog"]
+    [port] = (port["containerPort"] for port in sidecar["ports"] if port["name"] == "watchdog")
+    sidecar["args"] = [re.sub(r"(?<=--probe-port=)\d+", str(port), word) for word in sidecar["args"]]
+
     pod = name.replace("_", "-")
     manifest = f"{_KUBELET['staticPodPath']}/{pod}.json"
     files[manifest] = json.dumps({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": pod}, "spec": spec})
     logs = f"/var/log/pods/default_{pod}-guest_"  # the pod's uid comes next
-    [port] = (port["containerPort"] for port in containers["watchdog"]["ports"] if port["name"] == "watchdog")
     return Scenario(
         name=name,
         boot="kubelet",

@@ -20,8 +20,9 @@ LATER_LOOK = """
 from watchdog_sidecar.config.load import load
 from watchdog_sidecar.host import pod
 pod._APP_EXPECTED_AT = 0
-print(*pod.pod_mends(load("/etc/watchdog-sidecar/watchdog.yaml")), end="")
+print(*pod.pod_advice(load("/etc/watchdog-sidecar/watchdog.yaml")), end="")
 """
+NOTHING = "pools: {jobs: {runtime: resque, max_rss: 1GiB}}"
 WORKER = """
 import signal, watchdog_sidecar
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
@@ -49,7 +50,7 @@ def events(process, **fields):
 
 
 def test_workers_are_recycled_by_memory_and_by_job_count(pod, images):
-    [sidecar], [app] = pod.spec["initContainers"], pod.spec["containers"]
+    sidecar, [app] = pod.sidecar, pod.spec["containers"]
     assert images["watchdog-sidecar"].user == "10001:10001"
     with pod.network():
         watchdog = pod.start(sidecar)
@@ -77,12 +78,30 @@ def test_workers_are_recycled_by_memory_and_by_job_count(pod, images):
 def test_a_worker_that_is_its_containers_main_process_ends_the_container(pod):
     config = {"log_format": "json", "pools": {"jobs": {"match": {"cmdline": "^python -c"}, "max_jobs": 5}}}
     (pod.volumes["watchdog-config"] / "watchdog.yaml").write_text(json.dumps(config))
-    watchdog = pod.start(pod.spec["initContainers"][0])
-    app = {**pod.spec["containers"][0], "command": ["python", "-c", WORKER]}
+    watchdog = pod.start(pod.sidecar)
+    app = {**pod.spec["containers"][0], "command": ["/opt/watchdog/exec", "python", "-c", WORKER]}
     assert pod.start(app).wait(120) == 0
     wait_for(lambda: events(watchdog, event="exited", reason="jobs"), watchdog.log.read_text)
     pod.start(app)  # as the kubelet would
     wait_for(lambda: "replaced worker" in watchdog.log.read_text(), watchdog.log.read_text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [None, "pools: [", "listen: 192.0.2.1:80\n" + NOTHING, "listen: off\n" + NOTHING, NOTHING],
+    ids=["missing", "not YAML", "another's address", "off", "on loopback by default"],
+)
+def test_no_config_fails_the_probe(pod, text):
+    file = pod.volumes["watchdog-config"] / "watchdog.yaml"
+    shipped = file.read_text()
+    file.unlink() if text is None else file.write_text(text)
+    with pod.network():
+        watchdog = pod.start(pod.sidecar)
+        wait_for(lambda: passes(pod.sidecar, "livenessProbe"), watchdog.log.read_text)
+        file.write_text(shipped)
+        pod.start(pod.spec["containers"][0])
+        wait_for(lambda: re.search(r"watching \d worker", watchdog.log.read_text()), watchdog.log.read_text)
+        assert passes(pod.sidecar, "livenessProbe")
 
 
 def without_shared_processes(pod):
@@ -90,7 +109,7 @@ def without_shared_processes(pod):
 
 
 def without_the_counter_volume(pod):
-    pod.spec["initContainers"][0]["volumeMounts"].pop()
+    pod.sidecar["volumeMounts"].pop()
 
 
 def on_loopback(pod):
@@ -99,27 +118,27 @@ def on_loopback(pod):
 
 
 @pytest.mark.parametrize(
-    ("mistake", "mend"),
+    ("mistake", "advice"),
     [
         (without_shared_processes, "Set `shareProcessNamespace: true` in the pod's spec"),
         (without_the_counter_volume, "Mount one emptyDir volume there"),
         (on_loopback, "Set `listen: '0.0.0.0:10393'`"),
     ],
 )
-def test_a_mistake_in_the_spec_is_logged_with_its_mend(pod, mistake, mend):
+def test_a_mistake_in_the_spec_is_logged_with_its_advice(pod, mistake, advice):
     mistake(pod)
-    watchdog = pod.start(pod.spec["initContainers"][0])
-    wait_for(lambda: mend in watchdog.log.read_text(), watchdog.log.read_text)
+    watchdog = pod.start(pod.sidecar)
+    wait_for(lambda: advice in watchdog.log.read_text(), watchdog.log.read_text)
     assert watchdog.poll() is None
 
 
 @pytest.mark.parametrize("mounted", [True, False])
 def test_whether_the_app_mounts_the_counter_volume_is_seen_from_the_sidecar(pod, mounted):
-    [sidecar], [app] = pod.spec["initContainers"], pod.spec["containers"]
+    sidecar, [app] = pod.sidecar, pod.spec["containers"]
     mounts = [mount for mount in app["volumeMounts"] if mounted or mount["name"] != "watchdog-counters"]
     running = pod.start({**app, "volumeMounts": mounts, "command": ["sh", "-c", "echo up; sleep 600"]})
     wait_for(lambda: running.log.read_text() == "up\n", running.log.read_text)
-    look = pod.start({**sidecar, "command": ["python", "-c", LATER_LOOK]})
+    look = pod.start({**sidecar, "command": ["python", "-c", LATER_LOOK], "args": []})
     assert look.wait() == 0
     said = look.log.read_text()
     assert said == "" if mounted else said.startswith("no other container shares counter_dir /run/watchdog")

@@ -6,7 +6,7 @@ from math import inf
 import pytest
 
 from watchdog_sidecar import protocol
-from watchdog_sidecar.config.model import Config
+from watchdog_sidecar.config.model import Config, PoolConfig
 from watchdog_sidecar.host import pod
 
 PAUSE = "1 0 0:10 / / ro - overlay overlay rw\n"
@@ -24,13 +24,13 @@ SIDECAR = container(11, SHM, VOLUME, DISK_VOLUME)
 
 
 @pytest.fixture
-def mends(tmp_path, monkeypatch):
+def advice(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setattr(pod, "_APP_EXPECTED_AT", -inf)
     monkeypatch.setattr(protocol, "DEFAULT_COUNTER_DIR", str(tmp_path / "default"))
     monkeypatch.setattr(sys, "argv", ["/venv/bin/watchdog", "-c", "w.yaml"])
 
-    def run(others, folder="/run/watchdog", listen=None, first="/pause"):
+    def run(others, folder="/run/watchdog", listen=None, first="/pause", pools=()):
         proc = tmp_path / "proc"
         for pid, mounts in {1: PAUSE, 7: SIDECAR, **others}.items():
             (proc / str(pid)).mkdir(parents=True)
@@ -38,22 +38,22 @@ def mends(tmp_path, monkeypatch):
                 (proc / f"{pid}/mountinfo").write_text(mounts)
         (proc / "self").symlink_to("7")
         (proc / "1/cmdline").write_text(first.replace(" ", "\0") + "\0")
-        return "\n".join(pod.pod_advice(Config((), str(folder), listen), proc))
+        return "\n".join(pod.pod_advice(Config(pools, str(folder), listen), proc))
 
     return run
 
 
-def test_outside_a_pod_nothing_is_said(mends, monkeypatch):
+def test_outside_a_pod_nothing_is_said(advice, monkeypatch):
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST")
-    assert not mends({}, "/counters", ("127.0.0.1", 1))
+    assert not advice({}, "/counters", ("127.0.0.1", 1))
 
 
 @pytest.mark.parametrize(
-    ("host", "mend"),
+    ("host", "fix"),
     [("127.0.0.1", "'0.0.0.0:9'`"), ("LocalHost", "'0.0.0.0:9'`"), ("::1", "'[::]:9'`"), ("0.0.0.0", ""), ("::", "")],
 )
-def test_a_loopback_listen(mends, host, mend):
-    assert mends({}, listen=(host, 9)).rpartition(" ")[2] == mend
+def test_a_loopback_listen(advice, host, fix):
+    assert advice({}, listen=(host, 9)).rpartition(" ")[2] == fix
 
 
 @pytest.mark.parametrize(
@@ -64,8 +64,8 @@ def test_a_loopback_listen(mends, host, mend):
         ("sh -c gunicorn app & watchdog -c w.yaml", {8: SIDECAR}, False),
     ],
 )
-def test_pid_1_is_of_the_watchdogs_own_container(mends, first, others, told):
-    said = mends({1: SIDECAR, **others}, "/counters", first=first)
+def test_pid_1_is_of_the_watchdogs_own_container(advice, first, others, told):
+    said = advice({1: SIDECAR, **others}, "/counters", first=first)
     assert "shareProcessNamespace" in said if told else not said
 
 
@@ -83,18 +83,37 @@ def test_pid_1_is_of_the_watchdogs_own_container(mends, first, others, told):
         ("/run/my counters", {9: container(12)}, True),
     ],
 )
-def test_an_unshared_counter_folder(mends, folder, others, told):
-    said = mends(others, folder)
+def test_an_unshared_counter_folder(advice, folder, others, told):
+    said = advice(others, folder)
     assert f"no other container shares counter_dir {folder}," in said if told else not said
 
 
-def test_the_app_is_given_time_to_start(mends, monkeypatch):
+def test_the_app_is_given_time_to_start(advice, monkeypatch):
     monkeypatch.setattr(pod, "_APP_EXPECTED_AT", inf)
-    assert not mends({9: container(12)})
+    assert not advice({9: container(12)})
 
 
 @pytest.mark.parametrize(("folder", "told"), [(".", True), ("default", False)])
-def test_workers_that_report_to_the_default_folder(mends, tmp_path, folder, told):
+def test_workers_that_report_to_the_default_folder(advice, tmp_path, folder, told):
     (tmp_path / "default").mkdir()
     (tmp_path / "default/9").touch()
-    assert ("Set WATCHDOG_COUNTER_DIR=" in mends({9: container(12)}, tmp_path / folder)) is told
+    assert ("Set WATCHDOG_COUNTER_DIR=" in advice({9: container(12)}, tmp_path / folder)) is told
+
+
+@pytest.mark.parametrize(
+    ("lacking", "fix"),
+    [
+        ("KUBERNETES_SERVICE_HOST", "Remove `evict` here"),
+        ("POD_NAME", "metadata.name"),
+        ("token", "Mount the service account's"),
+        ("nothing", None),
+    ],
+)
+def test_what_evict_lacks_is_said_before_it_is_needed(advice, tmp_path, monkeypatch, lacking, fix):
+    monkeypatch.setenv("POD_NAME", "web-1")
+    monkeypatch.setattr(pod, "ACCOUNT", tmp_path)
+    monkeypatch.delenv(lacking, raising=False)
+    if lacking != "token":
+        (tmp_path / "token").touch()
+    said = advice({}, pools=(PoolConfig("web", evict=True),))
+    assert fix in said if fix else not said
