@@ -201,3 +201,143 @@ def test_a_master_whose_only_child_cannot_be_read_is_no_worker(reads):
     master = machine.spawn("app", age=20, **BIG)
     machine.fork(master, age=19, reads=reads)
     assert machine.run(60).signalled == []
+
+
+SPAWNED = "python -c from multiprocessing.spawn import spawn_main; spawn_main(pipe_handle=7) --multiprocessing-fork"
+TRACKER = "python -c from multiprocessing.resource_tracker import main;main(5)"
+FORK_SERVER = "python -c from multiprocessing.forkserver import main; main(3, 5, ['__main__'])"
+
+
+@pytest.mark.parametrize("match", ["cmdline: app.py", "parent: {cmdline: app.py}", "cmdline: ^python"])
+def test_multiprocessings_workers_are_found_and_its_helpers_spared(match):
+    machine = Machine(f"match: {{{match}}}, max_rss: 100MiB, max_unavailable: 100%")
+    master = machine.spawn("python app.py", age=20, **BIG)
+    _, spawned, server = (machine.spawn(one, parent=master, age=19, **BIG) for one in (TRACKER, SPAWNED, FORK_SERVER))
+    forked = machine.fork(server, age=18, **BIG)
+    expected = [spawned] if match.startswith("parent") else [spawned, forked]
+    assert machine.run(20).signalled == expected
+
+
+def test_a_lone_worker_with_a_resource_tracker_is_still_a_worker():
+    machine = Machine("match: {cmdline: ^python}, max_rss: 100MiB")
+    worker = machine.spawn("python app.py", age=20, **BIG)
+    machine.spawn(TRACKER, parent=worker, age=19, **BIG)
+    assert machine.run(5).signalled == [worker]
+
+
+def test_children_that_run_one_other_script_are_workers():
+    machine = Machine("match: {cmdline: master.js}, max_rss: 100MiB, max_unavailable: 100%")
+    master = machine.spawn("node master.js", age=20, **BIG)
+    first = machine.spawn("/usr/bin/node worker.js 1", parent=master, age=19)
+    machine.spawn("redis-server", parent=master, age=19, **BIG)
+    second = machine.run(2).spawn("/usr/bin/node worker.js 2", parent=master, **BIG)
+    machine.run(5)
+    first.rss = 150 * MIB
+    assert machine.run(20).signalled == [first, second]
+
+
+@pytest.mark.parametrize(
+    ("line", "children"),
+    [
+        ("/usr/bin/python3 /usr/bin/supervisord -c app.conf", []),
+        ("nginx: master process nginx -c app.conf", []),
+        ("launch app", ["redis-server", "postgres"]),
+        ("bash app.sh", ["server"]),
+        ("python3 app.py", ["/usr/bin/python3.11 server.py"]),
+    ],
+)
+def test_a_supervisor_is_not_signalled(line, children):
+    machine = Machine(APP)
+    supervisor = machine.spawn(line, age=20, **BIG)
+    started = [machine.spawn(child, parent=supervisor, age=19, **BIG) for child in children]
+    machine.run(5)
+    for child in started:
+        machine.exit(child)
+    machine.run(20)
+    for child in children:
+        machine.spawn(child, parent=supervisor, **BIG)
+    assert machine.run(100).signalled == []
+    assert "select: top" in machine.view(supervisor).why
+
+
+def test_a_worker_is_recycled_soon_after_a_subprocess_that_looked_kept():
+    machine = Machine(APP)
+    worker = machine.spawn("python app.py", age=20, **BIG)
+    job = machine.spawn("python convert.py", parent=worker, age=19)
+    machine.run(5).exit(job)
+    machine.leak(worker, MIB)
+    assert machine.run(70).signalled == [worker]
+
+
+@pytest.mark.parametrize(
+    ("pool", "child", "age"),
+    [
+        (APP, "chromium", 19),
+        (APP, "python convert.py", 2),
+        ("match: {cmdline: app}, max_rss: {limit: 100MiB, descendants: true}", SPAWNED, 19),
+        (f"{APP}, select: top", SPAWNED, 19),
+    ],
+)
+def test_a_worker_may_have_subprocesses(pool, child, age):
+    machine = Machine(pool)
+    worker = machine.spawn("python app.py", age=20, **BIG)
+    machine.spawn(child, parent=worker, age=age)
+    assert machine.run(2).signalled == [worker]
+
+
+@pytest.mark.parametrize(
+    "match", ["cmdline: php", "cmdline: pool www", "cmdline: master", "cmdline: php, exclude: {cmdline: master}"]
+)
+def test_a_plain_match_stops_a_known_server_in_its_runtimes_way(match):
+    machine = Machine(f"match: {{{match}}}, max_rss: 100MiB")
+    master = machine.spawn("php-fpm: master process (fpm.conf)", age=20, **BIG)
+    worker = machine.spawn("php-fpm: pool www", parent=master, forked=True, age=19, **BIG)
+    assert (machine.run(5).signalled, worker.signals) == ([worker], ["QUIT"])
+
+
+def test_a_plain_match_takes_no_worker_of_a_server_that_it_does_not_match():
+    machine = Machine("match: {cmdline: shop}, max_rss: 100MiB")
+    shop, _ = (machine.spawn(f"sidekiq 7.3.0 {tag} [0 of 5 busy]", age=20, **BIG) for tag in ("shop", "blog"))
+    assert (machine.run(5).signalled, shop.signals) == ([shop], ["TSTP"])
+
+
+def test_a_plain_match_may_aim_at_what_a_known_worker_starts():
+    machine = Machine("match: {name: chromium}, max_rss: 100MiB")
+    worker = machine.spawn("sidekiq 7.3.0 [1 of 5 busy]", age=20, **BIG)
+    browser = machine.spawn("chromium", parent=worker, **BIG)
+    assert (machine.run(5).signalled, browser.signals) == ([browser], ["TERM"])
+
+
+def test_select_top_still_stops_a_known_master():
+    machine = Machine("match: {cmdline: php}, select: top, max_rss: 100MiB")
+    master = machine.spawn("php-fpm: master process (fpm.conf)", age=20, **BIG)
+    machine.spawn("php-fpm: pool www", parent=master, forked=True, age=19, **BIG)
+    assert machine.run(1).signalled == [master]
+
+
+@pytest.mark.parametrize("match", ["cmdline: app", "parent: {cmdline: app, parent: {name: init}}"])
+def test_a_recycle_that_takes_the_parent_down_is_told_and_not_repeated(match):
+    machine = Machine(pool := f"match: {{{match}}}, max_rss: 100MiB")
+
+    def start():
+        master = machine.spawn("app")
+        family = [master, machine.fork(master, age=-0.01, **BIG), machine.fork(master, age=-0.01)]
+        family[1].on_exit = lambda: machine.after(2, lambda: [*map(machine.exit, family), start()])
+
+    start()
+    assert len(machine.run(120).signalled) == len(machine.said("took its parent")) - 1 == 1
+    assert "unsafe" in machine.holds()
+    machine.reload(f"{pool}, max_unavailable: 100%")
+    assert len(machine.run(1).signalled) == 2
+
+
+def test_a_wrapper_may_exit_with_its_worker():
+    machine = Machine(APP)
+
+    def start():
+        wrapper = machine.spawn("sh -c app", age=0.01)
+        machine.spawn("app", parent=wrapper, on_exit=lambda: [machine.exit(wrapper), start()], **BIG)
+
+    start()
+    assert len(machine.run(120).signalled) > 1
+    assert not machine.said("took its parent")

@@ -2,16 +2,68 @@
 
 from collections.abc import Iterable
 
+from watchdog_sidecar.config.model import PoolConfig
 from watchdog_sidecar.discovery.finder import Finder
 from watchdog_sidecar.discovery.placement import Placement
+from watchdog_sidecar.discovery.supervisors import WRAPPERS, Supervisors, runs_same_program
+from watchdog_sidecar.discovery.tree import Tree
 from watchdog_sidecar.messages.readings import Process
 from watchdog_sidecar.runtimes.model import Role
+from watchdog_sidecar.runtimes.spawning import is_fork_server, is_spawned, is_tracker
 
-_WRAPPERS = {"sh", "bash", "dash", "ash", "zsh", "tini", "dumb-init", "uv", "sudo", "su", "runuser", "timeout", "flock"}
+_SUPERVISES = "supervises other processes. Match those, or set `select: top` if it is a worker"
+
+
+def owns_its_children(config: PoolConfig) -> bool:
+    """Whether the config says that what a matched process starts is part of it."""
+    return config.select == "top" or any(rule.descendants for rule in config.rules)
 
 
 class MatchFinder(Finder):
+    def __init__(self, config: PoolConfig, tree: Tree) -> None:
+        super().__init__(config, tree)
+        self._supervisors = Supervisors(tree)
+        self._owns_children = owns_its_children(config)
+
+    def take_overdue(self) -> Iterable[int]:
+        return self._supervisors.take_overdue()
+
+    def notice(self, process: Process, pending: set[int]) -> None:
+        super().notice(process, pending)
+        if process.pid in self.candidates and not process.forked and not self._matches(process):
+            for twin in self._twins(process):  # the first of them had none yet
+                super().notice(twin, pending)
+
+    def forget(self, process: Process, pending: set[int], killed: bool) -> None:
+        self._supervisors.forget(process)
+        super().forget(process, pending, killed)
+
     def _is_candidate(self, process: Process) -> bool:
+        if self._matches(process):
+            return not is_tracker(process)
+        return not self._owns_children and self._is_spawned_by_a_match(process)
+
+    def _is_spawned_by_a_match(self, process: Process) -> bool:
+        """A worker that is no fork has another command line than its master."""
+        parent = self._tree.parent(process)
+        if parent and process.forked:
+            parent = self._tree.parent(parent) if is_fork_server(parent) else None
+        if not parent or not self._matches(parent) or self.matcher.excludes(self.config.match, process):
+            return False
+        if process.forked or is_spawned(process) or is_fork_server(process):
+            return True
+        was_worker = (before := self._before(process)) and before.role is Role.WORKER
+        return runs_same_program(process, parent) and bool(was_worker or self._twins(process))
+
+    def _twins(self, process: Process) -> list[Process]:
+        """Its siblings that run the same script. A shell's are the commands of a script, and no workers."""
+        parent, script = self._tree.parent(process), process.cmdline.split()[:2]
+        if not parent or parent.name in WRAPPERS or script[-1:] in (["-c"], ["-m"]):
+            return []
+        siblings = self._tree.children(parent)
+        return [one for one in siblings if one.pid != process.pid and one.cmdline.split()[:2] == script]
+
+    def _matches(self, process: Process) -> bool:
         match = self.config.match
         orphan = match.parent is not None and self._orphaned(process, self._before(process)) is not None
         included = self.matcher.includes(match, process, whoever_the_parent=orphan)
@@ -49,24 +101,33 @@ class MatchFinder(Finder):
         if may_be_adopted and process.pid not in self._tree.adapters and (stray := self._stray(process, before)):
             return stray
         children = self._matched_children(process)
-        role = self._role(process, above, before, children)
+        role = self._role(process, above, None if before and before.keeps_children else before, children)
         if role is Role.CHILD:
             offspring = bool(above and above.offspring and process.forked)
             return Placement(self.config.name, process, role, offspring=offspring)
         supervised = above is not None and above.role is Role.MASTER
+        if role is Role.WORKER and self._supervises(process, supervised):
+            return Placement(self.config.name, process, Role.MASTER, _SUPERVISES, keeps_children=True)
         return Placement(
             self.config.name,
             process,
             role,
             self._why_no_worker(role, children),
             # Exec'd workers are paced as one pool, since their parent may be a wrapper that dies with them.
-            master=above.process.identity if above and supervised and process.forked else None,
+            master=above.process.identity if above and supervised and (process.forked or is_spawned(process)) else None,
             supervised=supervised,
             parent=before.parent if before and before.parent else self._tree.parent(process),
             orphan=bool(orphan and self.config.match.parent),
             topmost=above is None,
             had_peers=supervised and not process.forked and self._had_peers(process, before),
         )
+
+    def _supervises(self, process: Process, supervised: bool) -> bool:
+        if self.config.select == "top" or process.pid in self._tree.adapters:
+            return False
+        if self._supervisors.is_known(process):
+            return True
+        return not supervised and not self._owns_children and self._supervisors.keeps_children(process)
 
     def _why_no_worker(self, role: Role, children: list[Process]) -> str:
         if role is Role.WRAPPER:
@@ -87,6 +148,8 @@ class MatchFinder(Finder):
             return Role.WORKER
         if above and above.role in (Role.WORKER, Role.CHILD):
             return Role.CHILD
+        if is_fork_server(process):
+            return Role.MASTER
         if _wraps(process, children):
             return Role.WRAPPER
         if before and before.role in (Role.MASTER, Role.WRAPPER):  # a master between two children is still one
@@ -113,6 +176,6 @@ def _wraps(process: Process, children: list[Process]) -> bool:
     def run_by_it(child: Process) -> bool:
         arguments = child.cmdline.rpartition("/")[2]
         repeats = bool(arguments) and process.cmdline != child.cmdline and process.cmdline.endswith(arguments)
-        return process.name in _WRAPPERS or repeats
+        return process.name in WRAPPERS or repeats
 
     return any(not child.forked and run_by_it(child) for child in children)

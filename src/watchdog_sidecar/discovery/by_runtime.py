@@ -11,6 +11,10 @@ from watchdog_sidecar.runtimes.model import Role, Runtime
 from watchdog_sidecar.runtimes.spawning import is_fork_server, is_spawned
 
 
+def recognises(runtime: Runtime, process: Process, tree: Tree) -> bool:
+    return bool(runtime.adapter and tree.adapters.get(process.pid) == runtime.adapter.name) or runtime.finds(process)
+
+
 class RuntimeFinder(Finder):
     def __init__(self, config: PoolConfig, tree: Tree, runtime: Runtime) -> None:
         super().__init__(config, tree)
@@ -18,11 +22,12 @@ class RuntimeFinder(Finder):
         self._narrows = config.match != Match()
 
     def _is_candidate(self, process: Process) -> bool:
-        adapter = self._runtime.adapter
-        return bool(adapter and self._tree.adapters.get(process.pid) == adapter.name) or self._runtime.finds(process)
+        return recognises(self._runtime, process, self._tree)
 
     def _relatives_to_place(self, process: Process, above: Placement) -> Iterable[int]:
-        return (process.ppid,) if above.left_out and above.role is Role.MASTER else ()
+        if above.role is Role.MASTER:
+            return (process.ppid,) if above.left_out else ()
+        return (process.ppid,) if self._master_in_title(process) else ()
 
     def _find(self, process: Process, above: Placement | None, before: Placement | None) -> Placement | None:
         runtime, name = self._runtime, self.config.name
@@ -74,13 +79,15 @@ class RuntimeFinder(Finder):
     def _ruled_out(self, process: Process, role: Role, master: Identity | None, before: Placement | None) -> str:
         match, matcher = self.config.match, self.matcher
         pair = [one for one in (process, self._tree.find(master)) if one]
-        if any(matcher.excludes(match, one) for one in pair):
+        # In a plain `match`, `exclude` is a way to name the workers without their master.
+        if any(matcher.excludes(match, one) for one in (pair if self.config.runtime else [process])):
             return "excluded by `exclude`"
         # Titles change, so a match that held once still counts.
         if before and before.role is role is Role.WORKER and not before.left_out:
             return ""
-        if any(matcher.includes(match, one) for one in pair):
+        if any(matcher.holds(match, one) for one in pair):
             return ""
-        if role is Role.MASTER and any(matcher.holds(match, child) for child in self._tree.children(process)):
+        children = self._tree.children(process) if role is Role.MASTER and self.config.runtime else ()
+        if any(matcher.holds(match, child) for child in children):
             return ""
         return "`match` holds neither for it nor for its master"

@@ -38,6 +38,10 @@ class Finder(ABC):
     def _relatives_to_place(self, process: Process, above: Placement) -> Iterable[int]:
         """Those above and beside a new or changed process whose roles depend on it."""
 
+    def take_overdue(self) -> Iterable[int]:
+        """Those whose roles may have changed by time alone."""
+        return ()
+
     def notice(self, process: Process, pending: set[int]) -> None:
         """Take in a new or changed process, and add to `pending` whoever must be placed again because of it."""
         pid, above = process.pid, self.found.get(process.ppid)

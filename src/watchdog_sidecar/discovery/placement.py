@@ -21,4 +21,5 @@ class Placement(NamedTuple):
     orphan: bool = False  # a worker whose parent has died
     offspring: bool = False  # a fork of a worker that has gone: it looks just like one, and must not pass for one
     topmost: bool = False  # it had no matched parent
+    keeps_children: bool = False  # and for that alone it is no worker
     had_peers: bool = False  # its parent has run others like it

@@ -1,13 +1,14 @@
 """Follows the tree, and gives each process to the first pool that takes it."""
 
 import heapq
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
+from itertools import chain
 
 from watchdog_sidecar.config.model import PoolConfig
-from watchdog_sidecar.discovery.by_match import MatchFinder
-from watchdog_sidecar.discovery.by_runtime import RuntimeFinder
+from watchdog_sidecar.discovery.by_match import owns_its_children
 from watchdog_sidecar.discovery.finder import Finder
 from watchdog_sidecar.discovery.placement import Placement
+from watchdog_sidecar.discovery.search import Search
 from watchdog_sidecar.discovery.tree import Tree
 from watchdog_sidecar.messages.readings import DESCRIPTION, INSPECTION, REPORT, Failure, Observation, Process
 from watchdog_sidecar.runtimes.model import Role
@@ -18,7 +19,7 @@ Changes = dict[int, Placement | None]
 class Discovery:
     def __init__(self, own_pid: int) -> None:
         self.tree = Tree(own_pid)
-        self.finders: dict[str, Finder] = {}
+        self.finders: dict[str, Search] = {}
         self.placements: dict[int, Placement] = {}
         self.unread: dict[int, int] = {}  # pid -> parent
         self._own_family: dict[int, str] = {}
@@ -28,15 +29,13 @@ class Discovery:
         known, self.finders = self.finders, {}
         self._pending.update(self.placements)
         for config in pools:
-            finder = known.get(config.name)
-            if not finder or _selection(finder.config) != _selection(config):
-                runtime = config.runtime
-                finder = RuntimeFinder(config, self.tree, runtime) if runtime else MatchFinder(config, self.tree)
-                for process in self.tree.processes.values():
-                    finder.notice(process, self._pending)
-            finder.config = config
-            self.finders[config.name] = finder
-            self._pending.update(finder.found)
+            search = known.get(config.name)
+            if not search or _selection(search.config) != _selection(config):
+                search = Search(config, self.tree, self._pending)
+            self.finders[config.name] = search
+            for finder in search:
+                finder.config = config
+                self._pending.update(finder.found)
 
     def observe(self, seen: Observation, killed: Container[int]) -> Changes:
         """Returns the placements of living processes that have changed. `killed`: those of the gone that we ended."""
@@ -46,7 +45,7 @@ class Discovery:
         touched: set[int] = set()
         for pid in seen.gone:
             if process := tree.processes.get(pid):
-                for finder in self.finders.values():
+                for finder in self._all_finders():
                     finder.forget(process, self._pending, pid in killed)
                 touched.update(tree.pids_below(pid))
                 tree.remove(process, pid in killed)
@@ -60,6 +59,8 @@ class Discovery:
         self._take_readings(seen, touched)
         if touched or seen.gone:
             self._notice(touched)
+        for search in self.finders.values():
+            self._pending.update(search.own.take_overdue())
         return self._place_pending() if self._pending else {}
 
     def protection(self, process: Process, config: PoolConfig) -> str | None:
@@ -70,7 +71,7 @@ class Discovery:
 
     def blind_spot(self, pool: str) -> str | None:
         """Why some process cannot be told to be in the pool or not, if so."""
-        if too_slow := self.finders[pool].matcher.too_slow:
+        if too_slow := self.finders[pool].own.matcher.too_slow:
             return f"a regex of `match` takes too long on process {min(too_slow)}, which is left alone. Simplify it"
         if self.unread:
             return f"process {min(self.unread)} cannot be read, so it is left alone. Is it in state D?"
@@ -78,7 +79,7 @@ class Discovery:
 
     def left_alone(self, pool: str) -> dict[int, str]:
         """The processes that a user might expect in the pool, and why each is not. This walks the whole tree."""
-        finder, tree, reasons = self.finders[pool], self.tree, {}
+        finder, tree, reasons = self.finders[pool].own, self.tree, {}
         match, runtime = finder.config.match, finder.config.runtime
         for pid, process in tree.processes.items():
             found, taken = finder.found.get(pid), self.placements.get(pid)
@@ -96,6 +97,9 @@ class Discovery:
                 wraps = any(below.pid in finder.found for below in tree.subtree(process))
                 reasons[pid] = f"{'a wrapper: it only starts' if wraps else 'only mentions'} {runtime.name}"
         return reasons
+
+    def _all_finders(self) -> Iterator[Finder]:
+        return chain.from_iterable(self.finders.values())
 
     def _take_readings(self, seen: Observation, touched: set[int]) -> None:
         tree, gone = self.tree, set(seen.gone)
@@ -118,9 +122,9 @@ class Discovery:
         affected = {
             one.pid: one for pid in touched if pid in tree.processes for one in tree.subtree(tree.processes[pid])
         }
-        for finder in self.finders.values():
+        for search in self.finders.values():
             for process in affected.values():
-                finder.notice(process, self._pending)
+                search.notice(process, self._pending)
         family = tree.own_family()
         self._pending.update(family.keys() ^ self._own_family.keys())
         self._own_family = family
@@ -144,7 +148,7 @@ class Discovery:
 
     def _place(self, process: Process, changes: Changes) -> None:
         pid, changed = process.pid, False
-        for finder in self.finders.values():
+        for finder in self._all_finders():
             changed |= finder.place(process, self._pending)
         if (placement := self._first_claim(process)) != self.placements.get(pid):
             changed, changes[pid] = True, placement
@@ -154,25 +158,25 @@ class Discovery:
                 del self.placements[pid]
         if changed:
             self._pending.update(self.tree.pids_below(pid))
-            for finder in self.finders.values():
+            for finder in self._all_finders():
                 self._pending.update(finder.owned.get(pid, ()))
 
     def _first_claim(self, process: Process) -> Placement | None:
         """A role in its own right goes before being some worker's descendant."""
         as_descendant = None
-        for finder in self.finders.values():
-            if not (found := finder.found.get(process.pid)) or found.left_out:
+        for search in self.finders.values():
+            if not (found := search.placement(process.pid)) or found.left_out:
                 continue
             if found.owner:
                 owner = self.placements.get(found.owner)
                 if owner and owner.pool == found.pool and owner.role is Role.WORKER:
                     as_descendant = as_descendant or found
             elif found.role is not Role.CHILD:
-                if found.role is not Role.MASTER and (why := self.protection(process, finder.config)):
+                if found.role is not Role.MASTER and (why := self.protection(process, search.config)):
                     return Placement(found.pool, process, Role.PROTECTED, why)
                 return found
         return None if process.pid in self._own_family else as_descendant
 
 
 def _selection(config: PoolConfig) -> object:
-    return config.runtime, config.match, config.select
+    return config.runtime, config.match, config.select, owns_its_children(config)

@@ -92,7 +92,8 @@ class Tree:
     def evidence(self, process: Process, parent_role: Role | None, previous_role: Role | None = None) -> Evidence:
         pid, inspections = process.pid, self.inspections
         parent, adapter = self.parent(process), self.adapters.get(pid)
-        return Evidence(process, parent, parent_role, adapter, pid in inspections, inspections.get(pid), previous_role)
+        inspected, children = pid in inspections, self.children(process)
+        return Evidence(process, parent, parent_role, adapter, inspected, inspections.get(pid), previous_role, children)
 
     def own_family(self) -> dict[int, str]:
         """The watchdog's relatives, and why each is never signalled."""

@@ -21,12 +21,12 @@ def is_fork_server(process: Process) -> bool:
     return not process.forked and bool(_FORK_SERVER.search(process.cmdline))
 
 
-def is_helper(process: Process) -> bool:
-    return is_fork_server(process) or bool(_TRACKER.search(process.cmdline))
+def is_tracker(process: Process) -> bool:
+    return bool(_TRACKER.search(process.cmdline))
 
 
 def role_below_master(seen: Evidence) -> Role | None:
     """For a child of a master that starts its workers through multiprocessing."""
-    if is_helper(seen.process):
+    if is_tracker(seen.process) or is_fork_server(seen.process):
         return Role.HELPER
     return Role.WORKER if is_spawned(seen.process) or seen.forked_by_master else None
