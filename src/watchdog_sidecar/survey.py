@@ -1,6 +1,6 @@
 """One dry look at the machine, by the very code that acts, for `watchdog ps` and `watchdog init`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from watchdog_sidecar.config.model import Config
@@ -10,7 +10,7 @@ from watchdog_sidecar.host.system import System, default_source
 from watchdog_sidecar.loop import Loop
 from watchdog_sidecar.messages.actions import Measure
 from watchdog_sidecar.messages.events import Event, Problem
-from watchdog_sidecar.messages.readings import INSPECTION
+from watchdog_sidecar.messages.readings import INSPECTION, Figure
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.snapshot import Snapshot
 
@@ -25,26 +25,28 @@ class Survey:
         self.events: list[Event] = []
         self.loop = Loop(config, self.system, self.events.append, saved, save=None)
         self.run_while(lambda: not self.loop.policy.pools, _LONGEST_FIRST_SCAN)
-        self.settle()
+        self.run_while(lambda: self.loop.host.busy, _LONGEST)
 
     def run_while(self, condition: Callable[[], bool], longest: float) -> None:
         deadline = self.system.now() + longest
         while condition() and self.system.now() < deadline:
             self.loop.go_round(until=self.system.now() + 0.05)
 
-    def settle(self) -> None:
-        """Go on until all that was asked for is in."""
-        self.run_while(lambda: self.loop.host.busy, _LONGEST)
-
     def workers(self) -> list[Member]:
         return [worker for pool in self.loop.policy.pools.values() for worker in pool.workers()]
 
-    def inspect(self) -> None:
-        """Take the close look that comes before a first signal, and that can end in a hold."""
-        for worker in self.workers():
-            if worker.runtime and worker.runtime.marker and not worker.samples.has(INSPECTION):
-                self.loop.host.perform(Measure(worker.process, INSPECTION, worker.runtime.marker))
-        self.settle()
+    def look_closely(self, *figures: Figure[Any]) -> None:
+        """Read these of each worker. And inspect it as before a first signal, since that can end in a hold."""
+
+        def unread() -> Iterator[Measure]:
+            for worker in self.workers():
+                marker = worker.runtime.marker if worker.runtime else None
+                wanted = (*figures, INSPECTION) if marker else figures
+                yield from (Measure(worker.process, one, marker) for one in wanted if not worker.samples.has(one))
+
+        for order in (asked := set(unread())):
+            self.loop.host.perform(order)
+        self.run_while(lambda: not asked.isdisjoint(unread()), _LONGEST)
 
 
 def survey(config: Config, path: str) -> tuple[Snapshot, list[str]]:
@@ -56,6 +58,6 @@ def survey(config: Config, path: str) -> tuple[Snapshot, list[str]]:
     look = Survey(config, next((about["state"].get("policy", {}) for about in running), {}))
     if any(rule.kind.gauge == "cpu" for pool in config.pools for rule in pool.rules):
         look.run_while(lambda: True, min(2 * config.interval, _LONGEST))  # CPU use is the difference of two readings
-    look.inspect()
+    look.look_closely()
     problems = [event.message for event in look.events if isinstance(event, Problem) and event.message]
     return look.loop.snapshot("all"), problems

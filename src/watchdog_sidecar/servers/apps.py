@@ -9,12 +9,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import combinations, count
+from statistics import median_low
 from typing import NamedTuple
 
-from watchdog_sidecar.messages.readings import Process
 from watchdog_sidecar.runtimes.model import Runtime
 from watchdog_sidecar.servers.finding import Found
 
+SAME_SIZE = 1.5  # up to this factor
 _OPTIONS = (
     "-A|--app|--module|--wsgi-file|--name|--tag|-Q|-q|--queues?|-c|-C|--config|--ini|-r|--require|--chdir|-b|--bind|"
     "--port"
@@ -34,8 +35,8 @@ _NAMES = tuple(
         ),
     )
 )
-# 0::/system.slice/system-mail.slice/mail@1.service
-_UNIT = re.compile(r"/(?!user@)([^/@\n]+)(?:@(?=[^/\n]*\.service$)|\.service$)", re.MULTILINE)
+# /system.slice/system-mail.slice/mail@1.service
+_UNIT = re.compile(r"/(?!user@)([^/@]+)(?:@(?=[^/]*\.service$)|\.service$)")
 # A release's folder, a commit or a transient unit: the next start will have another.
 _PASSING = re.compile(r"\d{6}|(?=[a-f]*\d)[\da-f]{7}|\d{4}-\d\d-\d\d|/releases/|^/run-")
 
@@ -46,6 +47,10 @@ class Sign(NamedTuple):
     key: str
     value: str
     name: str
+
+
+Signs = tuple[Sign, ...]  # the best first, and the user last
+Groups = dict[Signs, list[Found]]
 
 
 @dataclass
@@ -62,13 +67,12 @@ class App:
 
 def sort_into_apps(found: list[Found]) -> list[App]:
     """In the order for a config, where a process belongs to the first pool that takes it."""
-    alike: dict[Runtime, dict[tuple[Sign, ...], list[Found]]] = {}
+    alike: dict[Runtime, Groups] = {}
     for one in found:
-        signs = tuple(dict.fromkeys(sign for process in reversed(one.processes) for sign in _signs(process)))
-        alike.setdefault(one.runtime, {}).setdefault(signs, []).append(one)
+        alike.setdefault(one.runtime, {}).setdefault(tuple(dict.fromkeys(_signs(one))), []).append(one)
     apps: dict[str, App] = {}
     for runtime, groups in alike.items():
-        for app in _tell_apart(runtime, groups):
+        for app in _tell_apart(runtime, _join_instances(groups)):
             names = (f"{app.name}-{number}" if number > 1 else app.name for number in count(1))
             app.name = next(name for name in names if name not in apps)
             apps[app.name] = app
@@ -82,13 +86,13 @@ def user_name(uid: int) -> str:
         return str(uid)
 
 
-def _signs(process: Process) -> Iterator[Sign]:
-    texts = [("cmdline", pattern, process.cmdline) for pattern in _NAMES] + [("cgroup", _UNIT, process.cgroup)]
-    for key, pattern, text in texts:
+def _signs(one: Found) -> Iterator[Sign]:
+    texts = [("cmdline", pattern, process.cmdline) for pattern in _NAMES for process in one.processes]
+    for key, pattern, text in (*texts, ("cgroup", _UNIT, one.cgroup)):
         for found in pattern.finditer(text):
             if found[0].isprintable() and len(found[0]) < 200 and not _PASSING.search(found[0]):
                 yield Sign(key, _regex_for(found[0]), found[1])
-    yield Sign("user", user_name(process.uid), user_name(process.uid))
+    yield Sign("user", user := user_name(one.processes[0].uid), user)
 
 
 def _regex_for(text: str) -> str:
@@ -97,7 +101,23 @@ def _regex_for(text: str) -> str:
     return re.sub(r"^(?=\w)|(?<=\w)$", r"\\b", escaped)
 
 
-def _tell_apart(runtime: Runtime, groups: dict[tuple[Sign, ...], list[Found]]) -> Iterator[App]:
+def _join_instances(groups: Groups) -> Groups:
+    """Copies of one app, each on its own port or in its own unit, take turns only if they are in one pool."""
+    copies: dict[tuple[Sign, Sign], Groups] = {}
+    for signs, found in groups.items():
+        copies.setdefault((signs[0], signs[-1]), {})[signs] = found
+    joined: Groups = {}
+    for alike in copies.values():
+        sizes = [median_low(one.view.rss or 0 for one in found) for found in alike.values()]
+        if max(sizes) <= SAME_SIZE * min(sizes):
+            common = tuple(sign for sign in next(iter(alike)) if all(sign in signs for signs in alike))
+            joined[common] = [one for found in alike.values() for one in found]
+        else:
+            joined |= alike
+    return joined
+
+
+def _tell_apart(runtime: Runtime, groups: Groups) -> Iterator[App]:
     """An app that nothing tells from another may be told once that other has a pool ahead of it."""
     left = dict(groups)
     while len(groups) > 1 and (tie := next(_ties(left), None)):
@@ -108,7 +128,7 @@ def _tell_apart(runtime: Runtime, groups: dict[tuple[Sign, ...], list[Found]]) -
         yield App(runtime, [one for found in left.values() for one in found], runtime.name)
 
 
-def _ties(groups: dict[tuple[Sign, ...], list[Found]]) -> Iterator[tuple[tuple[Sign, ...], tuple[Sign, ...]]]:
+def _ties(groups: Groups) -> Iterator[tuple[Signs, Signs]]:
     """Each group's signs, with one or two of them that hold for all of it and for nothing of the other groups."""
     for size in (1, 2):
         for signs, own in groups.items():
@@ -119,7 +139,7 @@ def _ties(groups: dict[tuple[Sign, ...], list[Found]]) -> Iterator[tuple[tuple[S
                     yield signs, chosen
 
 
-def _match_of(signs: tuple[Sign, ...]) -> dict[str, str]:
+def _match_of(signs: Signs) -> dict[str, str]:
     match = {sign.key: sign.value for sign in signs}
     if len(words := [sign.value for sign in signs if sign.key == "cmdline"]) > 1:
         match["cmdline"] = "^" + "".join(f"(?=.*{word})" for word in words)  # in any order
@@ -129,7 +149,7 @@ def _match_of(signs: tuple[Sign, ...]) -> dict[str, str]:
 def _holds(match: dict[str, str], found: Found) -> bool:
     return any(
         re.search(match.get("cmdline", ""), process.cmdline)
-        and re.search(match.get("cgroup", ""), process.cgroup)
+        and re.search(match.get("cgroup", ""), found.cgroup)
         and match.get("user") in (None, user_name(process.uid))
         for process in found.processes
     )

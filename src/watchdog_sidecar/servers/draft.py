@@ -9,9 +9,8 @@ import yaml
 from watchdog_sidecar import protocol
 from watchdog_sidecar.config.model import DEFAULT_LISTEN, Config
 from watchdog_sidecar.servers.apps import App
-from watchdog_sidecar.servers.finding import Found
 from watchdog_sidecar.servers.obstacles import obstacle
-from watchdog_sidecar.servers.sizing import limits_for
+from watchdog_sidecar.servers.sizing import Room, limits_for
 from watchdog_sidecar.text import printable
 
 _HEAD = (
@@ -29,13 +28,13 @@ def draft(apps: list[App], surroundings: Config, available: int) -> Iterator[str
     if surroundings.counter_dir != protocol.DEFAULT_COUNTER_DIR:
         yield f"counter_dir: {_flow([surroundings.counter_dir])[1:-1]}  # from WATCHDOG_COUNTER_DIR"
     yield "pools:"
-    everyone = [worker for app in apps for worker in app.workers]
+    room = Room([worker for app in apps for worker in app.workers], available)
     for app in apps:
         yield f"  {app.name}:"
-        yield from (f"    {line}" for line in _pool(app, everyone, available))
+        yield from (f"    {line}" for line in _pool(app, room))
 
 
-def _pool(app: App, everyone: list[Found], available: int) -> Iterator[str]:
+def _pool(app: App, room: Room) -> Iterator[str]:
     if missing := obstacle(app):
         yield from _comment(f"TO DO: {missing}.")
     if any(len(worker.processes) == 1 for worker in app.workers):
@@ -43,7 +42,7 @@ def _pool(app: App, everyone: list[Found], available: int) -> Iterator[str]:
     yield f"runtime: {app.runtime.name}"
     if app.match:
         yield f"match: {_flow(app.match)}"
-    for setting in limits_for(app, everyone, available):
+    for setting in limits_for(app, room):
         yield from _comment(setting.reason)
         yield f"{setting.key}: {setting.value}"
 

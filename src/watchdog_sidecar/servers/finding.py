@@ -8,8 +8,8 @@ from watchdog_sidecar.config.load import parse
 from watchdog_sidecar.config.model import Config
 from watchdog_sidecar.host.pod import pod_advice
 from watchdog_sidecar.host.surroundings import shortcomings
-from watchdog_sidecar.messages.actions import Measure
-from watchdog_sidecar.messages.readings import SMAPS, Process, Smaps
+from watchdog_sidecar.messages.memory import Cgroup, Containment
+from watchdog_sidecar.messages.readings import CGROUP, SMAPS, Process, Smaps
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.runtimes import RUNTIMES
 from watchdog_sidecar.runtimes.model import Role, Runtime
@@ -18,6 +18,7 @@ from watchdog_sidecar.survey import Survey
 
 # A server older than this that has no ready worker is not about to have one.
 _BOOTS_WITHIN = 120.0
+_WITHOUT_WORKERS = (Role.MASTER, Role.UNSURE, Role.PROTECTED)  # what stands for a server that shows none
 
 
 @dataclass(frozen=True)
@@ -29,15 +30,24 @@ class Found:
     processes: tuple[Process, ...]  # itself and its master: a pool's `match` may hold for either
     relatives: tuple[ProcessView, ...]  # its master, that one's helpers, and its own descendants
     smaps: Smaps | None
+    containment: Containment | None
 
     @property
     def is_worker(self) -> bool:
         return self.view.role == Role.WORKER.value
 
+    @property
+    def cgroup(self) -> str:
+        return self.containment.name if self.containment else ""
+
+    @property
+    def limited(self) -> tuple[Cgroup, ...]:
+        """The cgroups with a ceiling that it is in."""
+        return self.containment.limited if self.containment else ()
+
 
 def every_runtime() -> Config:
-    # The percentage has the ceilings read.
-    defaults = {"mode": "observe", "allow_pid1": True, "max_pool_memory": "100%"}
+    defaults = {"mode": "observe", "allow_pid1": True}
     document = {"defaults": defaults, "pools": {name: {"runtime": name} for name in RUNTIMES}}
     return parse("", json.dumps(document).encode())
 
@@ -46,12 +56,10 @@ def find(config: Config, wait_for_boot: float = 0) -> list[Found]:
     look = Survey(config, {})
     pools = look.loop.policy.pools
     look.run_while(lambda: any(_is_booting(pool, look.system.now()) for pool in pools.values()), wait_for_boot)
-    for worker in look.workers():
-        look.loop.host.perform(Measure(worker.process, SMAPS, None))
-    look.inspect()
+    look.look_closely(SMAPS, CGROUP)
     found: list[Found] = []
     for view in look.loop.snapshot("all").pools:
-        found += _of_pool(pools[view.config.name], {one.pid: one for one in view.processes}, look)
+        found += _of_pool(pools[view.config.name], {one.pid: one for one in view.processes})
     return found
 
 
@@ -75,7 +83,7 @@ def _is_booting(pool: Pool, now: float) -> bool:
     return False
 
 
-def _of_pool(pool: Pool, views: dict[int, ProcessView], look: Survey) -> Iterator[Found]:
+def _of_pool(pool: Pool, views: dict[int, ProcessView]) -> Iterator[Found]:
     below: dict[int, list[ProcessView]] = {}  # by master or worker, all that is no worker
     for one in pool.members.values():
         if one.role is not Role.WORKER and (above := one.placement.owner or (one.placement.master or (0,))[0]):
@@ -83,15 +91,10 @@ def _of_pool(pool: Pool, views: dict[int, ProcessView], look: Survey) -> Iterato
     with_workers = {master[0] for master, group in pool.groups.items() if master and group.workers}
     for one in sorted(pool.members.values(), key=lambda one: one.pid):
         master = pool.members.get(one.placement.master[0]) if one.placement.master else None
-        is_bare = one.role in (Role.MASTER, Role.UNSURE) and not master and one.pid not in with_workers
+        is_bare = one.role in _WITHOUT_WORKERS and not master and one.pid not in with_workers
         if one.role is Role.WORKER or is_bare:
-            processes = (_with_cgroup(one.process, look), *([master.process] if master else []))
+            processes = (one.process, *([master.process] if master else []))
             relatives = [views[master.pid], *below.get(master.pid, ())] if master else []
             relatives += below.get(one.pid, ())
-            yield Found(RUNTIMES[pool.name], views[one.pid], processes, tuple(relatives), one.samples.value(SMAPS))
-
-
-def _with_cgroup(process: Process, look: Survey) -> Process:
-    """The survey does not read it, since it would do so for every process on the machine."""
-    again = look.system.source.describe(process.pid, {"cgroup"})
-    return replace(process, cgroup=again.cgroup) if again else process
+            figures = one.samples.value(SMAPS), one.samples.value(CGROUP)
+            yield Found(RUNTIMES[pool.name], views[one.pid], processes, tuple(relatives), *figures)

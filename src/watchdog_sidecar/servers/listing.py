@@ -1,6 +1,5 @@
 """What `watchdog ps` shows without a config. It has the shape of the listing with one, and the names of `init`."""
 
-from dataclasses import replace
 from typing import Any
 
 from watchdog_sidecar.report.listing import process_row
@@ -16,8 +15,6 @@ def _app(app: App) -> dict[str, Any]:
     relatives = {view.pid: view for one in app.found for view in one.relatives}
     rows = {pid: process_row(view) for pid, view in relatives.items()}
     for one in app.found:
-        # The survey's own rule is nobody's limit.
-        row = process_row(replace(one.view, offence="", held=""))
-        rows[one.view.pid] = row | {"uss": one.smaps.uss if one.smaps else None}
+        rows[one.view.pid] = process_row(one.view) | {"uss": one.smaps.uss if one.smaps else None}
     processes = [rows[pid] for pid in sorted(rows)]
     return {"name": app.name, "runtime": app.runtime.name, "obstacle": obstacle(app), "processes": processes}

@@ -3,9 +3,11 @@
 from watchdog_sidecar.servers.apps import App, user_name
 from watchdog_sidecar.servers.finding import Found
 
+_PID_1 = "its worker is PID 1, whose exit ends the container. If that is then restarted, add `allow_pid1: true`"
+
 
 def obstacle(app: App) -> str:
-    """The first step that is missing, or "". Workers that are still booting speak only where no others do."""
+    """The step that is missing, or "". Workers that are still booting speak only where no others do."""
     ready = [one for one in app.workers if one.view.ready]
     return next(filter(None, map(obstacle_of, ready or app.workers or app.found)), "")
 
@@ -14,11 +16,11 @@ def obstacle_of(found: Found) -> str:
     view = found.view
     if view.may_signal is False:  # what else is known of it may be wrong, since it cannot be inspected either
         return f"it runs as {user_name(found.processes[0].uid)}. Run the watchdog as that user, or as root"
+    if view.role == "protected":
+        return f"its worker is {view.why}, and is never signalled. Start the watchdog apart from it"
     if not found.is_worker:
         advice = found.runtime.unsure_advice if "unsure" in (one.role for one in (view, *found.relatives)) else ""
         return f"it shows no worker. {advice or 'Run this again once it has one'}"
     if not view.ready:
         return "no worker is ready yet. Run this again once one is"
-    if view.pid == 1 and not view.unsafe:
-        return "its worker is PID 1, whose exit ends the container. If that is then restarted, add `allow_pid1: true`"
-    return view.unsafe
+    return ". Also, ".join(filter(None, (view.unsafe, _PID_1 if view.pid == 1 else "")))

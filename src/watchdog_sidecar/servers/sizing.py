@@ -1,11 +1,14 @@
 """First limits for an app, from one measurement. They err on the high side: observing gives closer ones."""
 
+from collections import Counter
 from collections.abc import Iterator
 from math import ceil
 from statistics import median_low
 from typing import NamedTuple
 
-from watchdog_sidecar.servers.apps import App
+from watchdog_sidecar.messages.memory import Cgroup
+from watchdog_sidecar.messages.readings import Process
+from watchdog_sidecar.servers.apps import SAME_SIZE, App
 from watchdog_sidecar.servers.finding import Found
 from watchdog_sidecar.units import counted, show_size
 
@@ -21,37 +24,38 @@ class Setting(NamedTuple):
     reason: str
 
 
-def limits_for(app: App, everyone: list[Found], available: int) -> Iterator[Setting]:
-    """`available` is what the machine has left."""
+class Room:
+    """How far a worker can grow, if all that share its machine or a cgroup with it grow as far."""
+
+    def __init__(self, workers: list[Found], available: int) -> None:
+        self._on_machine = available * _USUAL_PERCENT / 100 / max(len(workers), 1)
+        self._workers_in = Counter(cgroup.name for worker in workers for cgroup in worker.limited)
+
+    def of(self, worker: Found) -> float:
+        parts = (
+            (cgroup.ceiling * _USUAL_PERCENT / 100 - cgroup.used) / self._workers_in[cgroup.name]
+            for cgroup in worker.limited
+        )
+        return min([self._on_machine, *parts])
+
+
+def limits_for(app: App, room: Room) -> Iterator[Setting]:
     if ready := [one for one in app.workers if one.view.ready and one.view.rss]:
-        yield _worker_limit(app, ready, min(_room_for(one, everyone, available) for one in ready))
+        yield _worker_limit(app, ready, min(map(room.of, ready)))
         if app.runtime.job_processes:
             yield Setting("max_job_rss", "off", "A job may need far more than its worker, so none is ended for that.")
     else:
         yield Setting("mode", "observe", "No ready worker could be measured, so this pool is only observed.")
-    if app.workers and all(one.view.ceiling for one in app.workers):
-        yield _pool_limit(max(app.workers, key=lambda one: _use(one, everyone) / (one.view.ceiling or 1)), everyone)
-
-
-def _neighbours(worker: Found, everyone: list[Found]) -> list[Found]:
-    return [one for one in everyone if one.processes[0].cgroup == worker.processes[0].cgroup]
-
-
-def _use(worker: Found, everyone: list[Found]) -> int:
-    return sum(one.smaps.pss if one.smaps else one.view.rss or 0 for one in _neighbours(worker, everyone))
-
-
-def _room_for(worker: Found, everyone: list[Found], available: int) -> float:
-    """How far it can grow if all the others grow as far."""
-    room = available * _USUAL_PERCENT / 100 / len(everyone)
-    if ceiling := worker.view.ceiling:
-        left = ceiling * _USUAL_PERCENT / 100 - _use(worker, everyone)
-        return min(room, left / len(_neighbours(worker, everyone)))
-    return room
+    if limited := [cgroup for worker in app.workers for cgroup in worker.limited]:
+        yield _pool_limit(max(limited, key=lambda cgroup: cgroup.used / cgroup.ceiling))
 
 
 def _worker_limit(app: App, ready: list[Found], room: float) -> Setting:
-    rss = median_low(one.view.rss or 0 for one in ready)
+    by_master: dict[tuple[Process, ...], list[Found]] = {}
+    for one in ready:
+        by_master.setdefault(one.processes[1:], []).append(one)
+    ready = max(by_master.values(), key=_usual_rss)
+    rss = _usual_rss(ready)
     shared = median_low(one.smaps.rss - one.smaps.uss if one.smaps else 0 for one in ready)
     by_uss = shared > max(rss / 2, _WORTH_SHARING)
 
@@ -60,6 +64,8 @@ def _worker_limit(app: App, ready: list[Found], room: float) -> Setting:
 
     usual, largest = median_low(map(size, ready)), max(app.workers, key=size)
     reason = f"{counted(len(app.workers), 'worker')} of about {show_size(rss)}"
+    if rss > SAME_SIZE * min(map(_usual_rss, by_master.values())):
+        reason += " in the largest of these servers (name each one, and it gets a pool of its own)"
     if by_uss:
         reason += f", of which {show_size(shared)} is shared, so the limit is on the rest, which a recycle frees"
     # Its whole size also under max_uss, since a healthy worker may come to write to every page that it shares.
@@ -76,16 +82,19 @@ def _worker_limit(app: App, ready: list[Found], room: float) -> Setting:
     if (above_largest := size(largest) + (largest.view.rss or 0) / 4) > limit + _MIB:
         reason += (
             f" That would give {_written(limit)}, but one has {show_size(size(largest))} already, and may need it. "
-            "If it has leaked, lower the limit."
+            "If that is a leak, lower the limit."
         )
         limit = int(above_largest)
     return Setting("max_uss" if by_uss else "max_rss", _written(limit), reason)
 
 
-def _pool_limit(fullest: Found, everyone: list[Found]) -> Setting:
-    ceiling = fullest.view.ceiling or 1
-    used = ceil(100 * _use(fullest, everyone) / ceiling)
-    reason = f"Its cgroup has a ceiling of {show_size(ceiling)}, and {used}% is in use."
+def _usual_rss(workers: list[Found]) -> int:
+    return median_low(one.view.rss or 0 for one in workers)
+
+
+def _pool_limit(fullest: Cgroup) -> Setting:
+    used = ceil(100 * fullest.used / fullest.ceiling)
+    reason = f"Its cgroup has a ceiling of {show_size(fullest.ceiling)}, and {used}% is in use."
     if (percent := max(_USUAL_PERCENT, used + 5)) > _HIGHEST_PERCENT:
         return Setting("max_pool_memory", "off", f"{reason} Any limit would act at once: raise the ceiling first.")
     return Setting("max_pool_memory", f"{percent}%", f"{reason} This acts before the kernel does.")

@@ -1,0 +1,184 @@
+"""`watchdog init`, and `watchdog ps` without a config, beside real servers.
+
+Both see every server, and what `init` writes matches by runtime alone. So each test runs in a PID namespace of its
+own, where it cannot touch a server of the user's.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from functools import wraps
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from harness.more_queues import Sidekiq
+from harness.namespaces import new_pid_namespace
+from harness.programs import need_module
+from harness.queues import APPS, Celery
+from harness.sandbox import free_port
+from harness.waiting import wait_for
+from harness.watchdog import COMMAND
+from harness.web_servers import Gunicorn
+from watchdog_sidecar.cli import main
+from watchdog_sidecar.host.procfs import Procfs
+from watchdog_sidecar.messages.memory import Cgroup, Containment
+from watchdog_sidecar.messages.readings import CGROUP
+
+
+def in_own_pid_namespace(test):
+    """Runs the test anew in one, below a shell as PID 1."""
+
+    @wraps(test)
+    def wrapper(**fixtures):
+        if os.getpid() < 10 and os.environ.get("OWN_PID_NAMESPACE"):
+            return test(**fixtures)
+        name = os.environ["PYTEST_CURRENT_TEST"].rpartition(" ")[0].partition("::")[2]
+        pytest_there = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"{__file__}::{name}"]
+        command = [*new_pid_namespace(), "sh", "-c", '"$@"; exit $?', "sh", *pytest_there]
+        env = {**os.environ, "OWN_PID_NAMESPACE": "1"}
+        result = subprocess.run(command, env=env, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+        if "SKIPPED" in result.stdout:
+            pytest.skip(result.stdout.partition("SKIPPED")[2].splitlines()[0])
+        return None
+
+    return wrapper
+
+
+def watchdog(sandbox, *arguments):
+    return subprocess.run([*COMMAND, *arguments], env=sandbox.env, capture_output=True, text=True)
+
+
+def listed(sandbox, *arguments):
+    return {pool["name"]: pool for pool in json.loads(watchdog(sandbox, "ps", "--json", *arguments).stdout)["pools"]}
+
+
+def workers(pool):
+    return [row["pid"] for row in pool["processes"] if row["role"] == "worker"]
+
+
+def protect(sandbox, config):
+    """Run what `init` wrote. Only its port is changed, since the usual one may be in use on this machine."""
+    path = sandbox.write("watchdog.yaml", f"{config}listen: 127.0.0.1:{free_port()}\n")
+    dog = sandbox.start([*COMMAND, "--config", path])
+    pools = len(yaml.safe_load(config)["pools"])
+    wait_for(lambda: dog.log.read_text().count(": watching ") == pools, dog.log.read_text)
+    return dog
+
+
+@in_own_pid_namespace
+def test_gunicorn_celery_and_sidekiq_are_protected_with_no_edit(sandbox):
+    web, celery, sidekiq = Gunicorn(sandbox, workers=2, adapter=False), Celery(sandbox), Sidekiq(sandbox)
+    celery.start("-c", 2)
+    leak = "class Leak < Mail; def perform(*job) = (@@kept = 'x' * (job.last << 20); super); end"
+    sidekiq.start("-r", sandbox.write("leak.rb", f"require '{APPS}/sidekiq_jobs'\n{leak}\n"), adapter=False)
+    web.post()
+    celery.wait("done", celery.enqueue(0))
+    wait_for(lambda: [pool["obstacle"] for pool in listed(sandbox).values()] == [""] * 3, lambda: listed(sandbox))
+
+    init = watchdog(sandbox, "init")
+    assert sorted(init.stderr.splitlines()) == [
+        "celery: 2 workers; can be recycled safely",
+        "gunicorn: 2 workers; can be recycled safely",
+        "sidekiq: 1 worker; can be recycled safely",
+    ]
+    assert "TO DO" not in init.stdout
+    dog = protect(sandbox, init.stdout)
+    pools = listed(sandbox, "--config", sandbox.folder / "watchdog.yaml")
+    assert {row["verdict"] for pool in pools.values() for row in pool["processes"] if row["role"] == "worker"} == {"ok"}
+    assert "recycling" not in dog.log.read_text()
+
+    sidekiq.enqueued = 100  # the two queues write to one ledger
+    jobs = [(queue, queue.enqueue(mebibytes=170, name="leak")) for queue in (celery, sidekiq)]
+    for _ in range(40):
+        if "gunicorn: recycling" not in dog.log.read_text():
+            web.post("/leak/0.2")
+    for name in pools:
+        wait_for(lambda name=name: f"{name}: recycling worker" in dog.log.read_text(), dog.log.read_text)
+    celery.release()
+    for queue, job in jobs:
+        queue.wait("done", job)
+    wait_for(lambda: all(f"{name}: worker " in dog.log.read_text() for name in pools), dog.log.read_text)
+    assert celery.failed() == sidekiq.failed() == []
+
+
+@in_own_pid_namespace
+def test_a_missing_adapter_is_the_one_step_that_is_named(sandbox):
+    celery = Celery(sandbox)
+    celery.start("-c", 1, adapter=False)
+    celery.wait("done", celery.enqueue(0))
+    wait_for(lambda: "watchdog exec" in watchdog(sandbox, "ps").stdout, "its worker to count as ready")
+    init = watchdog(sandbox, "init")
+    [line] = init.stderr.splitlines()
+    assert line.startswith("celery: 1 worker; to do: any signal that ends a pool child loses its task. Start the ")
+    assert "watchdog exec -- COMMAND" in init.stdout.replace("\n    #", "")
+    assert yaml.safe_load(init.stdout)["pools"]["celery"].keys() & {"max_rss", "max_uss"}
+
+
+@in_own_pid_namespace
+def test_two_apps_keep_their_pools_after_a_restart(sandbox):
+    need_module("gunicorn")
+    need_module("setproctitle")
+    sandbox.write("shop.py", "app = print")
+    sandbox.write("blog.py", "app = print; model = b'x' * 150 * 2**20")
+
+    def start(name, *options, **env):
+        command = [sys.executable, "-m", "gunicorn", "-b", f"unix:{name}.sock", "-w", 2, *options, f"{name}:app"]
+        return sandbox.start([*command, "-e", "PASSWORD=hunter2"], env={"HOME": str(sandbox.folder), **env})
+
+    def wait_until_ready():
+        def verdicts():
+            rows = (row for pool in listed(sandbox).values() for row in pool["processes"])
+            return [row["verdict"] for row in rows if row["role"] == "worker"]
+
+        wait_for(lambda: verdicts() == ["ok"] * 4, lambda: listed(sandbox))
+
+    (sandbox.folder / "untitled").mkdir()
+    sandbox.write("untitled/setproctitle.py", "raise ImportError")
+    start("shop", PYTHONPATH="untitled")
+    blog = start("blog", "--preload")
+    wait_until_ready()
+    config = watchdog(sandbox, "init").stdout
+    assert "hunter2" not in config + watchdog(sandbox, "ps").stdout
+    rules = {name.split("-")[1]: pool for name, pool in yaml.safe_load(config)["pools"].items()}
+    assert "max_rss" in rules["shop"]
+    assert "max_uss" in rules["blog"]
+
+    blog.terminate()
+    blog.wait()
+    blog = start("blog", "--preload")
+    wait_until_ready()
+    pools = listed(sandbox, "--config", sandbox.write("watchdog.yaml", config))
+    [of_blog] = (pool for name, pool in pools.items() if "blog" in name)
+    assert [row["ppid"] for row in of_blog["processes"] if row["role"] == "worker"] == [blog.pid] * 2
+    assert [len(workers(pool)) for pool in pools.values()] == [2, 2]
+
+
+@in_own_pid_namespace
+def test_a_ceiling_shows_in_both_commands(sandbox, monkeypatch):
+    """Only the reading of the cgroup is made up, since a test must not limit a real one."""
+    Gunicorn(sandbox, workers=2).wait_ready(2)
+    measure, limited = Procfs.measure, Containment("/shop.service", (Cgroup("/shop.service", 400 << 20, 140 << 20),), 0)
+    monkeypatch.setattr(Procfs, "measure", lambda *asked: limited if asked[2] is CGROUP else measure(*asked))
+    init, ps = (CliRunner().invoke(main, [name], env=sandbox.env).output for name in ("init", "ps"))
+    assert "Each may grow by 100 MiB" in init
+    assert "max_pool_memory: 85%" in init
+    assert ps.count("400 MiB") == 2
+
+
+@in_own_pid_namespace
+def test_a_server_that_is_still_booting_is_waited_for(sandbox):
+    Gunicorn(sandbox, workers=1, adapter=False, env={"BOOT_SECONDS": "3"})
+    assert watchdog(sandbox, "init").stderr == "gunicorn: 1 worker; can be recycled safely\n"
+
+
+@in_own_pid_namespace
+def test_with_nothing_to_find_it_says_what_it_looked_for(sandbox):
+    sandbox.start(["tail", "-F", "gunicorn"])
+    init, ps = watchdog(sandbox, "init"), watchdog(sandbox, "ps")
+    assert (init.returncode, init.stdout, ps.returncode, ps.stdout) == (1, "", 0, "")
+    assert init.stderr == ps.stderr
+    assert "Looked for gunicorn, " in init.stderr
