@@ -108,6 +108,8 @@ SECRET = "--password hunter2 -b redis://:hunter2@cache --auth admin:hunter2"
         ("celery -A shop worker -Q video", "celery -A shop worker", None),
         ("sidekiq 7.3 shop [0 of 5 busy]", "sidekiq 7.3 blog [1 of 5 busy]", "sidekiq 8.0 blog [4 of 9 busy]"),
         ("puma 6.4 (tcp://0:1) [shop]", "puma 6.4 (tcp://0:2) [blog]", None),
+        ("uvicorn main:app --port 8000", "uvicorn main:app --port 8001", None),
+        ("dramatiq shop -p 2", "dramatiq blog -p 2", "dramatiq blog"),
         ("php-fpm: pool www", "php-fpm: pool www2", None),
         ("uwsgi shop.ini", "uwsgi --ini /releases/20260101/b.ini --chdir /b", "uwsgi --ini /c.ini --chdir /b"),
         ("/srv/shop/.venv/bin/python rq worker", "/srv/blog/.venv/bin/python rq worker", None),

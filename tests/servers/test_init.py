@@ -12,7 +12,6 @@ from functools import wraps
 
 import pytest
 import yaml
-from click.testing import CliRunner
 
 from harness.more_queues import Sidekiq
 from harness.namespaces import new_pid_namespace
@@ -22,10 +21,6 @@ from harness.sandbox import free_port
 from harness.waiting import wait_for
 from harness.watchdog import COMMAND
 from harness.web_servers import Gunicorn
-from watchdog_sidecar.cli import main
-from watchdog_sidecar.host.procfs import Procfs
-from watchdog_sidecar.messages.memory import Cgroup, Containment
-from watchdog_sidecar.messages.readings import CGROUP
 
 
 def in_own_pid_namespace(test):
@@ -157,13 +152,24 @@ def test_two_apps_keep_their_pools_after_a_restart(sandbox):
     assert [len(workers(pool)) for pool in pools.values()] == [2, 2]
 
 
+# Only the reading of the cgroup is made up, since a test must not limit a real one.
+UNDER_A_CEILING = """
+from watchdog_sidecar.cli import main
+from watchdog_sidecar.host.procfs import Procfs
+from watchdog_sidecar.messages.memory import Cgroup, Containment
+from watchdog_sidecar.messages.readings import CGROUP
+
+measure, limited = Procfs.measure, Containment("/shop", (Cgroup("/shop", 400 << 20, 140 << 20),), 1 << 30)
+Procfs.measure = lambda *asked: limited if asked[2] is CGROUP else measure(*asked)
+main()
+"""
+
+
 @in_own_pid_namespace
-def test_a_ceiling_shows_in_both_commands(sandbox, monkeypatch):
-    """Only the reading of the cgroup is made up, since a test must not limit a real one."""
+def test_a_ceiling_shows_in_both_commands(sandbox):
     Gunicorn(sandbox, workers=2).wait_ready(2)
-    measure, limited = Procfs.measure, Containment("/shop.service", (Cgroup("/shop.service", 400 << 20, 140 << 20),), 0)
-    monkeypatch.setattr(Procfs, "measure", lambda *asked: limited if asked[2] is CGROUP else measure(*asked))
-    init, ps = (CliRunner().invoke(main, [name], env=sandbox.env).output for name in ("init", "ps"))
+    command = [sys.executable, "-c", UNDER_A_CEILING]
+    init, ps = (subprocess.check_output([*command, name], env=sandbox.env, text=True) for name in ("init", "ps"))
     assert "Each may grow by 100 MiB" in init
     assert "max_pool_memory: 85%" in init
     assert ps.count("400 MiB") == 2

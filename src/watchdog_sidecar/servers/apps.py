@@ -16,24 +16,21 @@ from watchdog_sidecar.runtimes.model import Runtime
 from watchdog_sidecar.servers.finding import Found
 
 SAME_SIZE = 1.5  # up to this factor
-_OPTIONS = (
-    "-A|--app|--module|--wsgi-file|--name|--tag|-Q|-q|--queues?|-c|-C|--config|--ini|-r|--require|--chdir|-b|--bind|"
-    "--port"
-)
+_OPTIONS = "-[AQqcCrb]|--(?:app|module|wsgi-file|name|tag|queues?|config|ini|require|chdir|bind)"
+# No URL, which may hold a password; no count, as in Celery's `-c 4`; no code, as in `python -c from ...`.
+_VALUE = r"(?!\S*://|\d+\b(?!\.\d)|from |import )[\w./,:-]+"
+_APP_OBJECT = r":(?:\w+_)?(?:app|application|api|server|[aw]sgi)|\.(?:[aw]sgi|tasks|huey)"
 # The best first. The group is the name, and all that is matched goes into the config.
-_NAMES = tuple(
-    map(
-        re.compile,
-        (
-            r"(?:(?<=^gunicorn: master )|(?<=\) ))\[([^(\[\]=@]+)[(\]]",  # gunicorn: master [shop], puma 6 (...) [shop]
-            r"(?<=\d) ([^\s=@]+) \[(?=\d+ of \d+ busy)",  # sidekiq 7.3.9 shop [0 of 5 busy]
-            r": pool (\S+)$",  # php-fpm: pool shop
-            r"(?<= )([\w.]+)(?::(?:\w+_)?(?:app|application|api|server|[aw]sgi)|\.[aw]sgi|\.tasks|\.huey)(?![\w.@])",
-            rf"(?<=[ (])(?:{_OPTIONS})[ =]((?![^ ]*://)(?!\d+\b(?!\.\d))[\w./,:-]+|(?<=--port.)\d+)(?=[ )]|$)",
-            r"(?<=[ (])([\w./-]+)\.(?:ini|conf|ru)(?=[ )]|$)",  # uwsgi shop.ini
-            r"^(/[\w./-]+?)/(?:\.?v?env/)bin/",  # /srv/shop/.venv/bin/python
-        ),
-    )
+_NAMES = (
+    re.compile(r"(?:(?<=^gunicorn: master )|(?<=\) ))\[([^(\[\]=@]+)[(\]]"),  # or puma 6 (tcp://...) [shop]
+    re.compile(r"(?<=\d) ([^\s=@]+) \[(?=\d+ of \d+ busy)"),  # sidekiq 7.3.9 shop [0 of 5 busy]
+    re.compile(r": pool (\S+)$"),  # php-fpm: pool shop
+    re.compile(rf"(?<= )([\w.]+)(?:{_APP_OBJECT})(?![\w.@])"),  # shop:app, shop.wsgi
+    re.compile(r"\b(?:dramatiq|rq worker) (\w[\w.]*)(?= |$)"),  # a module or a queue
+    re.compile(rf"(?<=[ (])(?:{_OPTIONS})[ =]({_VALUE})(?=[ )]|$)"),
+    re.compile(r"--port[ =](\d+)"),
+    re.compile(r"(?<=[ (])([\w./-]+)\.(?:ini|conf|ru)(?=[ )]|$)"),  # uwsgi shop.ini
+    re.compile(r"^(/[\w./-]+?)/\.?v?env/bin/"),  # /srv/shop/.venv/bin/python
 )
 # /system.slice/system-mail.slice/mail@1.service
 _UNIT = re.compile(r"/(?!user@)([^/@]+)(?:@(?=[^/]*\.service$)|\.service$)")
