@@ -29,8 +29,10 @@ class FakeSource:
     def start_of(self, pid):
         return self._living[pid].process.start if pid in self._living else None
 
-    def parent_of(self, pid):
-        return self._living[pid].process.ppid if pid in self._living else 0
+    def glimpse(self, pid):
+        if fake := self._living.get(pid):
+            return fake.process.ppid, fake.process.forked, self._machine.now - fake.process.started, fake.rss or 0
+        return None
 
     def image_of(self, pid):
         return self._living[pid].process.image if pid in self._living else 0

@@ -1,4 +1,4 @@
-"""Prints CPU time, RSS and overshoot, beside monit's and process-exporter's. Takes about 14 minutes."""
+"""Prints CPU time, RSS and overshoot, beside monit's and process-exporter's. Takes about 16 minutes."""
 
 import re
 import tempfile
@@ -6,7 +6,7 @@ from statistics import median
 
 import click
 
-from benchmarks.cost import reaction, steady
+from benchmarks.cost import forking, reaction, steady
 from benchmarks.isolation import isolate
 from harness.sandbox import Sandbox
 
@@ -17,12 +17,24 @@ CROWDS = {
     "1,000 among 5,000": {"workers": 1000, "processes": 5000},
     "100 among 1,000, parked at 90%": {"workers": 100, "processes": 1000, "parked": True},
     "100 among 1,000, all finishing jobs": {"workers": 100, "processes": 1000, "busy": True},
+    "100 among 1,000, in 50 pools": {"workers": 100, "processes": 1000, "pools": 50},
+    "100 among 1,000, with max_pool_memory: 85%": {"workers": 100, "processes": 1000, "max_pool_memory": "85%"},
+}
+FORKS = {
+    "300 fork a job every 3 s, beside 100 forks a second": {"workers": 300, "strangers_a_second": 100},
+    "30 fork a job every 3 s, beside 100 forks a second": {"workers": 30, "strangers_a_second": 100},
+    "300 fork a job every 3 s, beside 1,000 forks a second": {"workers": 300, "strangers_a_second": 1000},
 }
 
 
 def crowd(sandbox, seconds, **shape):
     ours, monit, exporter = steady.among(sandbox, seconds, **shape)
     return f"watchdog {ours}; monit {monit}; process-exporter {exporter}; CPU {ours.cpu / monit.cpu:.3f} of monit's"
+
+
+def forks(sandbox, seconds, **shape):
+    ours, monit = forking.among_forks(sandbox, seconds, **shape)
+    return f"watchdog {ours}; monit {monit}; CPU {ours.cpu / monit.cpu:.3f} of monit's"
 
 
 def overshoot(sandbox, _):
@@ -40,6 +52,7 @@ def jobs(sandbox, _):
 
 ROWS = {
     **{name: lambda *given, shape=shape: crowd(*given, **shape) for name, shape in CROWDS.items()},
+    **{name: lambda *given, shape=shape: forks(*given, **shape) for name, shape in FORKS.items()},
     "max_pss, eight 1 GB workers": lambda *given: steady.proportional(*given, max_pss="800MB"),
     "max_pool_memory, eight 1 GB workers": lambda *given: steady.proportional(*given, max_pool_memory="4GB"),
     "overshoot at 200 MB/s": overshoot,
@@ -49,7 +62,7 @@ ROWS = {
 
 @click.command(help=__doc__)
 @click.option("--rows", default="", help="A regex that selects rows by name.")
-@click.option("--seconds", default=60, show_default=True, help="Of measurement, for each row of CPU time.")
+@click.option("--seconds", default=45, show_default=True, help="Of measurement, for each row of CPU time.")
 def main(rows, seconds):
     isolate()
     for name, row in ROWS.items():

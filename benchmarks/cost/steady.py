@@ -11,6 +11,7 @@ from zlib import crc32
 import psutil
 
 from benchmarks.cost.watchers import Watcher, costs, start_exporter, start_monit, start_watchdog
+from harness.watchdog import Watchdog
 from watchdog_sidecar.host.procfs import Procfs
 
 
@@ -22,10 +23,11 @@ def crowd(sandbox, count, name):
         return [int(pids.readline()) for _ in range(count)]
 
 
-def among(sandbox, seconds, workers, processes, parked=False, busy=False):
+def among(sandbox, seconds, workers, processes, parked=False, busy=False, pools=1, **rules):
     """The costs of the watchdog, monit and process-exporter."""
     crowd(sandbox, processes - workers, "bystander")
-    pids = crowd(sandbox, workers, sandbox.token)
+    names = [f"{sandbox.token}{number or ''}" for number in range(pools)]
+    pids = [pid for name in names for pid in crowd(sandbox, workers // pools, name)]
     starts, jobs = {pid: Procfs().start_of(pid) for pid in pids}, itertools.count(1)
 
     def report():
@@ -40,8 +42,8 @@ def among(sandbox, seconds, workers, processes, parked=False, busy=False):
     report()
     sizes = [psutil.Process(pid).memory_info().rss for pid in pids]
     kilobytes = int(max(median(sizes) / 0.9, max(sizes) + 4096) / 1024) if parked else 512 * 1024
-    pattern = f"^\\S*/{sandbox.token} "
-    dog = start_watchdog(sandbox, pattern, max_rss=f"{kilobytes}KiB", max_age="6h", max_jobs=100_000)
+    rules |= {"max_rss": f"{kilobytes}KiB", "max_age": "6h", "max_jobs": 100_000}
+    dog = Watchdog(sandbox, {name: {"match": {"cmdline": f"^\\S*/{name} "}, **rules} for name in names}, interval="1s")
     pidfiles = [sandbox.write(f"w{pid}.pid", str(pid)) for pid in pids]
     monit = start_monit(sandbox, pidfiles, f"if memory > {kilobytes} kB then alert\n  if uptime > 6 hours then alert")
     watchers = [Watcher(dog.process.pid, dog.port), monit, start_exporter(sandbox, sandbox.token)]

@@ -1,6 +1,7 @@
 """Joins the host and the policy. The daemon, `watchdog ps` and the simulator all go round this one loop."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import inf
 from typing import Any
 
@@ -62,4 +63,10 @@ class Loop:
                 self._save(action.state)
 
     def snapshot(self, detail: Detail) -> Snapshot:
-        return take_snapshot(self.policy, self._system.now(), detail)
+        snapshot = take_snapshot(self.policy, self._system.now(), detail)
+        if not (small := self.host.small_jobs.rss_by_worker()):
+            return snapshot
+        # The policy has not been told of these, but they are part of a pool's RSS.
+        sizes = (sum(small.get(pid, 0) for pid in pool.members) for pool in self.policy.pools.values())
+        pools = (replace(view, rss=view.rss + size) for view, size in zip(snapshot.pools, sizes, strict=True))
+        return replace(snapshot, pools=tuple(pools))

@@ -40,7 +40,8 @@ class Crowd:
     def image_of(self, pid):
         return 0
 
-    parent_of = image_of
+    def glimpse(self, pid):
+        return None
 
     def describe(self, pid, details):
         return self.processes.get(pid)

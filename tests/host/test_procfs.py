@@ -1,4 +1,3 @@
-
 from harness.fake_proc import FIRST_PID as PID
 from harness.simulation import config_of
 from watchdog_sidecar.host.surroundings import shortcomings

@@ -79,3 +79,34 @@ def test_commands_as_they_are_typed(runtime, cmdline, role):
     machine = Machine(f"runtime: {runtime}, max_rss: 1GiB")
     process = machine.spawn(cmdline, age=100)
     assert machine.run(1).role(process) == (role and role.value)
+
+
+def small_job(settings=""):
+    """A job that begins while the watchdog runs, far from any limit."""
+    machine, first = resque(f"max_rss: 500MiB, {settings}", worker_rss=50, job_rss=50)
+    worker = machine.living[first.process.ppid]
+    machine.run(1).exit(first)
+    machine.run(1).report(worker, jobs=1, since=machine.now)
+    job = machine.spawn(first.process.cmdline, parent=worker, forked=True, rss=60 * MIB)
+    return machine.run(2), worker, job
+
+
+def test_a_small_young_job_is_counted_but_not_followed_until_it_is_older():
+    machine, _, job = small_job()
+    assert (machine.role(job), machine.pool().rss) == (None, 110 * MIB)
+    assert (machine.run(10).role(job), machine.pool().rss) == ("job", 110 * MIB)
+
+
+@pytest.mark.parametrize("grower", ["job", "child"])
+def test_a_small_job_that_grows_is_ended_as_soon_as_any(grower):
+    machine, _, job = small_job("max_job_rss: 900MiB")
+    (job if grower == "job" else machine.fork(job)).rss = 1000 * MIB
+    assert job in machine.run(1.2).signalled
+
+
+def test_a_small_job_has_its_time_limit_and_goes_with_its_worker():
+    machine, _, job = small_job("max_job_time: 6s")
+    assert machine.run(4.1).signalled == [job]
+    machine, worker, job = small_job("hard_rss: 800MiB")
+    worker.rss = 900 * MIB
+    assert machine.run(1).signalled == [worker, job]

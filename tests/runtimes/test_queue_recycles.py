@@ -46,7 +46,17 @@ def test_a_job_outlasts_every_timed_wait_of_the_stop(sandbox, kind, arguments, o
     queue.wait("done", 1)
 
 
-@pytest.mark.parametrize(("pool", "titles", "remap", "sent"), [("threads", False, "SIGQUIT", "INT")])
+@pytest.mark.parametrize(
+    ("pool", "titles", "remap", "sent"),
+    [
+        ("solo", False, "", "TERM"),
+        ("threads", False, "", "TERM"),
+        ("gevent", False, "", "TERM"),
+        ("solo", True, "", "INT"),
+        ("threads", False, "SIGQUIT", "INT"),
+        ("gevent", True, "SIGQUIT", "INT"),
+    ],
+)
 def test_celery_without_children_needs_no_adapter(sandbox, pool, titles, remap, sent):
     if pool == "gevent":
         need_module("gevent")

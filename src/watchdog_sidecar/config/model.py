@@ -117,6 +117,12 @@ class PoolConfig:
                 implied[replace(rule, kind=kind, low=limit, high=limit, swap=False, descendants=False)] = rule
         return implied
 
+    @cached_property
+    def rules_on_forks(self) -> tuple[Rule, ...]:
+        """All that look at a job's process, other than as part of the pool."""
+        of_workers = (rule for rule in self.rules if rule.descendants or rule.kind.key == "hard_rss")
+        return (*of_workers, *self.written_job_rules, *self.implied_job_rules)
+
     def job_rules(self, name: str, own_process: bool) -> dict[str, tuple[Rule, ...]]:
         """The limits of the jobs of one name, by key."""
         rules = {**self.jobs.get("", {}), **self.jobs.get(name, {})}

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import time
 from collections import deque
 from collections.abc import Callable, Collection
@@ -15,6 +16,7 @@ from watchdog_sidecar.host.files import keep_open, read_small, written_in_life_o
 from watchdog_sidecar.messages.readings import REPORT, Process, Reading, Report
 
 _TORN_READ_TRIES = 3
+_FIELD = re.compile(r"\s(\w+)=(\S*)")
 
 
 def parse_report(content: bytes) -> tuple[Report, int | None] | None:
@@ -23,24 +25,24 @@ def parse_report(content: bytes) -> tuple[Report, int | None] | None:
     body, summed, checksum = line.rpartition(b" sum=")
     if summed and checksum != b"%08x" % crc32(body):
         return None
-    count, *words = line.decode(errors="replace").split() or [""]
-    fields = dict(word.partition("=")[::2] for word in words)
+    fields = dict(_FIELD.findall(text := line.decode(errors="replace")))
+    get = fields.get
     try:
         report = Report(
-            jobs=_number(count),
-            busy=_number(fields["busy"]) if "busy" in fields else None,
-            since=_number(fields["since"]) / 1000 if "since" in fields else None,
-            job=unquote(fields.get("job", ""))[: protocol.MAX_NAME_CHARS],
-            ready=fields["ready"] == "1" if "ready" in fields else None,
-            draining=fields.get("draining") == "1",
-            adapter=fields.get("adapter", ""),
-            gc_runs=_number(fields.get("gc_runs", "0")),
-            gc_seconds=_number(fields.get("gc_ms", "0")) / 1000,
-            kept=fields.get("kept", ""),
-            drains=fields.get("drains") != "0",
+            _number(text.split(None, 1)[0]),
+            _number(fields["busy"]) if "busy" in fields else None,
+            _number(fields["since"]) / 1000 if "since" in fields else None,
+            unquote(get("job", ""))[: protocol.MAX_NAME_CHARS],
+            fields["ready"] == "1" if "ready" in fields else None,
+            get("draining") == "1",
+            get("adapter", ""),
+            _number(fields["gc_runs"]) if "gc_runs" in fields else 0,
+            _number(fields["gc_ms"]) / 1000 if "gc_ms" in fields else 0.0,
+            get("kept", ""),
+            get("drains") != "0",
         )
         return report, _number(fields["start"]) if "start" in fields else None
-    except ValueError:
+    except (ValueError, IndexError):
         return None
 
 

@@ -12,6 +12,7 @@ from watchdog_sidecar.host.notes import keep_note
 from watchdog_sidecar.host.pidfiles import Pidfiles
 from watchdog_sidecar.host.sampler import Sampler, next_multiple
 from watchdog_sidecar.host.signals import POLL_WITHOUT_PIDFD
+from watchdog_sidecar.host.small_jobs import SmallJobs
 from watchdog_sidecar.host.source import GONE
 from watchdog_sidecar.host.system import System
 from watchdog_sidecar.host.table import RESCAN_EVERY, ProcessTable
@@ -46,6 +47,7 @@ class Host:
         self._table = ProcessTable(self._source, self._reads, self._found, self._lost)
         self._counters = Counters(config.counter_dir, self._source.image_of, self._complain)
         self._sampler = Sampler(self._source, self._counters)
+        self.small_jobs = SmallJobs(self._source)
         self._pidfiles = Pidfiles()
         self._scanned_at = -inf
         self._eager = self._watched_exit = False
@@ -94,13 +96,13 @@ class Host:
         if self.ticked:
             self._tick_at, self._ticks = next_multiple(now, self._interval), self._ticks + 1
         if scanning := self.ticked or (self._eager and now >= next_multiple(self._scanned_at, EAGER_SCAN)):
-            self._scan(rescan=self.ticked and self._ticks % RESCAN_EVERY == 1)
+            self._scan(look_again=self.ticked, rescan=self.ticked and self._ticks % RESCAN_EVERY == 1)
         if now >= self._table.settle_at:
             self._table.settle()
         if scanning or self._found_since:
             self._read_files()
         also, self._look_now = [*due, *self._look_now, *self._signaller.polled], []
-        for pid in self._sampler.look(now, also, seen.readings):
+        for pid in self._sampler.look(now, also, seen.readings, ticked=self.ticked):
             self._table.forget(pid)
         if self._watched_exit or now >= self._oom_kills_due:
             self._count_oom_kills(now)
@@ -118,7 +120,9 @@ class Host:
                 if action.reporter and process.pid not in self._sampler.watched:
                     self._check_permission(process)
                 self._sampler.watch(action, self._table.now)
+                self.small_jobs.note(action)
             case actions.Unwatch(pid):
+                self.small_jobs.forget(pid)
                 self._sampler.unwatch(pid)
                 self._signaller.release(pid)
             case actions.Measure(process, figure):
@@ -143,10 +147,10 @@ class Host:
             self._seen.readings.append((process.pid, figure, value))
             self._look_now.append(process.pid)
 
-    def _scan(self, *, rescan: bool = False) -> None:
+    def _scan(self, *, look_again: bool = False, rescan: bool = False) -> None:
         self._scanned_at = self._table.now
         with suppress(OSError):  # out of descriptors: the next scan makes up for it
-            self._table.scan(rescan=rescan, watched=self._sampler.watched)
+            self._table.scan(lambda fresh: self.small_jobs.sift(fresh, look_again), rescan, self._sampler.watched)
         self._counters.refresh()
 
     def _read_files(self) -> None:
@@ -176,7 +180,8 @@ class Host:
 
     def _confirm(self, process: Process) -> None:
         asked_at = self._table.now
-        if self._scanned_at < asked_at:  # what it has forked since may change its role, or must be killed with it
+        # What it has forked since may change its role, or must be killed with it.
+        if self.small_jobs.forget(process.pid) or self._scanned_at < asked_at:
             self._scan()
 
         def then(result: Any) -> None:

@@ -59,10 +59,11 @@ class Portable:
             return self._live(pid)[1]
         return None
 
-    def parent_of(self, pid: int) -> int:
+    def glimpse(self, pid: int) -> tuple[int, bool, float, int] | None:
         with suppress(psutil.Error):
-            return psutil.Process(pid).ppid()
-        return 0
+            live = psutil.Process(pid)
+            return live.ppid(), _forked(live), time.time() - live.create_time(), live.memory_info().rss
+        return None
 
     def image_of(self, pid: int) -> int:
         return 0

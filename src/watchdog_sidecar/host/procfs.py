@@ -28,7 +28,7 @@ _EXITING, _FORKED, _KERNEL_THREAD = 0x4, 0x40, 0x200000
 # 4127 (gunicorn: worke) S 4120 4120 4120 0 -1 4194368 ...
 # The name may hold anything, so fields are counted from the last ")". These are proc(5)'s numbers, less 3.
 _STATE, _PPID, _PGID, _SESSION, _FLAGS, _UTIME, _STIME = 0, 1, 2, 3, 6, 11, 12
-_THREADS, _START, _STACK, _IGNORED, _CAUGHT, _EXIT_SIGNAL = 17, 19, 25, 30, 31, 35
+_THREADS, _START, _RSS, _STACK, _IGNORED, _CAUGHT, _EXIT_SIGNAL = 17, 19, 21, 25, 30, 31, 35
 
 
 def _read(path: str, limit: int = 4096) -> bytes:
@@ -119,10 +119,13 @@ class Procfs:
         except (*GONE, PermissionError):
             return None
 
-    def parent_of(self, pid: int) -> int:
-        with suppress(OSError):
-            return int(self._stat(pid)[2][_PPID])
-        return 0
+    def glimpse(self, pid: int) -> tuple[int, bool, float, int] | None:
+        try:
+            stat = self._stat(pid)[2]
+        except OSError:
+            return None
+        age = time.clock_gettime(time.CLOCK_BOOTTIME) - int(stat[_START]) / TICKS
+        return int(stat[_PPID]), bool(int(stat[_FLAGS]) & _FORKED), age, int(stat[_RSS]) * PAGE
 
     def image_of(self, pid: int) -> int:
         with suppress(OSError):

@@ -18,6 +18,7 @@ class _Watched:
     process: Process
     reporter: Process | None
     period: float
+    report_is_urgent: bool = False
     probe: RssProbe | None = None
     last: Any = _UNREAD
     rss: int | None = -1
@@ -44,6 +45,7 @@ class Sampler:
             one = self.watched[pid] = _Watched(order.process, order.reporter, order.period)
             self._new.append(pid)
             self._counters.repeat(pid)
+        one.report_is_urgent = order.report_is_urgent
         self._by_period.setdefault(one.period, {})[pid] = one
         self._due_at.setdefault(one.period, next_multiple(now, one.period))
 
@@ -52,15 +54,20 @@ class Sampler:
             self._unlist(one)
             self._close(one)
 
-    def look(self, now: float, also: Iterable[int], readings: list[Reading]) -> list[int]:
+    def look(self, now: float, also: Iterable[int], readings: list[Reading], *, ticked: bool = False) -> list[int]:
         """Look at those that are due, and at `also`. Returns the pids of those that have exited."""
         gone: list[int] = []
         for period, due_at in self._due_at.items():
             if due_at <= now:
                 self._due_at[period] = next_multiple(now, period)
-                self._look_at(self._by_period[period].values(), readings, gone)
+                self._look_at(self._by_period[period].values(), readings, gone, every_report=ticked)
         if also or self._new:
-            self._look_at([self.watched[pid] for pid in {*also, *self._new} if pid in self.watched], readings, gone)
+            self._look_at(
+                [self.watched[pid] for pid in {*also, *self._new} if pid in self.watched],
+                readings,
+                gone,
+                every_report=True,
+            )
             self._new = []
         return gone
 
@@ -72,7 +79,7 @@ class Sampler:
                 one.reporter = process
         return one is not None
 
-    def _look_at(self, batch: Iterable[_Watched], readings: list[Reading], gone: list[int]) -> None:
+    def _look_at(self, batch: Iterable[_Watched], readings: list[Reading], gone: list[int], every_report: bool) -> None:
         counters = self._counters if self._counters.names or self._counters.files else None
         for one in batch:
             try:
@@ -83,7 +90,7 @@ class Sampler:
             except OSError:
                 value = None
             # Read after RSS, so that a job's memory is never paired with the name of the job before it.
-            if counters and one.reporter:
+            if counters and one.reporter and (every_report or one.report_is_urgent or value != one.last):
                 counters.read(one.reporter, readings)
             if value == one.last:
                 continue

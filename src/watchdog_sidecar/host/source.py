@@ -29,8 +29,8 @@ class Source(Protocol):
     def start_of(self, pid: int) -> int | None:
         """None for no process, a zombie, a thread or a kernel thread."""
 
-    def parent_of(self, pid: int) -> int:
-        """0 if it is not known."""
+    def glimpse(self, pid: int) -> tuple[int, bool, float, int] | None:
+        """Its parent, whether it is forked, its age and its RSS."""
 
     def image_of(self, pid: int) -> int:
         """As in a Process."""

@@ -14,6 +14,7 @@ SETTLES_IN = 0.05
 _YOUNG_FOR = 3.0
 RESCAN_EVERY = 9  # intervals; exec and new titles move no counter, so each process is checked that often
 _MAX_PROBES = 64
+_FOUND_LATE_BY = 30.0  # at most: a small job, or one whose first read hung
 
 
 class ProcessTable:
@@ -44,9 +45,9 @@ class ProcessTable:
         """Follow these details of every process, since some match depends on them."""
         self._details, self._all_details = details, details | {"user", "kinship"}
 
-    def scan(self, *, rescan: bool = False, watched: Container[int] = ()) -> None:
+    def scan(self, sift: Callable[[set[int]], set[int]], rescan: bool, watched: Container[int]) -> None:
         """Find new processes. A rescan also checks the known ones, and the watched among them in every detail."""
-        fresh = self._fresh_pids(rescan)
+        fresh = sift(self._fresh_pids(rescan))
         self._awaited |= fresh
         young = {pid for pid, at in self._young.items() if at <= self.now}
         for pid in young:
@@ -67,7 +68,7 @@ class ProcessTable:
 
         def take(pid: int, result: Any) -> None:
             self._take(pid, result)
-            self.unread |= {late: self._source.parent_of(late) for late in self._awaited}
+            self.unread |= {late: self._parent_of(late) for late in self._awaited}
             then(result)
 
         def take_unless_it_has_just_forked(pid: int, result: Any) -> None:
@@ -87,6 +88,9 @@ class ProcessTable:
         self._lost(process)
         if orphans := self._children.get(pid):  # they have a new parent
             self._reads.submit([(orphan, self._describe, self._take) for orphan in orphans])
+
+    def _parent_of(self, pid: int) -> int:
+        return glimpse[0] if (glimpse := self._source.glimpse(pid)) else 0
 
     def _fresh_pids(self, rescan: bool) -> set[int]:
         before, last = self._last_pid, self._source.last_pid()
@@ -146,7 +150,7 @@ class ProcessTable:
                 if old and self._source.start_of(pid) != old.start:
                     self.forget(pid)
             elif not old:
-                self.unread[pid] = self._source.parent_of(pid)
+                self.unread[pid] = self._parent_of(pid)
                 self._listed.discard(pid)  # so that the next listing tries again
             return
         if old and result.start < old.start:  # a late answer, about the pid's last owner
@@ -161,7 +165,7 @@ class ProcessTable:
 
     def _admit(self, process: Process) -> None:
         # Where clocks disagree, an age that cannot be true gives way to the time it was first seen.
-        if not self._born_after - 1 <= process.started <= self.now + 60:
+        if not self._born_after - _FOUND_LATE_BY <= process.started <= self.now + 60:
             process = replace(process, started=self.now)
         elif -1 < self.now - process.started < SETTLES_IN:
             self._unsettled[process.pid] = process.ppid

@@ -2,19 +2,28 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from watchdog_sidecar.messages.events import Event
 from watchdog_sidecar.messages.readings import Figure, Identity, Process, SurgeNote
 
 
+class SmallJob(NamedTuple):
+    """A worker's fork that is below both need not be told of."""
+
+    rss: float
+    age: float
+
+
 @dataclass(frozen=True, slots=True)
 class Watch:
-    """Look at this process's RSS, and at `reporter`'s counter file, every `period`; tell only of changes."""
+    """Look at this process's RSS every `period`, and at `reporter`'s counter file; tell only of changes."""
 
     process: Process
     period: float
     reporter: Process | None
+    report_is_urgent: bool  # else it is read once an interval, and when RSS has changed
+    small_job: SmallJob | None
 
 
 @dataclass(frozen=True, slots=True)

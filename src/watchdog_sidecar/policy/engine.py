@@ -7,6 +7,7 @@ from watchdog_sidecar.discovery.placement import Placement
 from watchdog_sidecar.discovery.pools import Discovery
 from watchdog_sidecar.messages.actions import KeepNote, Save
 from watchdog_sidecar.messages.commands import Answer, Command
+from watchdog_sidecar.messages.events import Worked
 from watchdog_sidecar.messages.readings import Failure, Observation
 from watchdog_sidecar.policy import controls, membership, recycling, supervision, surge
 from watchdog_sidecar.policy.blindness import POOL
@@ -57,6 +58,7 @@ class Policy:
         if self._applied is not self.config:
             self._configure(step)
         self._take_readings(seen, step)
+        step.events += (Worked(pool, "", jobs, 0, 0.0) for pool, jobs in step.jobs_done.items())
         self._follow_processes(seen, step)
         concerned, self._concerned = self._concerned, {}
         for pool, members in concerned.items():

@@ -5,6 +5,7 @@ from math import inf
 
 from watchdog_sidecar.discovery.placement import Placement
 from watchdog_sidecar.history import History
+from watchdog_sidecar.messages.actions import Watch
 from watchdog_sidecar.messages.readings import Process, Report
 from watchdog_sidecar.policy.lifecycle import Life
 from watchdog_sidecar.policy.limit import Limit, Offence, RunawayWatch
@@ -85,7 +86,7 @@ class Attempt:
 
 class Member:
     __slots__ = (
-        *("attempt", "descendants", "life", "period", "pid", "placement", "process", "progress", "readiness"),
+        *("attempt", "descendants", "life", "watch", "pid", "placement", "process", "progress", "readiness"),
         *("role", "samples", "seen_at", "verdict"),
     )
 
@@ -104,12 +105,16 @@ class Member:
         self.readiness = Readiness()
         self.verdict = Verdict()
         self.attempt = Attempt()
-        self.period = 0.0  # of the looks at it. Written by `schedule`
+        self.watch: Watch | None = None  # written by `schedule`
 
     @property
     def runtime(self) -> Runtime | None:
         """The pool's, or the one that has recognised it in a pool without one."""
         return self.placement.runtime
+
+    @property
+    def period(self) -> float:
+        return self.watch.period if self.watch else 0.0
 
     @property
     def rss(self) -> int | None:

@@ -109,6 +109,8 @@ def _safe_to_signal(request: Request) -> Refusal | None:
 def _advised(request: Request) -> Refusal | None:
     pool, worker, step = request.pool, request.member, request.step
     return None if request.offence.cannot_wait or step.dry_run or supervision.advise(pool, worker, step) else Refusal()
+
+
 def _spares_parent(request: Request) -> Refusal | None:
     pool, worker, offence = request.pool, request.member, request.offence
     if offence.cannot_wait or offence.runaway or worker.runtime or fleet.evicts(pool, worker, offence):

@@ -61,9 +61,10 @@ def _take_report(pool: Pool, worker: Member, report: Report, step: Step, began: 
     # What was done before the watchdog started would look like a burst of jobs after each restart.
     old = progress.report or (report if worker.process.started < began > step.now - step.interval else Report(0))
     jobs, gc_runs = max(report.jobs - old.jobs, 0), max(report.gc_runs - old.gc_runs, 0)
-    if jobs or gc_runs:
-        step.events.append(Worked(pool.name, "", jobs, gc_runs, max(report.gc_seconds - old.gc_seconds, 0)))
+    if gc_runs:
+        step.events.append(Worked(pool.name, "", 0, gc_runs, max(report.gc_seconds - old.gc_seconds, 0)))
     if jobs:
+        step.jobs_done[pool.name] = step.jobs_done.get(pool.name, 0) + jobs
         pool.back_off.clear("max_time_without_job", step)
     if report.jobs != old.jobs or report.ready != old.ready or not worker.samples.value(REPORT):
         progress.advanced_at = step.now

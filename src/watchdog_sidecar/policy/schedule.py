@@ -2,10 +2,11 @@
 
 from math import ceil, inf, log2
 
-from watchdog_sidecar.messages.actions import Watch
+from watchdog_sidecar.messages.actions import SmallJob, Watch
 from watchdog_sidecar.messages.readings import REPORT, RSS
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.readiness import has_adapter
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.runtimes.model import Role
 
@@ -13,14 +14,20 @@ from watchdog_sidecar.runtimes.model import Role
 SUDDEN_LEAK = 200e6
 # ...but no more often than this, since workers can sit just below their limit for days.
 STEADY_FLOOR = 1 / 8
+# ...and a large pool, in which one worker's overshoot matters less, gets no more looks than this for it.
+_STEADY_LOOKS_A_SECOND = 400
 GROWING_FLOOR = 1 / 128
+_SMALL_JOB_AGE = 10.0
 
 
 def schedule(pool: Pool, member: Member, step: Step) -> None:
     owner, interval = pool.owner_of(member), step.interval
     headroom, jobs_left, report = _headroom(pool, member, owner), _jobs_left(member), member.report
-    wanted = max(headroom / SUDDEN_LEAK, STEADY_FLOOR)
-    if member.life.has_turn or member.readiness.booting or (report and jobs_left < inf and not report.jobs):
+    wanted = max(headroom / SUDDEN_LEAK, STEADY_FLOOR, len(pool.members) / _STEADY_LOOKS_A_SECOND)
+    is_changing = (
+        member.life.has_turn or member.readiness.booting or bool(report and jobs_left < inf and not report.jobs)
+    )
+    if is_changing:
         wanted = min(wanted, 2 * STEADY_FLOOR if member.life.has_turn or member.readiness.ready else STEADY_FLOOR / 2)
     for figure, left, rate in ((RSS, headroom, member.samples.rss_rate), (REPORT, jobs_left, member.progress.job_rate)):
         # Half the time that it would take to reach the limit, for as long as the figure keeps moving.
@@ -30,10 +37,34 @@ def schedule(pool: Pool, member: Member, step: Step) -> None:
                 wanted = soon
     # Halves of the interval, so that all processes that are due share one wake-up.
     period = interval / 2 ** ceil(log2(interval / wanted) - 0.01) if wanted < interval else interval
-    if period != member.period:
-        member.period = period
+    report_is_urgent = is_changing or (period < interval and jobs_left < 2 * interval * member.progress.job_rate)
+    small_job, last = (
+        _small_job(pool, member, step) if member.runtime and member.runtime.job_processes else None,
+        member.watch,
+    )
+    if not last or (period, report_is_urgent, small_job) != (last.period, last.report_is_urgent, last.small_job):
         reporter = owner if member.role is Role.JOB else member if member.role is Role.WORKER else None
-        step.actions.append(Watch(member.process, period, reporter.process if reporter else None))
+        member.watch = Watch(
+            member.process, period, reporter.process if reporter else None, report_is_urgent, small_job
+        )
+        step.actions.append(member.watch)
+
+
+def _small_job(pool: Pool, worker: Member, step: Step) -> SmallJob | None:
+    """Within these bounds a job is an interval or more away from every limit. None where each job counts."""
+    if worker.role is not Role.WORKER or worker.life.has_turn or not has_adapter(worker) or pool.verdict.headroom < inf:
+        return None
+    if pool.cgroups.pressures and any(pressure.over_at for pressure in pool.cgroups.pressures.values()):
+        return None
+    rss, age = inf, _SMALL_JOB_AGE
+    for rule in pool.config.rules_on_forks:
+        if rule.descendants or not (mark := rule.scaled(rule.low, worker.verdict.ceiling)):
+            return None
+        if rule.kind.is_memory:
+            rss = min(rss, mark - SUDDEN_LEAK * step.interval)
+        else:
+            age = min(age, mark - 2 * step.interval)
+    return SmallJob(rss, age) if rss > 0 and age > 0 else None
 
 
 def _headroom(pool: Pool, member: Member, owner: Member | None) -> float:

@@ -65,6 +65,7 @@ class Step:
     eviction: Eviction
     actions: list[Action] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
+    jobs_done: dict[str, int] = field(default_factory=dict)  # by pool
     save_by: float = inf
 
     def wake(self, whom: Sleeper, at: float | None) -> None:

@@ -2,6 +2,7 @@
 
 import re
 
+from watchdog_sidecar.messages.inspection import CELERY_MARKER
 from watchdog_sidecar.runtimes.holds import unless_adapted
 from watchdog_sidecar.runtimes.model import (
     STOP,
@@ -69,6 +70,7 @@ RUNTIME = Runtime(
     stop=_STOP,
     booted=_booted,
     inspects=True,
+    marker=CELERY_MARKER,
     unsure_advice=_ADAPTER.advice,
     adapter=_ADAPTER,
     notes=(

@@ -8,6 +8,7 @@ from contextlib import suppress
 from watchdog_sidecar.host.inspection import descriptors, fastcgi, launch, software
 from watchdog_sidecar.host.source import GONE
 from watchdog_sidecar.messages.inspection import (
+    CELERY_MARKER,
     GUNICORN_MARKER,
     PHP_FPM_MARKER,
     UWSGI_MARKER,
@@ -37,6 +38,8 @@ def _signals(mask: int) -> frozenset[str]:
 def _serving(folder: str, marker: re.Pattern[str] | None, files: dict[int, str] | None) -> Serving:
     if marker == PHP_FPM_MARKER:
         return Serving(kept_connections=bool(files and fastcgi.pool_keeps_connections(folder, files)))
+    if marker == CELERY_MARKER:
+        return Serving(software.celery_version(folder), launch.celery_options(folder))
     if marker not in (GUNICORN_MARKER, UWSGI_MARKER):
         return Serving()
     options = launch.gunicorn_options(folder) if marker == GUNICORN_MARKER else launch.uwsgi_options(folder)

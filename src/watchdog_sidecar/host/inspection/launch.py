@@ -74,6 +74,14 @@ def gunicorn_options(folder: str) -> dict[str, str]:
     return (_from_file(folder, config) or {}) | given
 
 
+def celery_options(folder: str) -> dict[str, str] | None:
+    """A title, which starts with a bracket, has overwritten some or all of the environment."""
+    variables = environment(folder)
+    if not variables or "".join(arguments(folder)).startswith("["):
+        return None
+    return {"remap_sigterm": remap} if (remap := variables.get("REMAP_SIGTERM")) else {}
+
+
 def uwsgi_options(folder: str) -> dict[str, str] | None:
     words = arguments(folder)
     variables = {name[6:]: value for name, value in environment(folder).items() if name.startswith("UWSGI_")}

@@ -15,6 +15,7 @@ from watchdog_sidecar.host.inspection.launch import arguments, environment, path
 
 _IN_PACKAGES = re.compile(r"(.*/(?:site|dist)-packages)/([^/.]+)")
 _GUNICORN_VERSION = re.compile(rb"^version_info = \((\d+), (\d+), (\d+)", re.MULTILINE)
+_CELERY_VERSION = re.compile(rb"^__version__ = .(\d+)\.(\d+)", re.MULTILINE)
 _UWSGI_BINARY = re.compile(r"/(?:py|lib)?uwsgi[^/]*$")
 _UWSGI_VERSION = re.compile(rb"\0(2)\.([01])\.(\d+)[\w.+-]*\0")  # a C string of its own
 _MAX_BINARY_BYTES = 64 << 20
@@ -50,6 +51,11 @@ def uwsgi_version(folder: str, mapped: list[str]) -> tuple[int, ...] | None:
 def gunicorn_version(folder: str, mapped: list[str]) -> tuple[int, ...] | None:
     paths = (f"{place}/gunicorn/__init__.py" for place in _import_path(folder, mapped))
     return next(filter(None, (_version_in(path, _GUNICORN_VERSION) for path in paths)), None)
+
+
+def celery_version(folder: str) -> tuple[int, ...] | None:
+    paths = (f"{place}/celery/__init__.py" for place in _import_path(folder, mapped_files(folder)))
+    return next(filter(None, (_version_in(path, _CELERY_VERSION) for path in paths)), None)
 
 
 def _import_path(folder: str, mapped: list[str]) -> Iterator[str]:
