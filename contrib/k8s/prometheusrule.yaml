@@ -106,5 +106,5 @@ spec:
           labels:
             severity: warning
           annotations:
-            summary: The watchdog on {{ $labels.instance }} refused its new config.
-            description: The old one is in force, but the next start will fail. `watchdog check` names the mistake.
+            summary: The watchdog on {{ $labels.instance }} refused its config file.
+            description: It keeps its old config or, if it has none, watches nothing. `watchdog check` names the mistake.

@@ -4,7 +4,7 @@ import shutil
 
 import yaml
 
-from harness.contrib import CONTRIB
+from harness.contrib import CONTRIB, output
 from harness.guest.scenario import INSIDE, Scenario, new_port
 
 _UNITS = "/etc/systemd/system"
@@ -17,6 +17,9 @@ ADAPTER = "--config=python:watchdog_sidecar.adapters.gunicorn"
 def prepare(files, images):
     """The shell script that installs the product in the guest, as docs/systemd.md does."""
     shutil.copytree(CONTRIB / "systemd", files / "systemd")
+    # One environment has both the watchdog and gunicorn.
+    sidecar, example = (images[name].root for name in ("watchdog-sidecar", "watchdog-example"))
+    output("cp", "--archive", sidecar / "venv", example)
     return """
         ln -s /mnt/images/watchdog-example/base /mnt/images/watchdog-example/venv /
         ln -s /venv /opt/watchdog-sidecar
