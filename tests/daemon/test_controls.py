@@ -90,10 +90,12 @@ def state_files(sandbox):
 
 def test_waiting_fails_when_nothing_replaces_the_worker(sandbox):
     family = Family(sandbox, 2, master="respawn = False")
-    Watchdog(sandbox, {"p": family.pool(max_rss="60MiB", boot_time="200ms")}).wait_metric("workers", 2)
-    status, said = run(sandbox, "recycle", "p", "--wait")
+    dog = Watchdog(sandbox, {"p": family.pool(max_rss="60MiB", boot_time="200ms")})
+    dog.wait_metric("workers", 2)
+    status, said = run(sandbox, "recycle", family.first[0].pid, "--wait")
     assert status == 1
     assert "held: nothing has replaced" in said
+    assert "held: nothing has replaced" in dog.ask("ps")
 
 
 def test_a_pause_shows_everywhere_and_survives_a_restart(sandbox):

@@ -18,6 +18,7 @@ def _pool(pool: PoolView) -> Row:
         "name": pool.config.name,
         "observes": pool.config.observes,
         "paused_for": round(pool.paused_for, 1),
+        "holds": dict(pool.holds),
         "processes": [process_row(process) for process in sorted(pool.processes, key=lambda one: one.pid)],
     }
 
@@ -77,6 +78,9 @@ def _remarks(pool: Row) -> Iterator[str]:
         yield "only observed"
     if pool.get("paused_for"):
         yield f"paused for another {show_duration(pool['paused_for'])}"
+    for message in pool.get("holds", {}).values():
+        if not any(message in row["verdict"] for row in pool["processes"]):
+            yield f"held: {message}"
     if "obstacle" in pool:
         yield f"to do: {pool['obstacle']}" if pool["obstacle"] else "can be recycled safely"
 
