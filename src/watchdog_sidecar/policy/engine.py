@@ -10,6 +10,7 @@ from watchdog_sidecar.messages.commands import Answer, Command
 from watchdog_sidecar.messages.events import Worked
 from watchdog_sidecar.messages.readings import Failure, Observation
 from watchdog_sidecar.policy import controls, membership, recycling, supervision, surge
+from watchdog_sidecar.policy.announcing import note_exit
 from watchdog_sidecar.policy.blindness import POOL
 from watchdog_sidecar.policy.exits import Exits
 from watchdog_sidecar.policy.limits import pools as pool_limits
@@ -134,7 +135,7 @@ class Policy:
         killed = {member.pid for _, member in gone if member.attempt.stop and member.attempt.stop.killed}
         for pool, member in gone:
             self._exits.tell(pool, member, step)
-            recycling.note_exit(pool, member, step)
+            note_exit(pool, member, step)
         for pool, member in gone:
             self._drop(pool, member, step, exited=True)
         changes = self.discovery.observe(seen, killed)

@@ -3,9 +3,9 @@
 Each step of the policy takes a process through four stages, and each stage has its own module.
 
 1. `limits` judges it. A broken rule is a *cause*, and makes it due.
-2. `pacing` passes a due worker through its gates. When all are open, its turn has come.
+2. `pacing` passes a due worker through the `gates`. When all are open, its turn has come.
 3. `recycling` has it read again, since it may have become another program, and runs the `before` hook.
-4. `recycling` walks it through its stop sequence, until it has gone.
+4. `signalling` walks it through its stop sequence, until it has gone.
 
 They change its state only through the table below. No state can be stayed in unnoticed: `due` is covered by a hold,
 `stuck` is one itself, and each state between them has a deadline.

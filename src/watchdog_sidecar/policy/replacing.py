@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 
 from watchdog_sidecar.messages.events import Event
+from watchdog_sidecar.policy.announcing import why_stuck
 from watchdog_sidecar.policy.group import Group
 from watchdog_sidecar.policy.lifecycle import State
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.places import Place
 from watchdog_sidecar.policy.pool import Pool
-from watchdog_sidecar.policy.recycling import why_stuck
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.policy.supervision import why_not_replaced
 from watchdog_sidecar.runtimes.model import Hold

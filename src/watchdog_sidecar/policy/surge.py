@@ -42,6 +42,8 @@ def needs_spare(pool: Pool, group: Group, worker: Member, step: Step) -> bool | 
         return False
     if group.surge:
         return True
+    if not _may_ask(pool, group, step):
+        return False
     if worker.samples.read_at(CGROUP) < step.now - step.interval:
         worker.samples.ask(worker.process, CGROUP, step)
         return None
@@ -55,9 +57,8 @@ def needs_spare(pool: Pool, group: Group, worker: Member, step: Step) -> bool | 
 def obstacle(pool: Pool, group: Group, worker: Member, step: Step) -> Hold | None:
     if _lacks_adapter(worker):
         return Hold("needs_adapter", f"`surge` needs the adapter. {pool.config.adapter_advice}")
-    # TTIN and TTOU stop no master, so even PID 1 may be asked.
-    if not step.discovery.tree.find(group.master):
-        return Hold("surge", "the master is gone, so it cannot start a spare worker")
+    if not _may_ask(pool, group, step):
+        return Hold("surge", "the master is gone, or is a relative of the watchdog, which it never signals")
     if not step.passed(pool.name, group.surge_failed_until):
         return Hold("surge", "the spare worker did not get ready. See the server's log for why")
     return None
@@ -114,6 +115,12 @@ def tend(pool: Pool, group: Group, wanted: bool, step: Step) -> None:
 def _lower(surge: Surge, pool: Pool, step: Step) -> None:
     surge.note = replace(surge.note, lowered=True)
     _ask(surge, "TTOU", "for one worker fewer again", pool, step)
+
+
+def _may_ask(pool: Pool, group: Group, step: Step) -> bool:
+    """TTIN and TTOU stop no master, so even PID 1 may be asked."""
+    master = step.discovery.tree.find(group.master)
+    return master is not None and (master.pid == 1 or not step.discovery.protection(master, pool.config))
 
 
 def _has_spare(group: Group) -> bool:
