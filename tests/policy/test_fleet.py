@@ -5,6 +5,7 @@ from itertools import pairwise
 import pytest
 
 from harness.simulation import MIB, Machine
+from watchdog_sidecar.messages.memory import Cgroup, Containment
 
 APP = "match: {cmdline: app}, max_rss: 100MiB, hard_rss: 300MiB"
 
@@ -76,16 +77,38 @@ def test_a_lone_worker_that_would_lose_a_job_to_the_kubelets_term_is_held():
     assert not machine.evictions
 
 
-def delay_after_a_lower_limit(pod, rss=150):
+def confine(machine, worker, mebibytes):
+    machine.containment = lambda _: Containment("/pod", (Cgroup("/pod", mebibytes * MIB, worker.rss, 0),), 2**40)
+
+
+def test_a_budget_is_not_waited_for_until_the_kernel_kills():
+    machine = Machine("match: {cmdline: app}, max_rss: 100MiB, evict: true", pod="web-1")
+    worker = machine.spawn("app", age=20, rss=101 * MIB)
+    confine(machine, worker, 150)
+    machine.eviction_refusal = "the budget"
+    machine.leak(worker, MIB)
+    assert not machine.run(30).signalled
+    machine.run(30)
+    assert worker.signals == ["TERM"] and worker.rss < 150 * MIB
+
+
+def delay_after_a_lower_limit(pod, rss=150, ceiling=1000, pools=APP):
     machine = Machine("match: {cmdline: app}, max_rss: 1GiB", pod=pod)
-    worker = machine.spawn("app", age=20, rss=rss * MIB)
-    machine.run(100).reload(APP)
-    machine.run(31)
+    worker = machine.spawn("app", age=20, rss=10 * MIB)
+    confine(machine, worker, ceiling)
+    machine.run(50)
+    worker.rss = rss * MIB
+    machine.run(50).reload(pools)
+    machine.run(45)
     return worker.signalled_at[0] - 1100
 
 
-def test_replicas_that_load_a_lower_limit_are_spread():
-    delays = sorted(delay_after_a_lower_limit(f"web-{number}") for number in range(20))
+@pytest.mark.parametrize(
+    ("rule", "judged_in"), [("100MiB", 0), ("{limit: 100MiB, for: 10s}", 10), ("{limit: 100MiB, times: 8/8}", 8)]
+)
+def test_replicas_that_load_a_lower_limit_are_spread(rule, judged_in):
+    pools = f"match: {{cmdline: app}}, max_rss: {rule}"
+    delays = sorted(delay_after_a_lower_limit(f"web-{number}", pools=pools) - judged_in for number in range(20))
     assert delays[0] < 5 and 25 < delays[-1] <= 30.1
     assert len({round(delay) for delay in delays}) > 10
 
@@ -93,3 +116,8 @@ def test_replicas_that_load_a_lower_limit_are_spread():
 @pytest.mark.parametrize(("pod", "rss"), [("", 150), ("web-1", 280), ("web-2", 280)])
 def test_there_is_no_delay_outside_kubernetes_or_near_a_hard_limit(pod, rss):
     assert delay_after_a_lower_limit(pod, rss) < 0.1
+
+
+@pytest.mark.parametrize("pod", ["web-1", "web-2"])
+def test_nor_near_the_ceiling(pod):
+    assert delay_after_a_lower_limit(pod, ceiling=160) < 1

@@ -6,9 +6,11 @@ from math import ceil, inf
 from watchdog_sidecar.config.rules import MANUAL
 from watchdog_sidecar.messages.actions import Evict
 from watchdog_sidecar.messages.events import Advice
+from watchdog_sidecar.messages.readings import CGROUP
 from watchdog_sidecar.policy.limit import Offence
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.pressure import Pressure
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.runtimes.model import Hold, Role, StopPlan
 from watchdog_sidecar.steps import KILL, Signal, Steps, Wait
@@ -17,13 +19,16 @@ SPREAD_OVER = 30.0
 _RETRY_AFTER = 5.0  # up to twice this
 _TRAFFIC_GONE_AFTER = 5.0  # the shipped preStop hook waits this long
 _SHORTEST_GRACE = 30.0  # Kubernetes' own default
-_NEAR = 0.9  # of a hard limit
+_NEAR = 0.9  # of a hard limit or the ceiling
+_RUNS_OUT_WITHIN = 10.0
+_CGROUP_READ_EVERY = 0.5
 
 
 def evicts(pool: Pool, member: Member, offence: Offence) -> bool:
     """What cannot wait for the API or for a budget is stopped in place."""
-    urgent = offence.at_once or offence.pressed or member.verdict.keeps_growing
-    return pool.config.evict and member.role is Role.WORKER and not urgent
+    if not pool.config.evict or member.role is not Role.WORKER or offence.cannot_wait:
+        return False
+    return not (member.verdict.keeps_growing or (offence.rule.kind.is_memory and _is_running_out(pool, member)))
 
 
 def leaves_to_master(pool: Pool, worker: Member, offence: Offence) -> bool:
@@ -57,6 +62,8 @@ def _grace(plan: StopPlan, step: Step) -> int:
 def eviction_hold(pool: Pool, step: Step) -> Hold | None:
     if step.passed(pool.name, step.eviction.retry_at):
         return None
+    for pid in pool.verdict.due:
+        _watch_cgroup(pool.members[pid], step)
     return Hold("eviction", step.eviction.refusal)
 
 
@@ -73,14 +80,38 @@ def note_eviction(pool: Pool, refusal: str | None, plan: StopPlan, step: Step) -
 
 def spread_until(pool: Pool, worker: Member, offence: Offence, step: Step) -> float:
     """Replicas load a config at about the same time, so those that it finds over a limit would go together."""
-    if not step.pod or pool.config.evict or offence.rule.kind is MANUAL or offence.at_once or offence.pressed:
+    if not step.pod or pool.config.evict or offence.rule.kind is MANUAL or offence.cannot_wait:
         return -inf
-    found_over = worker.verdict.offending_since <= pool.loaded_at + offence.rule.held_for + 2 * step.interval
-    hard = (one for one in (*worker.verdict.limits, *pool.verdict.limits) if one.rule.kind.is_hard)
-    near = any(limit.mark and limit.value and limit.value > _NEAR * limit.mark for limit in hard)
-    if not found_over or near or worker.verdict.keeps_growing or worker.draining:
+    rule = offence.rule
+    looks = rule.times[1] if rule.times else 0
+    judged_by = pool.loaded_at + rule.held_for + looks * (rule.every or step.interval)
+    until = judged_by + SPREAD_OVER * _fraction(step.pod)
+    if step.now >= until or worker.verdict.offending_since > judged_by + 2 * step.interval:
         return -inf
-    return pool.loaded_at + offence.rule.held_for + SPREAD_OVER * _fraction(step.pod)
+    _watch_cgroup(worker, step)
+    return -inf if worker.draining or worker.verdict.keeps_growing or _is_near_a_kill(pool, worker) else until
+
+
+def _is_near_a_kill(pool: Pool, worker: Member) -> bool:
+    pressures = _pressures(pool, worker)
+    limits = *worker.verdict.limits, *pool.verdict.limits, *(limit for one in pressures for limit in one.limits)
+    marks = [(limit.value, limit.mark) for limit in limits if limit.rule.kind.is_hard]
+    marks += [(one.cgroup.used, one.cgroup.ceiling) for one in pressures]
+    return _is_running_out(pool, worker) or any(value and mark and value > _NEAR * mark for value, mark in marks)
+
+
+def _is_running_out(pool: Pool, worker: Member) -> bool:
+    return any(one.room < _RUNS_OUT_WITHIN * one.rate for one in _pressures(pool, worker))
+
+
+def _pressures(pool: Pool, worker: Member) -> list[Pressure]:
+    containment = pool.cgroups.of(worker.pid)
+    return pool.cgroups.pressures_on(containment.name) if containment else []
+
+
+def _watch_cgroup(worker: Member, step: Step) -> None:
+    """While it waits. Nothing else reads the cgroup again where all limits are sizes."""
+    worker.samples.has_fresh(worker.process, CGROUP, _CGROUP_READ_EVERY, step)
 
 
 def _fraction(seed: str) -> float:
