@@ -177,6 +177,11 @@ def test_a_booting_worker_among_ready_ones_is_neither_measured_nor_missing_anyth
     assert "TO DO" not in text
 
 
+@pytest.mark.parametrize(("available", "factor"), [(1000, 2), (4000, 4), (64_000, 10)])
+def test_a_large_job_is_no_runaway_while_memory_is_left(available, factor):
+    assert written(server(), available=available * MIB)[1].pools[0].runaway == factor
+
+
 def test_no_job_is_ended_for_a_size_that_was_never_measured():
     [pool] = written(server(runtime="resque"))[1].pools
     assert pool.job_rules("Mail", own_process=True) == {"max_job_rss": ()}

@@ -16,6 +16,7 @@ _MIB = 2**20
 _LEAST_GROWTH = 128 * _MIB  # however small an app starts, its first requests can take this much
 _WORTH_SHARING = 32 * _MIB  # any two processes share some libraries
 _USUAL_PERCENT, _HIGHEST_PERCENT = 85, 95
+_HIGHEST_RUNAWAY = 10
 
 
 class Setting(NamedTuple):
@@ -41,7 +42,7 @@ class Room:
 
 def limits_for(app: App, room: Room) -> Iterator[Setting]:
     if ready := [one for one in app.workers if one.view.ready and one.view.rss]:
-        yield _worker_limit(app, ready, min(map(room.of, ready)))
+        yield from _worker_limits(app, ready, min(map(room.of, ready)))
         if app.runtime.job_processes:
             yield Setting("max_job_rss", "off", "A job may need far more than its worker, so none is ended for that.")
     else:
@@ -50,7 +51,7 @@ def limits_for(app: App, room: Room) -> Iterator[Setting]:
         yield _pool_limit(max(limited, key=lambda cgroup: cgroup.used / cgroup.ceiling))
 
 
-def _worker_limit(app: App, ready: list[Found], room: float) -> Setting:
+def _worker_limits(app: App, ready: list[Found], room: float) -> Iterator[Setting]:
     by_master: dict[tuple[Process, ...], list[Found]] = {}
     for one in ready:
         by_master.setdefault(one.processes[1:], []).append(one)
@@ -85,7 +86,12 @@ def _worker_limit(app: App, ready: list[Found], room: float) -> Setting:
             "If that is a leak, lower the limit."
         )
         limit = int(above_largest)
-    return Setting("max_uss" if by_uss else "max_rss", _written(limit), reason)
+    yield Setting("max_uss" if by_uss else "max_rss", _written(limit), reason)
+    # A runaway can be killed in mid-job, which one look at idle workers is no ground for while memory is left.
+    if (factor := min(int((usual + room) / limit), _HIGHEST_RUNAWAY)) > 2:
+        yield Setting(
+            "runaway", f"{factor}x", "There is memory to wait for a large job up to this multiple of the limit."
+        )
 
 
 def _usual_rss(workers: list[Found]) -> int:
