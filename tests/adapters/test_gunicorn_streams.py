@@ -53,15 +53,16 @@ def test_any_other_endless_response_is_cut_at_graceful_timeout_and_its_client_ca
 DOWNLOAD = f"""
 import time
 def app(environ, start_response):
-    start_response("200 OK", [("Content-Disposition", "attachment")])
+    start_response("200 OK", [HEADER])
     yield b"first,"
     time.sleep({LINGER_SECONDS + 1})
     yield b"last"
 """
 
 
-def test_a_download_of_unknown_length_is_not_cut(sandbox):
-    sandbox.write("export.py", DOWNLOAD)
+@pytest.mark.parametrize("header", [("Content-Length", "10"), ("Content-Disposition", "attachment")], ids=str)
+def test_a_slow_download_is_not_cut(sandbox, header):
+    sandbox.write("export.py", f"HEADER = {header}{DOWNLOAD}")
     server = Gunicorn(sandbox, "--graceful-timeout", 0, worker_class="gthread", workers=1, app="export:app")
     [worker] = server.wait_ready(1)
     with stream(server, "/") as reply:
