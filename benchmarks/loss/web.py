@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 
 import psutil
@@ -141,7 +142,8 @@ ROWS = [
     row("gunicorn sync", gunicorn("sync"), LIMIT),
     *both("gunicorn gthread", gunicorn("gthread"), LIMIT),
     *both("gunicorn gevent", gunicorn("gevent"), LIMIT, SLOW),
-    row("gunicorn gevent_pywsgi", gunicorn("gevent_pywsgi"), keep_alive=True, share=SLOW),
+    # Without the adapter, each recycle would wait for `graceful_timeout`.
+    replace(row("gunicorn gevent_pywsgi", gunicorn("gevent_pywsgi"), keep_alive=True, share=SLOW), compared=False),
     row("gunicorn eventlet", gunicorn("eventlet"), LIMIT, keep_alive=True, share=SLOW),
     *both("gunicorn asgi", gunicorn("asgi"), LIMIT),
     row("gunicorn asgi, no uvloop", gunicorn("asgi", uvloop=False), LIMIT, keep_alive=True),
@@ -157,6 +159,7 @@ ROWS = [
     row("gunicorn gthread, no adapter", gunicorn("gthread", with_adapter=False), LIMIT, keep_alive=True),
     row("gunicorn gevent, no adapter", gunicorn("gevent", with_adapter=False), LIMIT, keep_alive=True, share=SLOW),
     row("unicorn", unicorn),
+    replace(row("unicorn, no adapter", lambda sandbox, _: unicorn(sandbox, Mode.TERM)), compared=False),
     *both("puma", puma),
     row("uWSGI", partial(uwsgi, 1), "max-requests"),
     row("uWSGI threads", partial(uwsgi, 4), "max-requests"),
