@@ -157,7 +157,8 @@ class Daemon:
         def obey() -> dict[str, Any]:
             try:
                 if not self.loop.policy.pools:
-                    raise Refused("the watchdog is still starting. Try again")
+                    starting = "is still starting. Try again"
+                    raise Refused(f"the watchdog {starting if self.config.pools else 'has no valid config yet'}")
                 return asdict(self.loop.obey(command))
             except Refused as refusal:
                 return {"refused": str(refusal)}

@@ -1,6 +1,5 @@
 """What is said of a stop: at each signal, and at the exit."""
 
-
 from watchdog_sidecar.messages.actions import RunHook
 from watchdog_sidecar.messages.events import Advice, Event, Exited, Recycled, Signalled
 from watchdog_sidecar.messages.suspects import show_suspects, suspects_in

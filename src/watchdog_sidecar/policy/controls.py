@@ -35,7 +35,7 @@ def obey(command: Command, pools: Mapping[str, Pool], step: Step) -> Answer:
             return _progress(set(pids), pools, step)
 
 
-def end_expired_pause(pool: Pool, step: Step) -> None:
+def expire_orders(pool: Pool, step: Step) -> None:
     """Also drops the orders of a pool that now only observes, or they would strike once it enforces again."""
     while pool.config.observes and pool.orders.recycle:
         step.wake(pool.orders.recycle.pop()[0], step.now)

@@ -222,7 +222,7 @@ class Policy:
         return members
 
     def _tend(self, pool: Pool, step: Step) -> None:
-        controls.end_expired_pause(pool, step)
+        controls.expire_orders(pool, step)
         pace(pool, step)
         membership.drop_empty_groups(pool, step)
         membership.tell_presence(pool, step)
