@@ -26,12 +26,13 @@ def unchanged():
     )
 
 
-def on_other_ports(**config):
+def on_other_ports(*extras, **config):
     """The shipped spec, its app's container, its ConfigMaps and the app's port. `config` replaces top-level keys."""
-    spec, config_maps = shipped_pod()
+    spec, config_maps = shipped_pod(*extras)
     sidecar, [app] = spec["initContainers"][0], spec["containers"]
     sidecar["ports"][0]["containerPort"] = listen = new_port()
     app["ports"][0]["containerPort"] = port = new_port()
+    app["resources"]["requests"]["memory"] = "64Mi"  # or the kubelet would admit only two pods
     app["command"] = [word.replace(":8000", f":{port}") for word in app["command"]]
     [files] = config_maps.values()
     files["watchdog.yaml"] = yaml.safe_dump(

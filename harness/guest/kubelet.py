@@ -47,9 +47,9 @@ _KUBELET = {
 }
 
 
-def shipped_pod():
-    """The shipped Deployment's pod spec, and its ConfigMaps as {name: {file: text}}."""
-    things = rendered()
+def shipped_pod(*extras):
+    """The shipped Deployment's pod spec, and its ConfigMaps as {name: {file: text}}. `extras` are `rendered`'s."""
+    things = rendered(*extras)
     config_map = things["ConfigMap"]
     return things["Deployment"]["spec"]["template"]["spec"], {config_map["metadata"]["name"]: config_map["data"]}
 
