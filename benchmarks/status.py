@@ -1,4 +1,4 @@
-"""What the status page costs a watchdog with 1,000 idle workers. With --picture, draws the README's picture."""
+"""What the status and observing cost a watchdog with 1,000 idle workers. With --picture, draws the README's picture."""
 
 import argparse
 import os
@@ -19,12 +19,13 @@ from harness.scene import pool, start_idlers
 from harness.watchdog import Watchdog
 from harness.web_servers import Gunicorn
 
-WORKERS, REQUESTS = 1000, 20
+WORKERS, REQUESTS, IDLE_SECONDS = 1000, 20, 30
 
 
 def cost(sandbox: Sandbox) -> None:
     idlers = start_idlers(sandbox, WORKERS)
-    watchdog = Watchdog(sandbox, {"idle": pool(sandbox, max_rss="400MiB..500MiB", max_age="6h..8h")}, interval="1s")
+    rules = pool(sandbox, max_rss="400MiB..500MiB", max_age="6h..8h")
+    watchdog = Watchdog(sandbox, {"idle": rules}, interval="1s")
     watchdog.wait_metric("workers_ready", WORKERS)
     process = psutil.Process(watchdog.process.pid)
     print(f"RSS before: {process.memory_info().rss / 2**20:.1f} MiB")
@@ -35,6 +36,13 @@ def cost(sandbox: Sandbox) -> None:
         print(
             f"{path}: {spent:.0f} ms of CPU, {size / 1000:.0f} kB; RSS then {process.memory_info().rss / 2**20:.1f} MiB"
         )
+    for mode in ("enforce", "observe"):
+        watchdog.configure({"idle": rules | {"mode": mode}}, interval="1s")
+        time.sleep(5)
+        before = sum(process.cpu_times()[:2])
+        time.sleep(IDLE_SECONDS)
+        share = (sum(process.cpu_times()[:2]) - before) / IDLE_SECONDS
+        print(f"mode: {mode}: {share:.2%} of a core; RSS then {process.memory_info().rss / 2**20:.1f} MiB")
     os.killpg(idlers.pid, signal.SIGKILL)  # far quicker than one by one
 
 
@@ -70,7 +78,7 @@ def main() -> None:
             cost(sandbox)
         else:
             watchdog = shop_scene(sandbox)
-            with browser_page(viewport={"width": 1120, "height": 400}, device_scale_factor=1.5) as page:
+            with browser_page(viewport={"width": 1280, "height": 400}, device_scale_factor=1.25) as page:
                 page.goto(f"http://127.0.0.1:{watchdog.port}/")
                 page.screenshot(path=picture, full_page=True)
 

@@ -1,8 +1,14 @@
-"""Workers for a status to show."""
+"""Workers for a status to show, and the status of simulated ones."""
 
+import json
 import sys
 
 from harness.queues import wait_report
+from harness.sandbox import free_port
+from watchdog_sidecar.report.recent import RecentRecycles
+from watchdog_sidecar.report.server import Server
+from watchdog_sidecar.report.status import Status
+from watchdog_sidecar.report.status_text import show_status
 
 _WORKER = """
 import os, signal, sys, time
@@ -37,3 +43,34 @@ def start_idlers(sandbox, count):
 
 def pool(sandbox, **settings):
     return {"match": {"cmdline": f"{sandbox.token}-worker"}, "boot_time": "100ms", **settings}
+
+
+class Shown:
+    """The status of a simulated machine. Its clients see what was so at the end of the last `run`."""
+
+    def __init__(self, machine):
+        self.machine, self.recent, self._told = machine, RecentRecycles([], lambda rows: None), 0
+        self.status = Status(lambda: self._snapshot, self.recent)
+        self.run(0)
+
+    def run(self, seconds):
+        machine = self.machine.run(seconds)
+        for event in machine.events[self._told :]:
+            self.recent.take(event)
+        self._told, self._snapshot = len(machine.events), machine.loop.snapshot("workers")
+        self.status.tend(machine.now, machine.config, machine.loop.snapshot)
+        return self
+
+    def json(self):
+        return json.loads(self.status.routes["/status.json"]()[2])
+
+    def text(self):
+        return "\n".join(show_status(self.json(), everything=False))
+
+    def html(self):
+        return self.status.routes["/"]()[2].decode()
+
+    def serve(self):
+        port = free_port()
+        Server(("127.0.0.1", port), self.status.routes, lambda: None)
+        return f"http://127.0.0.1:{port}/"

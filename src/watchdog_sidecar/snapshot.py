@@ -8,6 +8,7 @@ from watchdog_sidecar.config.rules import Rule
 from watchdog_sidecar.history import History
 from watchdog_sidecar.messages.memory import Cgroup
 from watchdog_sidecar.messages.readings import Report
+from watchdog_sidecar.messages.suspects import Suspect
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +45,7 @@ class ProcessView:
     cgroup: Cgroup | None = None  # the one that sets that ceiling
     runtime: str = ""
     history: History | None = None  # a copy
+    family_history: History | None = None  # with its descendants, where a rule counts them
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +62,7 @@ class PoolView:
     paused_for: float  # what is left of a pause, else 0
     pauses_hard_limits: bool
     processes: tuple[ProcessView, ...] = ()
+    suspects: tuple[Suspect, ...] = ()  # of the workers that are not being stopped: the others are in their recycles
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,7 @@ from watchdog_sidecar.messages.readings import CGROUP, FDS, SMAPS, Report, Smaps
 from watchdog_sidecar.report.metrics import Metrics
 from watchdog_sidecar.report.recent import RecentRecycles
 from watchdog_sidecar.report.status import Status
-from watchdog_sidecar.report.status_words import show_status
+from watchdog_sidecar.report.status_text import show_status
 
 APP = "match: {cmdline: app}"
 

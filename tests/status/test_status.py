@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import threading
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -16,7 +17,7 @@ from watchdog_sidecar.cli.status import base_url
 MIB = 2**20
 MARKUP = "<img src=x onerror=alert(1)>\x1b[2J"
 KEPT = "%3Cimg%20src%3Dx%20onerror%3Dalert%281%29%3E%1B%5B2J:31457280:5"
-SHOWN = MARKUP.replace("\u001b", r"\x1b")
+SHOWN = MARKUP.replace("\x1b", r"\u001b")
 
 
 def ask(*arguments, **env):
@@ -54,7 +55,7 @@ def test_each_worker_is_shown_against_its_own_limit_and_the_fullest_first(sandbo
     assert first["age"] < 4.5 * 3600 <= first["max_age"] <= 5 * 3600
     limits = {worker["memory"]["limit"] for worker in web["workers"]}
     assert len(limits) == 3 and all(60 * MIB <= limit <= 65 * MIB for limit in limits)
-    assert web["suspects"] == [{"name": MARKUP, "kept": 30 * MIB, "jobs": 5}]
+    assert web["suspects"] == [{"name": MARKUP, "kept": 30 * MIB, "jobs": 5, "ago": 0}]
 
 
 def test_a_recycle_its_suspect_and_the_hold_that_follows(sandbox):
@@ -66,7 +67,14 @@ def test_a_recycle_its_suspect_and_the_hold_that_follows(sandbox):
     assert hold["cause"] == "no_replacement"
     # A proxy in the environment is not asked.
     text = ask(watchdog.port, http_proxy=f"http://127.0.0.1:{free_port()}", no_proxy="").stdout
-    for part in ("2 of 2 workers ready", "1 recycle (rss 1)", hold["message"], recycle["offence"], SHOWN, "No worker"):
+    for part in (
+        "2 of 2 workers ready",
+        "1 recycle (rss 1)",
+        hold["message"],
+        recycle["offence"],
+        SHOWN,
+        "no worker matches",
+    ):
         assert part in text
     assert ask(watchdog.port, PYTHONIOENCODING="latin-1").returncode == 0
     assert all("hunter2" not in served for served in (text, *map(watchdog.get, ("/", "/all", "/status.json"))))
@@ -103,9 +111,45 @@ def test_the_page_follows_the_watchdog_keeps_names_as_text_and_loads_nothing_els
         expect(page.locator("#recycles tbody tr")).to_contain_text([SHOWN])
         expect(page.locator("path.limit")).to_have_count(2)
         expect(page.get_by_role("alert")).to_be_hidden()
+        page.locator(".workers td").first.select_text()
         watchdog.stop()
-        expect(page.get_by_role("alert")).to_be_visible()
-        assert (fetched, complaints, page.locator("img").count()) == ({url}, [], 0)
+        expect(page.get_by_role("alert")).to_contain_text(re.compile(r"does not answer.* at .*\d:\d\d"))
+        expect(page).to_have_title(re.compile("No answer"))
+        assert (fetched, complaints) == ({url, f"{url}status.css", f"{url}status.js"}, [])
+        assert page.locator("img").count() == 0
+        watchdog.start()
+        expect(page.locator("body")).not_to_have_class("lost")
+
+
+def test_a_suspect_is_in_the_json_log_and_stays_in_the_metrics_after_its_recycle(sandbox):
+    worker = start_worker(sandbox, KEPT + ",%22a%5C%0Ab%22:9:1,c:8:1,d:7:1")
+    watchdog = Watchdog(sandbox, {"web": pool(sandbox, max_rss="60MiB", max_defer="1s")}, log_format="json")
+    watchdog.wait_metric("leak_suspect_bytes", 30 * MIB, suspect=SHOWN)
+    grow_until_recycled(watchdog, worker)
+    assert watchdog.metric("leak_suspect_bytes") == 30 * MIB + 9 + 8
+    assert watchdog.metric("leak_suspect_bytes", suspect='"a\\\\nb"') == 9
+    watchdog.wait_log('"recycled"')
+    [recycled] = [line for line in map(json.loads, watchdog.log.splitlines()) if line["event"] == "recycled"]
+    assert recycled["suspects"][0] == {"name": MARKUP, "kept": 30 * MIB, "jobs": 5}
+
+
+def test_observing_a_pause_and_a_refused_config_show(sandbox):
+    start_worker(sandbox)
+    watchdog = Watchdog(sandbox, {"web": pool(sandbox, mode="observe", max_rss="1MiB")})
+    status_when(watchdog, lambda s: (s["pools"][0]["observed"] or {}).get("fresh_rss"))
+    watchdog.ask("pause", "--for", "2h")
+    watchdog.configure({"web": pool(sandbox, max_rss="<b>")})
+    status = status_when(watchdog, lambda s: s["config_error"])
+    assert [matter["kind"] for matter in status["attention"]] == ["config", "paused", "observing"]
+    text = ask(watchdog.port).stdout
+    for part in (
+        "config refused: the last good one",
+        "paused: for ",
+        "1 worker would be due",
+        "would be recycled (max_rss)",
+    ):
+        assert part in text
+    assert "&lt;b&gt;" in watchdog.get("/")
 
 
 def test_a_large_pool_is_cut_short_unless_all_is_asked_for(sandbox):
@@ -114,7 +158,7 @@ def test_a_large_pool_is_cut_short_unless_all_is_asked_for(sandbox):
     watchdog.wait_metric("workers", 30)
     assert [watchdog.get(path).count("<tr class=") for path in ("/", "/all")] == [20, 30]
     assert "and 10 more" in ask(watchdog.port).stdout
-    assert len(ask(watchdog.port, "--all").stdout.splitlines()) == 4 + 30
+    assert len(re.findall(r"(?m)^  \d+ ", ask(watchdog.port, "--all").stdout)) == 30
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import click
 from watchdog_sidecar.cli.common import config_option, given_config, plain_errors
 from watchdog_sidecar.config.load import load
 from watchdog_sidecar.config.model import DEFAULT_LISTEN, show_address
-from watchdog_sidecar.report.status_words import show_status
+from watchdog_sidecar.report.status_text import show_status
 
 _TIMEOUT = 10
 _MAX_BYTES = 64 * 2**20

@@ -6,6 +6,7 @@ from typing import Literal
 from watchdog_sidecar.discovery.tree import Tree
 from watchdog_sidecar.history import History
 from watchdog_sidecar.messages.readings import MAY_SIGNAL, Process
+from watchdog_sidecar.messages.suspects import suspects_in, worst_first
 from watchdog_sidecar.policy.engine import Policy
 from watchdog_sidecar.policy.limit import Limit
 from watchdog_sidecar.policy.member import Member
@@ -15,16 +16,18 @@ from watchdog_sidecar.runtimes.model import Role
 from watchdog_sidecar.snapshot import LimitView, PoolView, ProcessView, Snapshot
 
 # Which processes to list. "all" adds those that are left alone, and walks the whole process table.
-Detail = Literal["none", "workers", "all"]
+# "observed" is "workers" of only those pools that are never signalled.
+Detail = Literal["none", "workers", "observed", "all"]
 
 
 def take_snapshot(policy: Policy, now: float, detail: Detail) -> Snapshot:
-    return Snapshot(now, policy.dry_run, tuple(_pool(policy, pool, now, detail) for pool in policy.pools.values()))
+    pools = (pool for pool in policy.pools.values() if detail != "observed" or policy.dry_run or pool.config.observes)
+    return Snapshot(now, policy.dry_run, tuple(_pool(policy, pool, now, detail) for pool in pools))
 
 
 def _pool(policy: Policy, pool: Pool, now: float, detail: Detail) -> PoolView:
     workers = pool.workers()
-    listed = {"none": (), "workers": workers, "all": pool.members.values()}[detail]
+    listed = {"none": (), "workers": workers, "observed": workers, "all": pool.members.values()}[detail]
     fullest = max(pool.cgroups.pressures.values(), key=lambda one: one.cgroup.used / one.cgroup.ceiling, default=None)
     return PoolView(
         config=pool.config,
@@ -42,6 +45,7 @@ def _pool(policy: Policy, pool: Pool, now: float, detail: Detail) -> PoolView:
             *(_member(pool, one, policy.discovery.tree, now) for one in listed),
             *(_others(policy, pool, now) if detail == "all" else ()),
         ),
+        suspects=worst_first(found for one in workers if not one.attempt.stop for found in suspects_in(one.report)),
     )
 
 
@@ -89,4 +93,5 @@ def _member(pool: Pool, member: Member, tree: Tree, now: float) -> ProcessView:
         warning=missing_handler(pool, member),
         runtime=member.runtime.name if member.runtime else "",
         history=History(member.progress.history),
+        family_history=verdict.family_history and History(verdict.family_history),
     )

@@ -1,4 +1,4 @@
-"""Prometheus metrics. Labels are pools and fixed words, never pids or command lines."""
+"""Prometheus metrics. Labels are pools, fixed words and a few jobs' names, never pids or command lines."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -20,6 +20,7 @@ from watchdog_sidecar import __version__
 from watchdog_sidecar.config.model import Config, PoolConfig
 from watchdog_sidecar.config.rules import MANUAL, Rule
 from watchdog_sidecar.messages import events
+from watchdog_sidecar.report.suspect_metric import SuspectTotals
 from watchdog_sidecar.snapshot import PoolView, Snapshot
 from watchdog_sidecar.steps import Signal
 from watchdog_sidecar.units import DURATION, SIZE
@@ -35,6 +36,7 @@ class Metrics:
         self._dropped_log_lines = dropped_log_lines
         self._registry = registry = CollectorRegistry()
         self.polled_at = 0.0
+        self._suspects = SuspectTotals()
 
         self._by_pool: list[Counter | Histogram] = []
         self._pools: set[str] = set()
@@ -112,6 +114,7 @@ class Metrics:
                     self._gc_seconds.labels(pool).inc(event.gc_seconds)
             case events.Recycled():
                 self._recycles.labels(pool, event.reason).inc()
+                self._suspects.take(event, time.monotonic())
                 for histogram, value in (
                     (self._rss_at_recycle, event.rss),
                     (self._jobs_at_recycle, event.jobs),
@@ -141,6 +144,8 @@ class Metrics:
         for pool in snapshot.pools:
             for name, labels, value in _pool_gauges(pool, snapshot.dry_run):
                 families[name].add_metric([pool.config.name, *labels], value)
+        for labels, kept in self._suspects.series(snapshot, time.monotonic()):
+            families["leak_suspect_bytes"].add_metric(labels, kept)
         polled = time.time() - (time.monotonic() - self.polled_at) if self.polled_at else 0
         families["last_poll_timestamp_seconds"].add_metric([], polled)
         families["log_lines_dropped"].add_metric([], self._dropped_log_lines())
@@ -156,6 +161,7 @@ _GAUGES = (
     ("pool_paused", "1 while the pool is paused by hand.", "pool"),
     ("pool_observing", "1 while the pool is judged but never signalled: `mode: observe`, or a dry run.", "pool"),
     ("rule_blind", "1 while this rule has not been judged for long.", "pool", "reason"),
+    ("leak_suspect_bytes", "Memory that a job kept, in running workers and in the last hour's.", "pool", "suspect"),
     ("limit_bytes", "The upper end of a memory limit.", "pool", "reason"),
     ("limit_seconds", "The upper end of a time limit.", "pool", "reason"),
     ("limit", "The upper end of any other limit.", "pool", "reason"),

@@ -1,40 +1,63 @@
-"""The last recycles, for the status. They survive a restart (the `recycles` of the state file)."""
+"""The last recycles and exits, for the status. All but routine exits survive a restart."""
 
 import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict
 
-from watchdog_sidecar.messages.events import Event, Exited, Recycled
+from watchdog_sidecar.messages.events import Event, Exited, ExitedUnasked, Recycled, Signalled
 from watchdog_sidecar.report.status_words import Row
 
-MAX_RECYCLES = 50
+# By an exit's cause, None being a recycle. Each has its own room, so that a flood of one pushes out no other.
+MOST = {None: 50, "oom": 20, "crash": 20, "exit": 10}
 
 
 class RecentRecycles:
     """Only the loop calls `take`. It replaces what it changes, so clients' threads can read at any time."""
 
     def __init__(self, saved: list[Row], save: Callable[[list[Row]], None]) -> None:
-        self.rows = saved  # the newest first
-        self.counts: dict[str, Counter[str]] = {}  # by pool and reason, since the start
+        self._rows = saved  # the newest first
+        self.counts: dict[str, Counter[str]] = {}  # of recycles by pool and reason, since the start
         self._save = save
 
-    def take(self, event: Event) -> None:
-        if isinstance(event, Recycled):
-            row = {key: getattr(event, key) for key in ("pool", "pid", "role", "reason", "rss", "jobs", "offence")} | {
-                "at": time.time(),
-                "age": round(event.age, 1),
-                "suspects": list(map(asdict, event.suspects)),
-                "stop_seconds": None,
-                "interrupted": None,
-            }
-            self._keep([row, *self.rows[: MAX_RECYCLES - 1]])
-            self.counts[event.pool] = self.counts.get(event.pool, Counter()) + Counter([event.reason])
-        elif isinstance(event, Exited):
-            stopped = next((row for row in self.rows if row["pid"] == event.pid), None)
-            end = {"stop_seconds": round(event.seconds, 3), "interrupted": event.interrupted}
-            self._keep([row | end if row is stopped else row for row in self.rows])
+    @property
+    def recycles(self) -> list[Row]:
+        return [row for row in self._rows if "cause" not in row]
 
-    def _keep(self, rows: list[Row]) -> None:
-        self.rows = rows
-        self._save(rows)
+    @property
+    def exits(self) -> list[Row]:
+        """Those that the watchdog did not cause."""
+        return [row for row in self._rows if "cause" in row]
+
+    def take(self, event: Event) -> None:
+        match event:
+            case Recycled():
+                suspects = list(map(asdict, event.suspects))
+                details = {"reason": event.reason, "offence": event.offence, "jobs": event.jobs, "suspects": suspects}
+                self._add(event, details | {"killed": False, "stop_seconds": None, "interrupted": None})
+                self.counts[event.pool] = self.counts.get(event.pool, Counter()) + Counter([event.reason])
+            case Signalled(signal="KILL"):
+                self._amend(event.pid, killed=True)
+            case Exited():
+                self._amend(event.pid, stop_seconds=round(event.seconds, 3), interrupted=event.interrupted)
+            case ExitedUnasked():
+                self._add(event, {"cause": event.cause, "job": event.job or None})
+
+    def _add(self, event: Recycled | ExitedUnasked, details: Row) -> None:
+        who = {"pool": event.pool, "pid": event.pid, "role": event.role, "rss": event.rss, "age": round(event.age, 1)}
+        cause = details.get("cause")
+        rows = [who | details | {"at": time.time()}, *self._rows]
+        alike = [index for index, row in enumerate(rows) if row.get("cause") == cause]
+        if len(alike) > MOST[cause]:
+            del rows[alike[-1]]
+        self._rows = rows
+        if cause != "exit":  # there can be many a second
+            self._save_rows()
+
+    def _amend(self, pid: int, **changes: object) -> None:
+        if stopping := next((row for row in self.recycles if row["pid"] == pid and row["stop_seconds"] is None), None):
+            self._rows = [row | changes if row is stopping else row for row in self._rows]
+            self._save_rows()
+
+    def _save_rows(self) -> None:
+        self._save([row for row in self._rows if row.get("cause") != "exit"])

@@ -2,19 +2,27 @@
 
 import json
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from math import inf
+from pathlib import Path
 from typing import Any, Literal
 
 from watchdog_sidecar import __version__
 from watchdog_sidecar.config.model import Config
 from watchdog_sidecar.messages.suspects import Suspect, suspects_in, worst_first
+from watchdog_sidecar.report.attention import attention
+from watchdog_sidecar.report.observing import Observer
 from watchdog_sidecar.report.recent import RecentRecycles
 from watchdog_sidecar.report.server import Reply, Routes
 from watchdog_sidecar.report.status_page import render_page
-from watchdog_sidecar.report.status_words import SHOWN_WORKERS, Row
+from watchdog_sidecar.report.status_words import NEAR, SHOWN_WORKERS, Row, fullness
 from watchdog_sidecar.snapshot import LimitView, PoolView, ProcessView, Snapshot
+
+STALLED_AFTER = 10.0  # beyond the interval
+_OBSERVED_EVERY = 10  # seconds, or intervals where those are shorter
+_SUSPECTED_FOR = 86400  # after the recycle that last named it
 
 
 class Status:
@@ -23,31 +31,51 @@ class Status:
     def __init__(self, snapshot: Callable[[], Snapshot], recent: RecentRecycles) -> None:
         self._snapshot, self._recent = snapshot, recent
         self._started = time.monotonic()
+        self._observer, self._observe_at = Observer(), -inf
+        self._tended_at, self._interval = inf, 0.0
         self.config_error = ""  # why the file on disk is not in force
         self.routes: Routes = {
-            "/": lambda: self._page(SHOWN_WORKERS),
-            "/all": lambda: self._page(None),
+            "/": partial(self._page, SHOWN_WORKERS),
+            "/all": partial(self._page, None),
             "/status.json": self._json,
+            "/status.css": _file("status.css", "text/css"),
+            "/status.js": _file("status.js", "text/javascript"),
         }
 
-    def tend(self, now: float, config: Config, snapshot: Callable[[Literal["workers"]], Snapshot]) -> None:
+    def tend(self, now: float, config: Config, snapshot: Callable[[Literal["observed"]], Snapshot]) -> None:
         """Runs in the loop, once an interval."""
+        self._tended_at, self._interval = time.monotonic(), config.interval
+        if now >= self._observe_at:
+            self._observe_at = now + _OBSERVED_EVERY * min(config.interval, 1)
+            oom_killed = {row["pid"] for row in self._recent.exits if row["cause"] == "oom"}
+            self._observer.take(snapshot("observed"), oom_killed)
 
     def describe(self, most_workers: int | None = None) -> Row:
-        snapshot, recycles = self._snapshot(), list(map(_recycle, self._recent.rows))
-        return {
+        snapshot = self._snapshot()
+        uptime = time.monotonic() - self._started
+        recycles = list(map(_dated, self._recent.recycles))
+        leaving = {worker.pid for pool in snapshot.pools for worker in pool.processes if worker.leaving}
+        for row in recycles:  # one from before a restart may have ended while nothing watched
+            row["under_way"] = row["stop_seconds"] is None and (row["ago"] <= uptime or row["pid"] in leaving)
+        status = {
             "version": __version__,
-            "uptime": round(time.monotonic() - self._started, 1),
+            "uptime": round(uptime, 1),
             "dry_run": snapshot.dry_run,
-            "pools": [self._pool(pool, recycles, most_workers) for pool in snapshot.pools],
+            "config_error": self.config_error or None,
+            "pools": [self._pool(pool, snapshot.dry_run, recycles, most_workers) for pool in snapshot.pools],
             "recycles": recycles,
+            "exits": list(map(_dated, self._recent.exits)),
         }
+        silence = time.monotonic() - self._tended_at
+        stalled_for = silence if silence > self._interval + STALLED_AFTER else 0
+        return {"attention": attention(snapshot, status, stalled_for), **status}
 
-    def _pool(self, pool: PoolView, recycles: list[Row], most_workers: int | None) -> Row:
-        name, workers = pool.config.name, sorted(pool.processes, key=_urgency, reverse=True)
-        earlier = [Suspect(**one) for row in recycles if row["pool"] == name for one in row["suspects"]]
-        # A worker that is stopping is among the recycles already.
-        staying = (worker for worker in workers if worker.state not in ("stopping", "killed", "stuck"))
+    def _pool(self, pool: PoolView, dry_run: bool, recycles: list[Row], most_workers: int | None) -> Row:
+        name = pool.config.name
+        workers = [(one, _memory(one.limits, one.rss, one.baseline)) for one in pool.processes]
+        workers.sort(key=lambda pair: _urgency(*pair), reverse=True)
+        observing = dry_run or pool.config.observes
+        findings = self._observer.findings.get(name) if observing else None
         return {
             "name": name,
             "runtime": pool.config.runtime and pool.config.runtime.name,
@@ -58,18 +86,29 @@ class Status:
             "recycles": dict(self._recent.counts.get(name, {})),
             "holds": [{"cause": cause, "message": message} for cause, message in sorted(pool.holds.items())],
             "blind": [{"reason": reason, "message": message} for reason, message in sorted(pool.blind.items())],
-            "suspects": _suspects([*(one for worker in staying for one in suspects_in(worker.report)), *earlier]),
-            "workers": list(map(_worker, workers[:most_workers])),
+            "pause": {"seconds": round(pool.paused_for, 1), "all": pool.pauses_hard_limits}
+            if pool.paused_for
+            else None,
+            "observing": observing,
+            "observed": findings and findings | {"due": sum(one.state == "due" for one in pool.processes)},
+            "suspects": _suspects(pool, [row for row in recycles if row["pool"] == name]),
+            "workers": [_worker(*pair) for pair in workers[:most_workers]],
         }
 
     def _page(self, most_workers: int | None) -> Reply:
-        return 200, "text/html; charset=utf-8", render_page(self.describe(most_workers)).encode(errors="replace")
+        page = render_page(self.describe(most_workers), everything=most_workers is None)
+        return 200, "text/html; charset=utf-8", page.encode(errors="replace")
 
     def _json(self) -> Reply:
         return 200, "application/json", json.dumps(self.describe(), separators=(",", ":")).encode()
 
 
-def _recycle(row: Row) -> Row:
+def _file(name: str, content_type: str) -> Callable[[], Reply]:
+    content = Path(__file__).with_name(name).read_bytes()
+    return lambda: (200, f"{content_type}; charset=utf-8", content)
+
+
+def _dated(row: Row) -> Row:
     when = {
         "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(row["at"])),
         "ago": round(time.time() - row["at"], 1),
@@ -77,30 +116,44 @@ def _recycle(row: Row) -> Row:
     return {key: value for key, value in row.items() if key != "at"} | when
 
 
-def _suspects(found: Iterable[Suspect]) -> list[Row]:
-    return list(map(asdict, worst_first(found)))
+def _suspects(pool: PoolView, recycles: list[Row]) -> list[Row]:
+    """Each with the time since it was last named, which is 0 while a running worker names it."""
+    found, last_named = list(pool.suspects), {one.name: 0 for one in pool.suspects}
+    for row in recycles:
+        for one in row["suspects"] if row["ago"] < _SUSPECTED_FOR else ():
+            found.append(Suspect(**one))
+            last_named.setdefault(one["name"], row["ago"])
+    return [asdict(one) | {"ago": last_named[one.name]} for one in worst_first(found)]
 
 
 def _memory(limits: tuple[LimitView, ...], rss: int | None, baseline: int | None = None) -> Row | None:
     """The memory limit that is nearest to being broken; one that only logs, where there is no other."""
-    rows: list[tuple[bool, float, Row]] = []
+    rows: list[Row] = []
     for limit in limits:
-        kind, used, mark = limit.rule.kind, limit.value, limit.mark
+        rule, kind, used, mark = limit.rule, limit.rule.kind, limit.value, limit.mark
         if kind.gauge == "growth" and mark and baseline:
             used, mark = rss, mark * baseline
         elif not kind.is_memory or not mark or kind.scope == "job":
             continue
+        of_cgroup = kind.scope == "pool" and rule.percent
         # PSS and USS are not read while RSS proves the limit safe.
-        at_most = kind.gauge not in ("rss", "growth") and used is not None and used <= mark and used >= (rss or inf)
-        row = {"rule": kind.key, "used": used and round(used), "at_most": at_most, "limit": round(mark)}
-        rows.append((not limit.rule.log_only, (used or 0) / mark, row))
-    return max(rows, key=lambda entry: entry[:2])[2] if rows else None
+        unread = kind.gauge not in ("rss", "growth") and used is not None and (rss or inf) <= used <= mark
+        rows.append(
+            {
+                "rule": kind.key,
+                "used": used and round(used),
+                "at_most": unread and not of_cgroup,
+                "limit": round(mark),
+                "log_only": rule.log_only,
+                "with": "cgroup" if of_cgroup else "descendants" if rule.descendants else "swap" if rule.swap else None,
+            }
+        )
+    return max(rows, key=lambda row: (not row["log_only"], fullness(row)), default=None)
 
 
-def _urgency(worker: ProcessView) -> tuple[bool, float, int]:
-    memory = _memory(worker.limits, worker.rss, worker.baseline)
-    fullness = (memory["used"] or 0) / memory["limit"] if memory else 0
-    return worker.state != "ready", fullness, worker.rss or 0
+def _urgency(worker: ProcessView, memory: Row | None) -> tuple[bool, bool, float, int]:
+    share = fullness(memory)
+    return worker.state in ("killed", "stuck"), bool(worker.broken) or share > NEAR, share, worker.rss or 0
 
 
 def _mark(worker: ProcessView, key: str) -> Any:
@@ -108,19 +161,30 @@ def _mark(worker: ProcessView, key: str) -> Any:
     return min((round(mark, 1) for mark in marks if mark), default=None)
 
 
-def _worker(worker: ProcessView) -> Row:
+def _worker(worker: ProcessView, memory: Row | None) -> Row:
     report = worker.report
+    if memory and memory["with"] == "descendants" and worker.family_history:
+        memory = memory | {"history": worker.family_history.points(worker.age)}
     return {
         "pid": worker.pid,
         "state": "stopping" if worker.leaving else worker.state,
+        "killed": worker.state == "killed",
+        "stuck": worker.state == "stuck",
         "broken": worker.broken,
+        "logged": [
+            limit.rule.kind.key
+            for limit in worker.limits
+            if limit.rule.log_only and limit.mark and (limit.value or 0) > limit.mark
+        ],
+        "held": worker.held or None,
+        "unsafe": worker.unsafe or None,
         "rss": worker.rss,
-        "memory": _memory(worker.limits, worker.rss, worker.baseline),
+        "memory": memory,
         "history": worker.history.points(worker.age) if worker.history else [],
         "age": round(worker.age, 1),
         "max_age": _mark(worker, "max_age"),
         "jobs": report and report.jobs,
         "max_jobs": _mark(worker, "max_jobs"),
         "busy": report and report.busy,
-        "suspects": _suspects(suspects_in(report)),
+        "suspects": list(map(asdict, suspects_in(report))),
     }

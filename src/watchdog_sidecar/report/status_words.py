@@ -1,19 +1,39 @@
-"""A status in words: the phrases that the page and the terminal share, and the terminal's layout."""
+"""A status in words: the phrases that the page and the terminal share.
+
+The terminal may be asking an older watchdog, so keys that not every version has are read with `get`.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from watchdog_sidecar.messages.suspects import Suspect, show_suspects
+from watchdog_sidecar.messages.suspects import Suspect
 from watchdog_sidecar.text import printable
 from watchdog_sidecar.units import COUNT, counted, show_duration, show_size
 
 Row = dict[str, Any]
 
 SHOWN_WORKERS = 20  # of each pool
-SHOWN_RECYCLES = 10
-NO_WORKERS = "No worker matches. If they are running, `watchdog ps` says why."
-_BARS = "▁▂▃▄▅▆▇█"
-_SPARK_WIDTH = 12
+NEAR = 0.85  # of a limit
+NO_WORKERS = "no worker matches. If they are running, `watchdog ps` says why"
+_LABELS = {
+    "config": "config refused",
+    "oom": "OOM-killed",
+    "crash": "died in a job",
+    "killed": "stopped with KILL",
+    "unsafe": "cannot be stopped safely",
+    "risky": "a recycle can lose work",
+    "dry_run": "dry run",
+    "exit": "exited",
+}
+
+
+def label(kind: str) -> str:
+    """Of a matter for attention, or of an exit's cause."""
+    return _LABELS.get(kind, kind)
+
+
+def ago(seconds: float) -> str:
+    return f"{show_duration(max(round(seconds), 1))} ago"
 
 
 def headline(status: Row) -> str:
@@ -24,57 +44,128 @@ def headline(status: Row) -> str:
 def pool_summary(pool: Row) -> str:
     counts = pool["recycles"]
     reasons = f" ({', '.join(f'{reason} {count:,}' for reason, count in sorted(counts.items()))})" if counts else ""
+    of_cgroup = pool["memory"] and pool["memory"].get("with") == "cgroup"
     parts = (
         pool["runtime"],
         f"{pool['ready']:,} of {counted(pool['worker_count'], 'worker')} ready",
-        memory(pool),
+        f"its cgroup uses {memory(pool)}" if of_cgroup else f"{memory(pool)} with any master and children",
         counted(sum(counts.values()), "recycle") + reasons,
     )
     return ", ".join(filter(None, parts))
 
 
-def suspects(row: Row) -> str:
-    return show_suspects([Suspect(**one) for one in row["suspects"]]) if row["suspects"] else ""
+def suspects(pool: Row) -> str:
+    named = []
+    for one in pool["suspects"]:
+        date = f" (last seen {ago(one['ago'])})" if one.get("ago") else ""
+        named.append(f"{Suspect(one['name'], one['kept'], one['jobs'])}{date}")
+    return f"{'suspects' if len(named) > 1 else 'suspect'}: {', '.join(named)}" if named else ""
+
+
+def fullness(nearest: Row | None) -> float:
+    return (nearest["used"] or 0) / nearest["limit"] if nearest else 0
 
 
 def memory(row: Row) -> str:
     if not (nearest := row["memory"]):
         return _out_of(show_size, row["rss"], None)
-    rule = "" if nearest["rule"] == "max_rss" else f" ({nearest['rule']})"
-    return f"{'≤ ' * nearest['at_most']}{_out_of(show_size, nearest['used'], nearest['limit'])}{rule}"
-
-
-def rss_limit(worker: Row) -> int | None:
-    """The limit, where it can be drawn beside RSS."""
-    nearest = worker["memory"]
-    return nearest["limit"] if nearest and nearest["rule"] in ("max_rss", "hard_rss", "max_growth") else None
-
-
-def worker_cells(worker: Row) -> tuple[str, str, str, str]:
-    """Age, jobs, state and top suspect."""
-    state = "busy" if worker["state"] == "ready" and worker["busy"] else worker["state"]
-    return (
-        _out_of(show_duration, worker["age"], worker["max_age"]),
-        _out_of(COUNT.show, worker["jobs"], worker["max_jobs"]),
-        f"{state} ({worker['broken']})" if worker["broken"] else state,
-        _top_suspect(worker),
+    notes: tuple[Any, ...] = (
+        nearest["rule"] != "max_rss" and nearest["rule"],
+        nearest.get("with") in ("descendants", "swap") and f"with {nearest['with']}",
+        nearest.get("log_only") and "only logs",
     )
+    figure = f"{'≤ ' if nearest['at_most'] else ''}{_out_of(show_size, nearest['used'], nearest['limit'])}"
+    return f"{figure} ({', '.join(filter(None, notes))})" if any(notes) else figure
+
+
+def chart(worker: Row) -> tuple[list[tuple[int, int]], int | None]:
+    """The history of what its nearest limit counts, and that limit where it is one of RSS."""
+    nearest = worker["memory"] or {}
+    of_rss = nearest.get("rule") in ("max_rss", "hard_rss", "max_growth")
+    return nearest.get("history") or worker["history"], nearest["limit"] if of_rss else None
+
+
+def state(worker: Row, pool: Row) -> str:
+    word = worker["state"]
+    if worker.get("stuck") or worker.get("killed"):
+        word = "stuck" if worker["stuck"] else "sent KILL"
+    elif word == "due" and pool.get("observing"):
+        word = "would be recycled"
+    elif word == "due" and worker.get("held") and pool["holds"]:
+        word = "held"
+    elif word == "ready" and worker["busy"]:
+        word = "busy"
+    if worker["broken"]:
+        return f"{word} ({worker['broken']})"
+    return f"{word}, over {', '.join(worker['logged'])} (only logs)" if worker.get("logged") else word
+
+
+def worker_cells(worker: Row) -> tuple[str, str, str]:
+    """Age, jobs and top suspect."""
+    age = _out_of(show_duration, worker["age"], worker["max_age"])
+    return age, _out_of(COUNT.show, worker["jobs"], worker["max_jobs"]), _top_suspect(worker)
 
 
 RECYCLE_HEADS = ("When", "Pool", "PID", "Why", "After", "Stop", "Suspect")
+EXIT_HEADS = ("When", "Pool", "PID", "Cause", "After", "Last size", "Job")
 
 
 def recycle_cells(row: Row) -> tuple[str, ...]:
-    stop = "under way" if row["stop_seconds"] is None else show_duration(row["stop_seconds"])
-    return (
-        f"{show_duration(max(round(row['ago']), 1))} ago",
-        row["pool"],
-        f"{row['pid']}{' (job)' * (row['role'] == 'job')}",
-        row["offence"],
-        show_duration(row["age"]) + ("" if row["jobs"] is None else f", {counted(row['jobs'], 'job')}"),
-        stop + (f", {counted(row['interrupted'], 'job')} interrupted" if row["interrupted"] else ""),
-        _top_suspect(row),
+    unfinished = "under way" if row.get("under_way", True) else "unknown"
+    stop = (
+        unfinished if row["stop_seconds"] is None else show_duration(row["stop_seconds"]),
+        row.get("killed") and "with KILL",
+        row["interrupted"] and f"{counted(row['interrupted'], 'job')} interrupted",
     )
+    after = show_duration(row["age"]) + ("" if row["jobs"] is None else f", {counted(row['jobs'], 'job')}")
+    return *_who(row), row["offence"], after, ", ".join(filter(None, stop)), _top_suspect(row)
+
+
+def exit_cells(row: Row) -> tuple[str, ...]:
+    size = _out_of(show_size, row["rss"], None)
+    return *_who(row), label(row["cause"]), show_duration(row["age"]), size, row["job"] or ""
+
+
+def _who(row: Row) -> tuple[str, str, str]:
+    return ago(row["ago"]), row["pool"], f"{row['pid']} (job)" if row["role"] == "job" else str(row["pid"])
+
+
+def findings(observed: Row) -> Iterator[tuple[str, str]]:
+    """What has been learnt of an observed pool, as pairs of a heading and a phrase."""
+    fresh, per_hour, per_job = observed["fresh_rss"], observed["growth_per_hour"], observed["growth_per_job"]
+    yield "Observed for", show_duration(max(observed["seconds"], 1))
+    yield "A fresh worker", show_size(fresh) if fresh else "not known until a worker starts. Restart one"
+    if per_hour is None:
+        yield "Growth", "not known until a worker has been watched for a minute"
+    else:
+        by_job = "; no jobs are reported" if per_job is None else f", {show_size(per_job)} a job"
+        yield "Growth", f"{show_size(per_hour)} an hour for each worker{by_job}" if per_hour else "none"
+    due = f"; {counted(observed['due'], 'worker')} would be due now" if observed["due"] else ""
+    unforeseen = f"; not counting {', '.join(observed['unforeseen'])}" if observed["unforeseen"] else ""
+    yield "Present limits", f"would recycle {_how_often(observed['recycles_per_hour'])}{due}{unforeseen}"
+    if not (suggestion := observed["suggestion"]):
+        yield "Suggested limit", f"none yet. It needs {observed['missing']}"
+        return
+    sentences: tuple[Any, ...] = (
+        f"`{suggestion['rule']}: {suggestion['low'] >> 20}MiB..{suggestion['high'] >> 20}MiB`: {suggestion['why']}",
+        f"It would recycle {_how_often(suggestion['recycles_per_hour'])}",
+        suggestion["fits"] is False and "Not all workers fit in their cgroup at that size: add `max_pool_memory: 85%`",
+        suggestion["limits_jobs"] and "It would also end large jobs: set `max_job_rss` to what they need, or to `off`",
+        observed["seconds"] < 86400 and "Trust it once it has seen your busiest hours",
+    )
+    yield "Suggested limit", ". ".join(filter(None, sentences))
+
+
+def _how_often(per_hour: float | None) -> str:
+    if per_hour is None:
+        return "at a rate that is not known yet"
+    if per_hour < 1 / (30 * 24):
+        return "no worker" if not per_hour else "less than one worker a month"
+    return f"a worker about every {show_duration(_roughly(3600 / per_hour))}"
+
+
+def _roughly(seconds: float) -> float:
+    return round(seconds / 60) * 60 if seconds > 300 else max(round(seconds), 1)
 
 
 def _top_suspect(row: Row) -> str:
@@ -85,33 +176,7 @@ def _out_of(show: Callable[[float], str], value: float | None, limit: float | No
     return ("-" if value is None else show(value)) + (f" of {show(limit)}" if limit else "")
 
 
-def show_status(status: Row, everything: bool) -> Iterator[str]:
-    yield f"watchdog-sidecar {headline(status)}"
-    for pool in status["pools"]:
-        lines = [f"held: {hold['message']}" for hold in pool["holds"]]
-        lines += [*(f"blind: {rule['message']}" for rule in pool.get("blind", ())), suspects(pool)]
-        workers = pool["workers"][: None if everything else SHOWN_WORKERS]
-        rows = [(str(one["pid"]), memory(one), _spark(one), *worker_cells(one)) for one in workers]
-        lines += table(("PID", "Memory", "RSS", "Age", "Jobs", "State", "Suspect"), rows) if rows else [NO_WORKERS]
-        if hidden := pool["worker_count"] - len(workers):
-            lines.append(f"and {hidden:,} more, further from their limits; --all shows them")
-        yield "\n" + printable(f"{pool['name']}: {pool_summary(pool)}")
-        yield from (printable(f"  {line}") for line in lines if line)
-    if recycles := status["recycles"][: None if everything else SHOWN_RECYCLES]:
-        yield "\nRecent recycles"
-        yield from (f"  {line}" for line in table(RECYCLE_HEADS, list(map(recycle_cells, recycles))))
-
-
 def table(heads: tuple[str, ...], rows: list[Any]) -> list[str]:
     cells = [[printable(cell) for cell in row] for row in (map(str.upper, heads), *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
-
-
-def _spark(worker: Row) -> str:
-    if not (points := worker["history"]):
-        return ""
-    top = max(rss_limit(worker) or 1, *(rss for _, rss in points))
-    moments = (points[0][0] * step / (_SPARK_WIDTH - 1) for step in reversed(range(_SPARK_WIDTH)))
-    values = ([rss for ago, rss in points if ago >= moment][-1] for moment in moments)
-    return "".join(_BARS[round(rss / top * (len(_BARS) - 1))] for rss in values)

@@ -1,0 +1,112 @@
+"""The page in Chromium, served from a simulated machine."""
+
+import re
+
+import pytest
+
+from harness.browser import browser_page
+from harness.scene import Shown
+from harness.simulation import MIB, Machine
+
+DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 360, "height": 640}
+LONG_NAME = "m" * 80
+POOLS = f"""
+web: {{match: {{cmdline: app}}, max_rss: 100MiB}}
+{LONG_NAME}: {{match: {{cmdline: mailer}}, max_rss: 100MiB}}
+"""
+
+
+@pytest.fixture(scope="module")
+def page():
+    with browser_page() as page:
+        yield page
+
+
+@pytest.fixture
+def expect(page):
+    from playwright.sync_api import expect
+
+    return expect
+
+
+class Scene:
+    """60 healthy workers, and after them one that may not be signalled."""
+
+    def __init__(self, page, viewport, path=""):
+        self.page, self.machine = page, Machine(POOLS)
+        _, self.workers = self.machine.server(60)
+        self.mailer = self.machine.spawn("mailer", age=60)
+        self.shown = Shown(self.machine).run(2)
+        page.set_viewport_size(viewport)
+        page.goto(self.shown.serve() + path)
+
+    def hold(self):
+        self.mailer.rss, self.mailer.permitted = 150 * MIB, False
+        self.shown.run(5)
+
+    def row(self, worker):
+        return self.page.locator(f'[id="worker/{worker.pid}"]')
+
+    def selected(self):
+        return self.page.evaluate("String(getSelection())")
+
+
+@pytest.mark.parametrize("viewport", [DESKTOP, PHONE], ids=["desktop", "phone"])
+def test_a_hold_is_on_the_first_screen_and_in_the_title(page, expect, viewport):
+    scene = Scene(page, viewport)
+    expect(page.locator("#attention")).to_have_text("Nothing needs attention.")
+    scene.hold()
+    expect(page.locator("#attention li", has_text="held: may not signal")).to_be_in_viewport(ratio=1)
+    expect(page).to_have_title(re.compile(r"^\(1\) held"))
+    page.locator("#attention a").click()
+    expect(scene.row(scene.mailer).get_by_text("held (max_rss)")).to_be_in_viewport(ratio=1)
+    assert page.evaluate("document.documentElement.scrollWidth") <= viewport["width"]
+
+
+def test_focus_survives_and_all_has_a_way_back(page, expect):
+    scene = Scene(page, DESKTOP)
+    page.get_by_role("link", name="Show all").focus()
+    scene.hold()
+    expect(page).to_have_title(re.compile("held"))
+    page.keyboard.press("Enter")
+    expect(page.locator(".workers tbody tr")).to_have_count(61)
+    page.get_by_role("link", name="Back").click()
+    expect(page.locator(".workers tbody tr")).to_have_count(21)
+
+
+def test_a_selection_survives_while_its_row_changes_moves_and_goes(page, expect):
+    scene = Scene(page, DESKTOP, "all")
+    worker, rows = scene.workers[5], page.locator(".workers tbody tr")
+    scene.row(worker).locator("td").first.dblclick(position={"x": 8, "y": 20})
+    worker.rss = 96 * MIB
+    scene.shown.run(2)
+    expect(rows.first).to_contain_text(f"{worker.pid}ready96 MiB")
+    assert scene.selected() == str(worker.pid)
+    scene.machine.exit(worker)
+    scene.shown.run(5)
+    expect(page.get_by_role("alert")).to_contain_text("out of date")
+    assert scene.selected() == str(worker.pid)
+    page.locator("h1").click()
+    expect(scene.row(worker)).to_have_count(0)
+    expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_a_selected_figure_is_kept_and_the_rest_goes_on(page, expect):
+    scene = Scene(page, DESKTOP, "all")
+    scene.row(scene.workers[0]).get_by_text("10 MiB of").select_text()
+    scene.workers[0].rss = scene.workers[1].rss = 20 * MIB
+    scene.shown.run(2)
+    expect(scene.row(scene.workers[1])).to_contain_text("20 MiB of")
+    assert scene.selected() == "10 MiB of 100 MiB"
+
+
+@pytest.mark.parametrize("viewport", [DESKTOP, PHONE], ids=["desktop", "phone"])
+def test_what_is_being_read_stays_where_it_is(page, expect, viewport):
+    scene = Scene(page, viewport, "all")
+    read = scene.row(scene.workers[30])
+    read.evaluate("row => row.scrollIntoView({block: 'center'})")
+    before = read.bounding_box()["y"]
+    scene.workers[59].rss = 96 * MIB  # it moves to the top
+    scene.hold()
+    expect(page).to_have_title(re.compile("held"))
+    assert read.bounding_box()["y"] == pytest.approx(before, abs=1)
