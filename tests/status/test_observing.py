@@ -211,7 +211,7 @@ def test_old_and_level_workers_need_no_restart():
 def test_a_spike_between_two_samples_counts():
     machine = Machine(OBSERVE)
     _, [worker] = machine.server(1, rss=100 * MIB)
-    shown = Shown(machine).run(5)
+    shown = Shown(machine).run(15)
     worker.rss = 300 * MIB
     machine.run(2).report(worker, jobs=100)
     worker.rss = 100 * MIB
