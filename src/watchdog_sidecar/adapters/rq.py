@@ -15,7 +15,7 @@ from rq.queue import Queue
 from rq.worker import BaseWorker, WorkerStatus
 
 from watchdog_sidecar.adapters.reporter import reporter
-from watchdog_sidecar.adapters.rq_workers import KNOWN_VERSION
+from watchdog_sidecar.adapters.rq_version import KNOWN_VERSION
 
 # It moved in RQ 2.6.
 _StopRequested = getattr(rq.exceptions, "StopRequested", None) or vars(rq.worker).get("StopRequested", Exception)

@@ -10,11 +10,9 @@ from operator import getitem
 from typing import Any
 
 import rq.worker
-from rq.version import VERSION
 
-from watchdog_sidecar.adapters.versions import is_known
+from watchdog_sidecar.adapters.rq_version import KNOWN_VERSION
 
-KNOWN_VERSION = is_known(VERSION, oldest=(1, 16), too_new=(4, 0))
 _RELIED_ON = ("_install_signal_handlers", "request_stop", "_shutdown", "dequeue_job_and_maintain_ttl")
 
 

@@ -8,7 +8,7 @@ from redis import ConnectionError, Redis, RedisError, ResponseError, Sentinel
 from redis.connection import parse_url
 
 from watchdog_sidecar.queues.errors import Refused
-from watchdog_sidecar.queues.text import some
+from watchdog_sidecar.text import some
 
 _TIMEOUTS = {"socket_connect_timeout": 5, "socket_timeout": 5}  # the URL's own options win
 _SENTINEL_PORT = 26379

@@ -10,7 +10,7 @@ from redis.exceptions import NoPermissionError
 
 from watchdog_sidecar.queues.connection import refuse_sentinel
 from watchdog_sidecar.queues.errors import Refused
-from watchdog_sidecar.queues.text import some
+from watchdog_sidecar.text import some
 
 
 class Resque:

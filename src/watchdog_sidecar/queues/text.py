@@ -1,25 +1,15 @@
 """The sentences that the command and the page share."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from redis import RedisError
 from redis.sentinel import MasterNotFoundError
 
 from watchdog_sidecar.queues.jobs import Job, to_json
-from watchdog_sidecar.text import printable
+from watchdog_sidecar.queues.layout import Resque
+from watchdog_sidecar.queues.operations import Result
+from watchdog_sidecar.text import printable, some
 from watchdog_sidecar.units import counted
 
-if TYPE_CHECKING:
-    from watchdog_sidecar.queues.layout import Resque
-    from watchdog_sidecar.queues.operations import Result
-
 MAX_ARGS_CHARS = 1000
-
-
-def some(names: list[str]) -> str:
-    return printable(", ".join(names[:10])) + (f" and {len(names) - 10:,} more" if names[10:] else "")
 
 
 def jobs(count: int) -> str:

@@ -10,7 +10,8 @@ as settings: no name here, a submodule's included, may be that of a setting.
 import os
 import sys
 
-from watchdog_sidecar.adapters.gunicorn.entry import attach, gc_between_requests
+from watchdog_sidecar.adapters.gunicorn.entry import attach
+from watchdog_sidecar.adapters.gunicorn.options import gc_between_requests
 
 __all__ = ["attach", "gc_between_requests"]
 

@@ -12,8 +12,8 @@ from typing import Any
 from gunicorn.arbiter import Arbiter
 
 from watchdog_sidecar import protocol
-from watchdog_sidecar.adapters.gunicorn.entry import requested
 from watchdog_sidecar.adapters.gunicorn.known import knows_gunicorn, mixin_for
+from watchdog_sidecar.adapters.gunicorn.options import requested
 from watchdog_sidecar.adapters.gunicorn.worker import SharedFlag, Unknown, Watched
 
 # The master retires workers in order of age, counted up from 1.
