@@ -58,6 +58,8 @@ class Exits:
 
     def _claims_oom_kill(self, pool: Pool, member: Member, worker: Member) -> bool:
         containment, report = pool.cgroups.of(worker.pid), member.report
+        if worker.role is not Role.WORKER:  # only workers' cgroups are read, and a master shares theirs
+            containment = next(iter(pool.cgroups.containments.values()), None)
         cgroup = containment.name if containment else ""
         # Without a cgroup the count is the whole machine's, so an idle worker's exit is taken for routine.
         left_politely = report and not report.busy and (report.draining or not containment)

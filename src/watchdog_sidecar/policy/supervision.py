@@ -9,6 +9,7 @@ from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.step import Step
 
+_ASKED_EVERY = 10.0
 _OR_NOTHING = "or set `max_unavailable: 100%` if nothing should"
 
 
@@ -29,13 +30,17 @@ def advise(pool: Pool, worker: Member, step: Step) -> bool:
             "Set `evict: true` to have the pod replaced at once, in turn with its replicas"
         )
     elif unit.endswith(".service") and any(one.name == "systemd" for one in ancestors[:2]):
-        if not worker.samples.has(RESTART):
-            worker.samples.ask(worker.process, RESTART, step)
+        restart = worker.samples.value(RESTART)
+        # A busy systemd is asked again, but a recycle does not wait for that.
+        if not restart and not (worker.samples.has(RESTART) and worker.verdict.offence):
+            worker.samples.has_fresh(worker.process, RESTART, _ASKED_EVERY, step)
             return False
-        is_set = worker.samples.value(RESTART) in ("always", "on-success")
-        advice = f"systemd restarts {unit} up to its start limit, which StartLimitIntervalSec=0 lifts"
-        if not is_set:
+        if is_set := restart in ("always", "on-success"):
+            advice = f"systemd restarts {unit} up to its start limit, which StartLimitIntervalSec=0 lifts"
+        elif restart:
             advice = f"A graceful stop exits with 0, so {unit} needs Restart=always, and StartLimitIntervalSec=0"
+        else:
+            advice = f"See that {unit} has Restart=always, and StartLimitIntervalSec=0 to lift its start limit"
     else:
         advice = f"Have its parent or systemd (Restart=always) restart it, {_OR_NOTHING}"
     pool.restart_advice = advice
