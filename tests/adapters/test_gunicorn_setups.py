@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+from contextlib import closing
 
 import psutil
 import pytest
@@ -167,3 +168,30 @@ def test_a_program_that_only_imports_gunicorn_loads_next_to_nothing(sandbox):
     loaded = subprocess.check_output(launched(sandbox, [sys.executable, "-c", source]), text=True).split()
     assert "watchdog_sidecar.adapters.gunicorn" in loaded
     assert "watchdog_sidecar.adapters.reporter" not in loaded
+
+
+LATE_START = """
+import time
+import app
+from gunicorn.workers.g{0} import {1}Worker
+class Late({1}Worker):
+    def handle(self, listener, *client):
+        app.mark("accepted")
+        while listener.fileno() >= 0:
+            time.sleep(0.02)
+        super().handle(listener, *client)
+"""
+
+
+@pytest.mark.parametrize("worker_class", ["gevent", "eventlet"])
+def test_a_client_accepted_just_before_the_listener_closes_is_served(sandbox, worker_class):
+    sandbox.write("late.py", LATE_START.format(worker_class, worker_class.title()))
+    server = Gunicorn(sandbox, "-k", "late.Late", "--keep-alive", 60, worker_class=worker_class, workers=1)
+    [worker] = server.wait_ready(1)
+    server.wait(lambda: server.marked("accepted"), "the probe of the port to be accepted")
+    (sandbox.folder / f"accepted.{worker.pid}").unlink()
+    with closing(server.connection()) as connection:
+        connection.request("POST", "/")
+        server.wait(lambda: server.marked("accepted"), "the request to be accepted")
+        worker.terminate()
+        assert int(connection.getresponse().read()) == worker.pid

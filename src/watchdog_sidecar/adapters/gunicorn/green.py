@@ -16,6 +16,19 @@ class _DrainedError(Exception):
     """Ends the class's own wait for its connections."""
 
 
+class _Listener:
+    """A listener that knows its address even when it has been closed."""
+
+    def __init__(self, listener: Any, address: Any) -> None:
+        self._listener, self._address = listener, address
+
+    def getsockname(self) -> Any:
+        return self._address
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._listener, name)
+
+
 class WatchedGreenlets(WatchedWsgi):
     """These classes drain by themselves. But they wait for streams too, and cut all at `graceful_timeout`.
     So in a recycle that time-out is lifted, and a greenlet beside their wait says when it is over."""
@@ -37,10 +50,12 @@ class WatchedGreenlets(WatchedWsgi):
             super().run()
         self._main = None
 
-    def handle(self, *connection: Any) -> None:
+    def handle(self, listener: Any, client: Any, address: Any) -> None:
+        # gunicorn asks the listener for its address, and drops the client if the drain has just closed it.
+        own_address = (client if self.drain.begun else listener).getsockname()
         self.connections += 1
         try:
-            super().handle(*connection)
+            super().handle(_Listener(listener, own_address), client, address)
         finally:
             self.connections -= 1
 
@@ -61,7 +76,9 @@ class WatchedGreenlets(WatchedWsgi):
             if not self.drain.poll(self.connections):
                 self.drain.close_reconnecting()
                 self.sleep(POLL_SECONDS)  # for the app to notice, and for a connection just accepted to be counted
-                if self._main is not None and self.drain.is_recycle() and not self.drain.poll(self.connections):
+                # With no connection left the class ends by itself, and also waits for those in a TLS handshake.
+                is_stuck = self.connections and self.drain.is_recycle() and not self.drain.poll(self.connections)
+                if is_stuck and self._main is not None:
                     self._main.throw(_DrainedError)
             self.sleep(POLL_SECONDS)
 
