@@ -62,3 +62,36 @@ class FastApi(Uvicorn):
     def __init__(self, sandbox, **options):
         sandbox.write("api.py", "import app, fastapi\napi = fastapi.FastAPI()\napi.mount('', app.asgi)\n")
         super().__init__(sandbox, line=[need_program("fastapi", "pip install fastapi-cli"), "run", "api.py"], **options)
+
+
+class Granian(_Server):
+    runtime = "granian"
+
+    def __init__(self, sandbox, *arguments, workers=3, adapter=True, interface="asgi", titles=True):
+        super().__init__(sandbox, workers)
+        program, _ = _python_server("granian", None)
+        if not titles:
+            sandbox.write("setproctitle.py", "raise ImportError")
+        command = [program, "--interface", interface, "--host", "127.0.0.1", "--port", self.port, "--workers", workers]
+        self._launch([*command, *arguments, f"app:{interface}"], adapter, {"PYTHONPATH": str(self.folder)})
+
+
+class Hypercorn(_Server):
+    runtime = "hypercorn"
+
+    def __init__(self, sandbox, *arguments, workers=3, adapter=True, app="app:asgi", version=None):
+        super().__init__(sandbox, workers)
+        program, env = _python_server("hypercorn", version)
+        self._launch([program, "-b", f"127.0.0.1:{self.port}", "-w", workers, *arguments, app], adapter, env)
+
+
+class SinglePuma(_Server):
+    """Each worker is a puma in single mode."""
+
+    runtime = "puma"
+
+    def __init__(self, sandbox, workers=3, adapter=True):
+        super().__init__(sandbox, workers)
+        program = need_program("puma", "apt install puma")
+        command = [program, "-e", "production", "-b", f"tcp://127.0.0.1:{self.port}", "-t", "4:4", "app.ru"]
+        self._launch(command, adapter, copies=workers)

@@ -11,6 +11,7 @@ from watchdog_sidecar.config.pools import POOL_READERS
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = ["migrating.md", "runtimes/jobs.md", "runtimes/resque.md", "runtimes/rq.md", "runtimes/celery.md"]
+PAGES += ["runtimes/asgi.md", "runtimes/sidekiq-dramatiq-huey.md"]
 POOL = "pools:\n  app:\n    match: {cmdline: app}\n    max_fds: 10\n"
 
 

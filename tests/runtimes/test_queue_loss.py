@@ -2,11 +2,11 @@
 
 import pytest
 
-from benchmarks.loss import queues
+from benchmarks.loss import queues, threaded
 from benchmarks.loss.rows import Mode
 
 
-@pytest.mark.parametrize("row", queues.ROWS, ids=lambda row: row.name)
+@pytest.mark.parametrize("row", queues.ROWS + threaded.ROWS, ids=lambda row: row.name)
 def test_no_job_is_lost_failed_or_repeated(sandbox, monkeypatch, row):
     monkeypatch.setattr(queues, "WORKERS", 3)
     monkeypatch.setitem(queues.LIMITS, "max_age", "1s..2s")

@@ -59,18 +59,18 @@ class _AsgiRequest(Request):
 
 
 def counted(app: Any, drain: Drain) -> Any:
-    """Wrap an ASGI 3 app that has been loaded."""
+    """Wrap an ASGI 3 app that has been loaded. hypercorn passes `more` arguments."""
     routes.note_django_routes()
 
-    async def counting(scope: MutableMapping[str, Any], receive: Any, send: Any) -> Any:
+    async def counting(scope: MutableMapping[str, Any], receive: Any, send: Any, *more: Any) -> Any:
         if scope["type"] not in ("http", "websocket"):
-            return await app(scope, receive, send)
+            return await app(scope, receive, send, *more)
         method = scope.get("method", "GET")
         reconnects = scope["type"] == "websocket" or (method == "GET" and _EVENT_SOURCE in scope["headers"])
         request = _AsgiRequest(drain, scope, send)
         drain.request_began(request, method, scope["path"], reconnects)
         try:
-            return await app(scope, receive, request.send)
+            return await app(scope, receive, request.send, *more)
         except asyncio.CancelledError:
             if not request.cancelled:
                 raise

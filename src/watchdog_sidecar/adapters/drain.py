@@ -16,6 +16,7 @@ from watchdog_sidecar.adapters.reporter import reporter
 # How long a drain keeps a silent connection, for a request that its client may be about to send.
 LINGER_SECONDS = 2
 POLL_SECONDS = 0.02
+STREAM_SECONDS = 30  # for a response of unknown length, where the server has no time-out to go by
 
 
 def client_reconnects(method: str, upgrade: str, accept: str) -> bool:

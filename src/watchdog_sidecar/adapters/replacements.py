@@ -1,28 +1,39 @@
-"""A worker that cannot boot halts uvicorn and hypercorn. That is right at their start, but not after a recycle, when
-the code on disk may have changed and the other workers are healthy.
+"""A worker that cannot boot halts uvicorn, granian and hypercorn. That is right at their start, but not after a
+recycle, when the code on disk may have changed and the other workers are healthy."""
 
-Both send their config to each worker that they spawn, so a mark on it tells a replacement from the first workers.
-"""
-
+import os
 import signal
 import sys
 import time
-from typing import Any, NoReturn
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
+_MASTER = "WATCHDOG_MASTER_HAS_STARTED"
 _RETRY_SECONDS = 2
 
 
-def mark_later_workers(config: Any) -> None:
-    config.watchdog_is_replacement = True
+def marks_later_workers(spawn_workers: Callable[..., None]) -> Callable[..., None]:
+    """Wraps the function with which a master spawns its first workers."""
+
+    def spawn(*arguments: object) -> None:
+        spawn_workers(*arguments)
+        os.environ[_MASTER] = str(os.getpid())
+
+    return spawn
 
 
-def is_replacement(config: Any) -> bool:
-    return hasattr(config, "watchdog_is_replacement")
-
-
-def try_again_soon(exit_status: int) -> NoReturn:
-    """`exit_status` is one that makes the master start another worker."""
-    print(f"watchdog-sidecar: the worker failed to boot; trying again in {_RETRY_SECONDS}s", file=sys.stderr)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    time.sleep(_RETRY_SECONDS)
-    sys.exit(exit_status)
+@contextmanager
+def retried(has_booted: Callable[[], bool], exit_status: int) -> Iterator[None]:
+    """Around a worker's run. `exit_status` is one that makes its master start another."""
+    is_replacement = os.environ.get(_MASTER) == str(os.getppid())
+    try:
+        yield
+    except (Exception, SystemExit):
+        if has_booted() or not is_replacement:
+            raise
+        traceback.print_exc()
+        print(f"watchdog-sidecar: the worker failed to boot; trying again in {_RETRY_SECONDS}s", file=sys.stderr)
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(exit_status))
+        time.sleep(_RETRY_SECONDS)
+        sys.exit(exit_status)

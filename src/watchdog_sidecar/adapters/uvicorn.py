@@ -7,13 +7,12 @@ import uvicorn
 from uvicorn.supervisors import Multiprocess
 
 from watchdog_sidecar.adapters import asgi, replacements
-from watchdog_sidecar.adapters.drain import Drain
+from watchdog_sidecar.adapters.drain import STREAM_SECONDS, Drain
 from watchdog_sidecar.adapters.reporter import reporter
 from watchdog_sidecar.adapters.versions import is_known
 
 # Before 0.30, the supervisor does not replace a worker.
 _KNOWN_VERSION = is_known(uvicorn.__version__, oldest=(0, 30), too_new=(1, 0))
-_STREAM_SECONDS = 30
 _stock_run = uvicorn.Server.run
 
 
@@ -26,18 +25,14 @@ def run(server: Any, *arguments: Any, **keywords: Any) -> None:
         return _stock_run(server, *arguments, **keywords)
     reporter.announce(adapter="uvicorn", ready=0)
     _watch(server)
-    try:
+    with replacements.retried(lambda: server.started, exit_status=1):
         return _stock_run(server, *arguments, **keywords)
-    except SystemExit as error:
-        if error.code and not server.started and replacements.is_replacement(server.config):
-            replacements.try_again_soon(exit_status=1)
-        raise
 
 
 def _watch(server: Any) -> None:
     # A recycle cannot be told from a deploy, so a time-out that the user has set applies to both.
     timeout = server.config.timeout_graceful_shutdown
-    drain = Drain(timeout or _STREAM_SECONDS, is_recycle=lambda: timeout is None)
+    drain = Drain(timeout or STREAM_SECONDS, is_recycle=lambda: timeout is None)
     stock_startup = server.startup
 
     async def startup(*arguments: Any, **keywords: Any) -> None:
@@ -49,14 +44,8 @@ def _watch(server: Any) -> None:
 
 
 def attach() -> None:
-    if uvicorn.Server.run is run:
-        return
-    uvicorn.Server.run = run  # type: ignore[method-assign, assignment]
+    server: Any = uvicorn.Server
+    supervisor: Any = Multiprocess
+    server.run = run
     if _KNOWN_VERSION:
-        stock_init = Multiprocess.init_processes
-
-        def init_processes(supervisor: Any) -> None:
-            stock_init(supervisor)
-            replacements.mark_later_workers(supervisor.config)
-
-        Multiprocess.init_processes = init_processes  # type: ignore[method-assign, assignment]
+        supervisor.init_processes = replacements.marks_later_workers(supervisor.init_processes)

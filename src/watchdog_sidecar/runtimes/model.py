@@ -11,6 +11,7 @@ from watchdog_sidecar.messages.readings import Process, Report
 from watchdog_sidecar.steps import Steps, parse_steps
 
 STOP = parse_steps("TERM, idle 1h, 30s, KILL")
+RELOAD = parse_steps("parent:HUP, idle 1h, 30s, KILL")
 JOB_STOP = parse_steps("TERM, 5s, KILL")
 
 

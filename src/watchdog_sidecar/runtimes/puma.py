@@ -1,8 +1,9 @@
-"""puma, in cluster mode."""
+"""puma: a master and its workers or, in single mode, one process."""
 
 import re
 
 from watchdog_sidecar.runtimes.holds import unless_adapted
+from watchdog_sidecar.runtimes.lone import EVENT_LOOP, UNSURE_ADVICE, serves
 from watchdog_sidecar.runtimes.model import (
     STOP,
     Evidence,
@@ -22,11 +23,22 @@ _PUMA_WORKER = re.compile(r"^puma: cluster worker \d+: (\d+)")
 def _role(seen: Evidence) -> Role | None:
     title = seen.process.cmdline
     if not _PUMA_WORKER.match(title):
-        return Role.HELPER if seen.forked_by_master else Role.MASTER if re.match(r"puma \d", title) else None
+        if seen.parent_role is Role.WORKER and seen.process.forked:
+            return None
+        return Role.HELPER if seen.forked_by_master else _top_role(seen) if re.match(r"puma \d", title) else None
     # With `fork_worker`, worker 0 forks the others, which take titles of their own and may outlive it.
     if seen.parent_role is Role.WORKER:
         return Role.WORKER if seen.parent and seen.parent.cmdline != title else None
     return Role.WORKER if seen.parent_role is Role.MASTER or seen.adapter == "rack" else None
+
+
+def _top_role(seen: Evidence) -> Role:
+    """A master and a puma in single mode have the same title."""
+    has_workers = any(_PUMA_WORKER.match(child.cmdline) for child in seen.children)
+    if has_workers or seen.previous_role is Role.MASTER or seen.catches("TTIN"):
+        return Role.MASTER
+    is_single = seen.adapter == RACK_ADAPTER.name or seen.previous_role is Role.WORKER or serves(seen)
+    return Role.WORKER if is_single else Role.UNSURE
 
 
 def _stop_plan(worker: Worker) -> StopPlan:
@@ -38,6 +50,9 @@ RUNTIME = Runtime(
     re.compile(r"^puma(?: \d|: cluster worker)"),
     _role,
     _stop_plan,
+    inspects=True,
+    marker=EVENT_LOOP,
+    unsure_advice=UNSURE_ADVICE,
     master_title=_PUMA_WORKER,
     adapter=RACK_ADAPTER,
     spare=Spare(),

@@ -3,6 +3,7 @@
 import re
 
 from watchdog_sidecar.runtimes.holds import unless_adapted
+from watchdog_sidecar.runtimes.lone import EVENT_LOOP, UNSURE_ADVICE, serves
 from watchdog_sidecar.runtimes.model import (
     STOP,
     Adapter,
@@ -20,7 +21,6 @@ from watchdog_sidecar.runtimes.spawning import role_below_master
 _UVICORN = program("uvicorn|fastapi (?:run|dev)")
 _SEVERAL_WORKERS = re.compile(r" --workers[ =](?![01]\b)\d")
 _RELOADER = re.compile(r" --reload(?: |$)|fastapi dev\b(?!.* --no-reload)")
-_EVENT_LOOP = re.compile(r"\[eventpoll\]")
 _ADAPTER = Adapter("uvicorn")
 _RISK = "on TERM, uvicorn drops clients that are about to send a request"
 _NOT_REPLACED = Hold("unsafe", "uvicorn's reloader does not replace a worker that exits. Run it without --reload")
@@ -39,12 +39,7 @@ def _role(seen: Evidence) -> Role | None:
     # WEB_CONCURRENCY asks for workers too, and then only its handlers give a supervisor away.
     if _SEVERAL_WORKERS.search(line) or _RELOADER.search(line) or seen.catches("TTIN"):
         return Role.MASTER
-    return Role.WORKER if _serves(seen) else Role.UNSURE
-
-
-def _serves(seen: Evidence) -> bool | None:
-    """It runs an event loop, as no supervisor does, and has set up its handlers."""
-    return seen.catches("TERM") and seen.inspection.marker_mtimes != () if seen.inspection else None
+    return Role.WORKER if serves(seen) else Role.UNSURE
 
 
 def _stop_plan(worker: Worker) -> StopPlan:
@@ -57,10 +52,10 @@ RUNTIME = Runtime(
     _UVICORN,
     _role,
     _stop_plan,
-    booted=_serves,
+    booted=serves,
     inspects=True,
-    marker=_EVENT_LOOP,
-    unsure_advice=_ADAPTER.advice,
+    marker=EVENT_LOOP,
+    unsure_advice=UNSURE_ADVICE,
     adapter=_ADAPTER,
     notes=(("without the adapter", f"{_RISK}, so graceful recycles are held. {_ADAPTER.advice}"),),
 )

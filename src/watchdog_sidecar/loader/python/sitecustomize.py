@@ -14,7 +14,11 @@ import sys
 ADAPTERS = {
     "celery.apps.worker": "watchdog_sidecar.adapters.celery",
     "celery.concurrency.prefork": "watchdog_sidecar.adapters.celery",
+    "dramatiq.cli": "watchdog_sidecar.adapters.dramatiq",
+    "granian": "watchdog_sidecar.adapters.granian",
     "gunicorn.arbiter": "watchdog_sidecar.adapters.gunicorn",
+    "huey.consumer": "watchdog_sidecar.adapters.huey",
+    "hypercorn.asyncio": "watchdog_sidecar.adapters.hypercorn",
     "opentelemetry.instrumentation.auto_instrumentation": "watchdog_sidecar.loader.opentelemetry",
     "rq": "watchdog_sidecar.adapters.rq_workers",
     "uvicorn": "watchdog_sidecar.adapters.uvicorn",

@@ -16,6 +16,10 @@ module WatchdogSidecar
     CUT_AT = "watchdog_sidecar.cut_at"
     KNOWN_VERSION = WatchdogSidecar.known_version?(::Puma::Const::VERSION, oldest: "5.0", too_new: "9")
 
+    class << self
+      attr_accessor :single
+    end
+
     def self.cluster_worker?
       $PROGRAM_NAME.start_with?("puma: cluster worker")
     end
@@ -32,12 +36,21 @@ module WatchdogSidecar
       end
     end
 
+    module Single
+      def run(...)
+        PumaHooks.single = true
+        PumaHooks.booting
+        super
+      end
+    end
+
     def run(*, **)
       @watchdog_watching = !(defined?(::Puma::App::Status) && @app.is_a?(::Puma::App::Status))
       @watchdog_closing = false
       return super unless @watchdog_watching
 
-      watchdog_keep_responses if PumaHooks.cluster_worker? && !@watchdog_app
+      watchdog_keep_responses if (PumaHooks.cluster_worker? || PumaHooks.single) && !@watchdog_app
+      @watchdog_after_drain = -> {} if PumaHooks.single # its own trap waits for the drain
       super.tap do
         watchdog_trap_term if PumaHooks.cluster_worker? && @watchdog_pid != Process.pid
         WatchdogSidecar.reporter.announce(adapter: "rack", ready: 1)
@@ -132,6 +145,7 @@ module WatchdogSidecar
 
     ::Puma::Server.prepend(self) if KNOWN_VERSION
     ::Puma::Cluster::Worker.prepend(Worker) if defined?(::Puma::Cluster::Worker)
+    ::Puma::Single.prepend(Single) if defined?(::Puma::Single)
     booting if cluster_worker?
   end
 end

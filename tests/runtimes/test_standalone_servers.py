@@ -1,12 +1,15 @@
-"""uvicorn, granian and hypercorn, run by themselves."""
+"""uvicorn, granian and hypercorn, run by themselves, and puma in single mode."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 
 import pytest
 
-from harness.more_web_servers import FastApi, Uvicorn
+from benchmarks.loss.rows import Mode
+from benchmarks.loss.standalone import ROWS
+from harness.more_web_servers import FastApi, Granian, Hypercorn, SinglePuma, Uvicorn
 from harness.sandbox import alive
 
 SERVERS = {
@@ -14,6 +17,11 @@ SERVERS = {
     "uvicorn 0.30": partial(Uvicorn, version="0.30.0"),
     "uvicorn, one process": partial(Uvicorn, alone=True),
     "fastapi run": FastApi,
+    "granian": Granian,
+    "granian WSGI, no titles": partial(Granian, interface="wsgi", titles=False),
+    "hypercorn WSGI": partial(Hypercorn, app="app:wsgi"),
+    "hypercorn 0.17": partial(Hypercorn, version="0.17.3"),
+    "puma, single mode": SinglePuma,
 }
 
 
@@ -60,6 +68,39 @@ def test_uvicorn_is_found_and_held_without_the_adapter(sandbox, options, expecte
     assert watchdog.metric("signals_total") == 0
 
 
+@pytest.mark.parametrize("start", [Granian, partial(Granian, titles=False), Hypercorn])
+def test_without_the_adapter_a_worker_is_held_and_a_runaway_is_reloaded(sandbox, start):
+    server = start(sandbox, workers=1, adapter=False)
+    pid = int(server.post())
+    watchdog = server.watch(runtime="off", max_age="100ms", boot_time="1s")
+    watchdog.wait_metric("pool_held", 1, cause="needs_adapter")
+    assert roles(watchdog) == ["helper", "master", "worker"]
+    assert watchdog.metric("signals_total") == 0
+    watchdog.stop()
+    server.watch(max_rss="2MiB", boot_time="1s").wait_log(f"(?s)sent parent:HUP.*replaced worker {pid}")
+    assert alive(server.master)
+
+
+def test_puma_in_single_mode_is_found_and_held_without_the_adapter(sandbox):
+    server = SinglePuma(sandbox, workers=1, adapter=False)
+    server.post()
+    watchdog = server.watch(max_age="100ms", boot_time="1s")
+    watchdog.wait_metric("pool_held", 1, cause="needs_adapter")
+    assert roles(watchdog) == ["worker"]
+
+
+@pytest.mark.parametrize("start", [Uvicorn, Granian, partial(Granian, interface="wsgi"), Hypercorn, SinglePuma])
+def test_an_event_stream_does_not_keep_a_worker(sandbox, start):
+    server = start(sandbox, workers=1)
+    pid = int(server.post())
+    with closing(server.connection()) as connection:
+        connection.request("GET", "/endless", headers={"Accept": "text/event-stream"})
+        assert connection.getresponse().read(1)
+        watchdog = server.watch(max_age="100ms", boot_time="1s")
+        watchdog.wait_log(f"worker {pid} exited")
+    assert "KILL" not in watchdog.log
+
+
 def test_uvicorn_that_a_script_runs_is_found_by_its_adapter(sandbox):
     script = (
         "import sys, uvicorn\nif __name__ == '__main__':\n uvicorn.run('app:asgi', port=int(sys.argv[4]), workers=2)"
@@ -78,7 +119,7 @@ def test_the_worker_of_uvicorns_reloader_is_held(sandbox):
     assert watchdog.metric("signals_total") == 0
 
 
-@pytest.mark.parametrize("kind", [Uvicorn])
+@pytest.mark.parametrize("kind", [Uvicorn, Granian, Hypercorn])
 def test_a_replacement_that_cannot_boot_does_not_halt_the_server(sandbox, kind):
     server = kind(sandbox, workers=2)
     server.wait_ready(2)
@@ -88,3 +129,11 @@ def test_a_replacement_that_cannot_boot_does_not_halt_the_server(sandbox, kind):
     server.post()
     broken.unlink()
     server.wait_ready(2)
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+def test_no_request_fails(sandbox, monkeypatch, row):
+    monkeypatch.setattr("benchmarks.loss.standalone.WORKERS", 2)
+    result = row.run(sandbox, Mode.OURS, 2)
+    assert result.total > 0
+    assert result.losses == {"failed": 0}

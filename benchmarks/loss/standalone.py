@@ -1,0 +1,62 @@
+"""The rows of uvicorn, granian, hypercorn and puma in single mode, under the load of the web rows.
+
+A server of one process runs in several copies, under a parent that holds their listener as a systemd socket does.
+"""
+
+from functools import partial
+
+from benchmarks.loss import web
+from benchmarks.loss.rows import Mode, Result, Row
+from harness.more_web_servers import FastApi, Granian, Hypercorn, SinglePuma, Uvicorn
+from harness.sandbox import Sandbox, alive
+from harness.web_servers import WebServer
+
+WORKERS = 4
+LIMITS = {
+    "--limit-max-requests": [web.BUILT_IN_REQUESTS],
+    "--max-requests": [web.BUILT_IN_REQUESTS],
+    "--workers-max-rss": [1, "--rss-sample-interval", 1],
+}
+
+
+def start(kind: type, limit: str | None, options: dict, sandbox: Sandbox, mode: Mode) -> WebServer:
+    arguments = [limit, *LIMITS[limit]] if limit and mode is Mode.BUILT_IN else []
+    server = kind(sandbox, *arguments, workers=WORKERS, adapter=mode is Mode.OURS, **options)
+    server.pool = partial(server.pool, max_unavailable=WORKERS - 1)  # each boots a new interpreter
+    return server
+
+
+def until_the_master_exits(server: WebServer, keep_alive: bool) -> Result:
+    """One TERM is all that it takes."""
+    server.post()
+    with server.load(keep_alive=keep_alive) as load:
+        server.wait(lambda: load.served > 100, "the load")
+        server.children()[0].terminate()
+        server.wait(lambda: not alive(server.master), "the master to exit")
+    return Result(1, load.served + load.failed, {"server exit": 1, "failed": load.failed})
+
+
+def row(name: str, kind: type, limit: str | None, keep_alive: bool = True, share: float = 1, **options: object) -> Row:
+    begin = partial(start, kind, limit, options)
+    usual = web.row(name, begin, limit, keep_alive, share)
+
+    def run(sandbox: Sandbox, mode: Mode, recycles: int) -> Result:
+        if mode is Mode.TERM and kind in (Granian, Hypercorn):
+            return until_the_master_exits(begin(sandbox, mode), keep_alive)
+        return usual.run(sandbox, mode, recycles)
+
+    return Row(usual.name, run, limit, share)
+
+
+ROWS = [
+    row("uvicorn", Uvicorn, "--limit-max-requests", keep_alive=False, share=web.SLOW),
+    row("uvicorn", Uvicorn, "--limit-max-requests"),
+    row("uvicorn, one process", Uvicorn, "--limit-max-requests", share=web.SLOW, alone=True),
+    row("fastapi run", FastApi, None, share=web.SLOWEST),
+    row("granian ASGI", Granian, "--workers-max-rss", keep_alive=False, share=web.SLOW),
+    row("granian ASGI", Granian, "--workers-max-rss"),
+    row("granian WSGI", Granian, "--workers-max-rss", share=web.SLOW, interface="wsgi"),
+    row("hypercorn", Hypercorn, "--max-requests", keep_alive=False, share=web.SLOW),
+    row("hypercorn", Hypercorn, "--max-requests"),
+    row("puma, single mode", SinglePuma, None),
+]

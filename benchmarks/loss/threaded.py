@@ -1,0 +1,31 @@
+"""The rows of Sidekiq, Dramatiq and Huey, under the load of the queue rows."""
+
+from dataclasses import replace
+from functools import partial
+
+from benchmarks.loss import queues
+from benchmarks.loss.rows import Mode
+from harness.more_queues import Dramatiq, Huey, Sidekiq
+from harness.sandbox import Sandbox
+
+
+def several(kind: type, arguments: list, adapter: bool, sandbox: Sandbox, mode: Mode) -> queues.Started:
+    """Dramatiq's are masters, since a long job holds up the reload of its own. Plain TERM goes to those."""
+    queue = kind(sandbox)
+    return queue, queue.supervise(queues.WORKERS, *arguments, adapter=adapter and mode is Mode.OURS)
+
+
+def huey_processes(sandbox: Sandbox, mode: Mode) -> queues.Started:
+    queue = Huey(sandbox)
+    limit = ["--max-tasks", queues.BUILT_IN_JOBS] if mode is Mode.BUILT_IN else []
+    consumer = queue.start("-k", "process", "-w", queues.WORKERS, "-c", 1, *limit, adapter=mode is Mode.OURS)
+    return queue, queue.match(consumer)
+
+
+ROWS = [
+    queues.row("Sidekiq", partial(several, Sidekiq, [], True)),
+    replace(queues.row("Sidekiq, no adapter", partial(several, Sidekiq, [], False)), share=0.25, compared=False),
+    queues.row("Dramatiq", partial(several, Dramatiq, ["-p", 2], True)),
+    queues.row("Huey threads", partial(several, Huey, ["-w", 3], True)),
+    replace(queues.row("Huey processes", huey_processes, "--max-tasks"), share=0.25),
+]

@@ -1,0 +1,36 @@
+"""Reports the messages of a Dramatiq worker, through a middleware. It changes nothing else."""
+
+from typing import Any
+
+import dramatiq
+
+from watchdog_sidecar.adapters.reporter import reporter
+
+
+class _Reporting(dramatiq.Middleware):
+    def __init__(self) -> None:
+        self._tokens: dict[int, object] = {}
+
+    def after_worker_boot(self, broker: Any, worker: Any) -> None:
+        reporter.announce(adapter="dramatiq", ready=1)
+
+    def before_worker_shutdown(self, broker: Any, worker: Any) -> None:
+        reporter.announce(draining=1)
+
+    def before_process_message(self, broker: Any, message: Any) -> None:
+        self._tokens[id(message)] = reporter.begin(message.actor_name)
+
+    def after_process_message(self, broker: Any, message: Any, **_: Any) -> None:
+        reporter.end(self._tokens.pop(id(message), None))
+
+    after_skip_message = after_process_message
+
+
+def attach() -> None:
+    stock_start = dramatiq.Worker.start
+
+    def start(worker: Any) -> None:
+        worker.broker.add_middleware(_Reporting())
+        stock_start(worker)
+
+    dramatiq.Worker.start = start  # type: ignore[method-assign, assignment]

@@ -1,0 +1,51 @@
+"""granian. Its master exits when a worker does, unless the adapter has it start another."""
+
+import re
+
+from watchdog_sidecar.runtimes.holds import unless_adapted
+from watchdog_sidecar.runtimes.model import (
+    RELOAD,
+    STOP,
+    Adapter,
+    Evidence,
+    Role,
+    Runtime,
+    StopPlan,
+    Worker,
+    program,
+    when_booted,
+)
+from watchdog_sidecar.runtimes.spawning import role_below_master
+
+_GRANIAN = program("granian")
+_WORKER_TITLE = re.compile(r" worker-\d+$")
+_ADAPTER = Adapter("granian")
+_RISK = "granian exits when one of its workers does, and its reload drops clients that are about to send a request"
+
+
+def _role(seen: Evidence) -> Role | None:
+    has_workers_title = _WORKER_TITLE.search(seen.process.cmdline)
+    if seen.parent_role is Role.WORKER:
+        return None
+    if seen.adapter == _ADAPTER.name:
+        return Role.WORKER
+    if seen.parent_role is Role.MASTER:
+        return Role.WORKER if has_workers_title else role_below_master(seen)
+    return Role.MASTER if _GRANIAN.search(seen.process.cmdline) and not has_workers_title else None
+
+
+def _stop_plan(worker: Worker) -> StopPlan:
+    return when_booted(worker, STOP if worker.has_adapter else RELOAD, unless_adapted(worker, _ADAPTER, _RISK))
+
+
+RUNTIME = Runtime(
+    "granian",
+    _GRANIAN,
+    _role,
+    _stop_plan,
+    booted=lambda seen: seen.catches("TERM"),
+    reloads=True,
+    inspects=True,
+    adapter=_ADAPTER,
+    notes=(("without the adapter", f"{_RISK}, so graceful recycles are held. {_ADAPTER.advice}"),),
+)

@@ -1,0 +1,51 @@
+"""hypercorn. Its master replaces a worker that exits with status 0, which only the adapter makes one do."""
+
+import re
+
+from watchdog_sidecar.runtimes.holds import unless_adapted
+from watchdog_sidecar.runtimes.model import (
+    RELOAD,
+    STOP,
+    Adapter,
+    Evidence,
+    Role,
+    Runtime,
+    StopPlan,
+    Worker,
+    program,
+    when_booted,
+)
+from watchdog_sidecar.runtimes.spawning import role_below_master
+
+_HYPERCORN = program("hypercorn")
+_ONE_PROCESS = re.compile(r" (?:-w ?|--workers[ =])0\b")
+_ADAPTER = Adapter("hypercorn")
+_RISK = "TERM ends a hypercorn worker at once and its master with it, and a reload cuts requests at graceful_timeout"
+
+
+def _role(seen: Evidence) -> Role | None:
+    if seen.parent_role is Role.WORKER:
+        return None
+    if seen.adapter == _ADAPTER.name:
+        return Role.WORKER
+    if seen.parent_role is Role.MASTER:
+        return None if seen.process.forked else role_below_master(seen)
+    if not _HYPERCORN.search(seen.process.cmdline):
+        return None
+    return Role.WORKER if _ONE_PROCESS.search(seen.process.cmdline) else Role.MASTER
+
+
+def _stop_plan(worker: Worker) -> StopPlan:
+    steps = STOP if worker.has_adapter or not worker.has_master else RELOAD
+    return when_booted(worker, steps, unless_adapted(worker, _ADAPTER, _RISK))
+
+
+RUNTIME = Runtime(
+    "hypercorn",
+    _HYPERCORN,
+    _role,
+    _stop_plan,
+    reloads=True,
+    adapter=_ADAPTER,
+    notes=(("without the adapter", f"{_RISK}, so graceful recycles are held. {_ADAPTER.advice}"),),
+)

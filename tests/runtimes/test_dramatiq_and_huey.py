@@ -1,0 +1,92 @@
+"""Dramatiq and Huey lose no job, with the adapter or without."""
+
+import sys
+
+import pytest
+
+from harness.more_queues import Dramatiq, Huey
+from harness.queues import wait_report
+
+FORK_SERVER = """
+import multiprocessing, sys, dramatiq.cli
+if __name__ == "__main__":
+    multiprocessing.set_start_method("forkserver")
+    sys.exit(dramatiq.cli.main())
+"""
+
+
+def assert_one_signal_lets_jobs_finish(queue, process, signal):
+    """Every worker is due at once, and none has to wait for its turn."""
+    pid = queue.wait("started", queue.enqueue())
+    watchdog = queue.watch(process, max_age="100ms", max_unavailable="100%", boot_time="1s")
+    watchdog.wait_log(f"worker {pid}: .*(sent {signal}|no {signal} is sent)")
+    watchdog.wait_polls(15)
+    assert watchdog.metric("signals_total") == 1
+    watchdog.stop()
+    queue.release()
+    queue.assert_all_done_once()
+
+
+@pytest.mark.parametrize(
+    ("kind", "version", "arguments", "adapter"),
+    [
+        (Dramatiq, None, ["-p", 2], False),
+        (Dramatiq, None, ["-p", 2, "--use-spawn"], True),
+        (Dramatiq, "1.17.1", ["-p", 2], True),
+        (Huey, None, ["-k", "process", "-w", 2], False),
+        (Huey, "2.5.2", ["-k", "process", "-w", 2], True),
+    ],
+)
+def test_a_master_is_asked_once_to_reload(sandbox, kind, version, arguments, adapter):
+    queue = kind(sandbox, version)
+    if version == "1.17.1":
+        queue.env |= {"dramatiq_prom_host": "127.0.0.1", "dramatiq_prom_port": "0", "dramatiq_prom_db": "prometheus"}
+    master = queue.start(*arguments, adapter=adapter)
+    assert_one_signal_lets_jobs_finish(queue, master, "parent:HUP")
+    queue.wait("done", queue.enqueue(0))
+    assert master.poll() is None
+
+
+def test_dramatiqs_workers_are_found_below_a_fork_server(sandbox):
+    """As from Python 3.14."""
+    queue = Dramatiq(sandbox)
+    (sandbox.folder / "bin").mkdir()
+    program = sandbox.write("bin/dramatiq", f"#!{sys.executable}{FORK_SERVER}")
+    program.chmod(0o755)
+    queue.env["PYTHONSAFEPATH"] = "1"
+    master = queue.run([program, "dramatiq_app", "-p", 2], adapter=False)
+    assert_one_signal_lets_jobs_finish(queue, master, "parent:HUP")
+    queue.wait("done", queue.enqueue(0))
+
+
+def test_a_fork_function_of_dramatiq_is_a_helper(sandbox):
+    queue = Dramatiq(sandbox)
+    master = queue.start("-p", 1, "-f", "dramatiq_app:helper", adapter=False)
+    watchdog = queue.watch(master, max_rss="1GiB")
+    watchdog.wait(lambda: "Fork process" in queue.log and "a helper of dramatiq" in watchdog.ask("ps"), "the helper")
+    assert watchdog.metric("workers") == 1
+
+
+@pytest.mark.parametrize(
+    ("version", "arguments", "adapter", "signal"),
+    [
+        (None, [], False, "INT"),
+        (None, ["-g", "TERM"], False, "TERM"),
+        (None, ["-g", "TERM"], True, "USR2"),
+        ("2.5.2", [], True, "USR2"),
+    ],
+)
+def test_a_huey_consumer_with_threads_gets_its_graceful_signal(sandbox, version, arguments, adapter, signal):
+    queue = Huey(sandbox, version)
+    consumer = queue.start(*arguments, adapter=adapter)
+    assert_one_signal_lets_jobs_finish(queue, consumer, signal)
+    assert consumer.wait(60) == 0
+
+
+@pytest.mark.parametrize(("kind", "arguments"), [(Dramatiq, ["-p", 1]), (Huey, []), (Huey, ["-k", "process"])])
+def test_the_adapter_counts_and_names_jobs(sandbox, kind, arguments):
+    queue = kind(sandbox)
+    queue.start(*arguments)
+    queue.wait("done", queue.enqueue(0))
+    pid = queue.wait("started", queue.enqueue())
+    wait_report(sandbox, pid, adapter=queue.runtime, ready=1, done=1, busy=1, job="mail")
