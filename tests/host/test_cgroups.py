@@ -97,14 +97,17 @@ def test_oom_kills_are_told_by_cgroup_even_once_that_has_gone(proc, version):
         proc.write("vmstat", f"pgfault 7\noom_kill {total}\nthp 0\n")
         return proc.source.new_oom_kills()
 
-    tree = Hierarchy(proc, version, "/unit")
-    tree.put("unit", 100, oom_kills=4)
+    tree = Hierarchy(proc, version, "/slice/unit")
+    tree.put("slice")
+    tree.put("slice/unit", 100, oom_kills=4)
     tree.read()
-    assert kills_after(1) == {"": 1}
-    tree.put("unit", 100, oom_kills=5)
-    assert (kills_after(2), kills_after(2)) == ({"/unit": 1}, {})
-    shutil.rmtree(proc.root / f"{PID}/root")
-    assert kills_after(3) == {"": 1, "/unit": 1}
+    assert kills_after(1) == {"": (1, False)}
+    tree.put("slice/unit", 100, oom_kills=5)
+    assert (kills_after(2), kills_after(2)) == ({"/slice/unit": (1, True)}, {})
+    shutil.rmtree(proc.root / f"{PID}/root/sys/fs/cgroup/slice/unit")
+    tree.put("slice", oom_kills=1)
+    assert kills_after(3) == {"": (1, False), "/slice/unit": (1, False)}
+    assert ("/slice/unit" in kills_after(4)) == (version == 1), "only v2 counts them above too"
 
 
 @pytest.mark.parametrize("kind", ["tmpfs", "memfd"])

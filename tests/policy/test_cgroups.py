@@ -6,7 +6,7 @@ import pytest
 
 from harness.simulation import MIB, Machine
 from watchdog_sidecar.messages.events import ExitedUnasked
-from watchdog_sidecar.messages.memory import Cgroup, Containment, Held, Neighbour
+from watchdog_sidecar.messages.memory import Cgroup, Containment, Held, Neighbour, OomKills
 from watchdog_sidecar.messages.readings import HELD, NEIGHBOURS, SMAPS, UNDROPPABLE, Report
 
 APP = "match: {cmdline: app}"
@@ -151,7 +151,7 @@ def test_an_oom_kill_a_crash_and_a_routine_exit_are_told_apart():
     killed, routine, crashed, _ = box.first
     killed.rss = 900 * MIB
     box.report(crashed, busy=1, job="GET /report")
-    box.run(2).oom_kills = {"/box": 1}
+    box.run(2).oom_kills = {"/box": OomKills(1, True)}
     box.exit(killed)
     box.exit(routine)
     box.run(3).exit(crashed)
@@ -165,7 +165,7 @@ def test_an_oom_kill_a_crash_and_a_routine_exit_are_told_apart():
 
 def test_routine_restarts_are_one_line_and_inherit_no_old_oom_kill():
     box = Box("max_age: 1d")
-    box.oom_kills = {"/box": 1}
+    box.oom_kills = {"/box": OomKills(1, True)}
     box.run(10)
     for _ in range(100):
         box.run(2).exit(box.children(box.master)[0])
@@ -187,3 +187,9 @@ def test_a_worker_without_a_master_gets_its_advice_before_the_first_recycle(pare
     first, second = machine.run(60).said(advice)
     messages = [event.message for event in machine.events]
     assert messages.index(first) < messages.index(machine.said("recycling worker")[0]) < messages.index(second)
+
+
+def test_a_strangers_oom_kill_is_not_laid_on_a_worker_whose_cgroup_ends_with_its_recycle():
+    box = Box("max_rss: 100MiB", rss=150 * MIB, workers=1)
+    box.first[0].on_exit = lambda: box.oom_kills.update({"/box": OomKills(1, False)})
+    assert box.run(5).recycles and unasked(box) == []

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from watchdog_sidecar.host.mounts import read_mounts
-from watchdog_sidecar.messages.memory import Cgroup, Containment
+from watchdog_sidecar.messages.memory import Cgroup, Containment, OomKills
 
 _LIMITS_READ_EVERY = 5.0
 
@@ -62,10 +62,13 @@ class _Branch:
     def exists(self) -> bool:
         return os.access("cgroup.procs", os.F_OK, dir_fd=self._folder)
 
-    def count_oom_kills(self) -> int | None:
-        with suppress(OSError):
-            return _number("oom_kill", self.read(self._names.events))
-        return None
+    def count_oom_kills(self) -> dict[str, int]:
+        """Its own count first. On v2, those of the cgroups above it include that."""
+        counts = {}
+        for up, _ in self._levels[: None if self._names is _NAMES[2] else 1]:
+            with suppress(OSError):
+                counts[up] = _number("oom_kill", self.read(up + self._names.events))
+        return counts
 
     def limited(self, machine: int) -> Iterator[tuple[str, Cgroup]]:
         """Each one that has a limit, and the way up to it."""
@@ -111,20 +114,19 @@ class Cgroups:
         if limited := list(branch.limited(self._machine)):
             yield from branch.pids_below(max(limited, key=lambda entry: entry[1].used / entry[1].ceiling)[0])
 
-    def new_oom_kills(self) -> dict[str, int]:
-        """By cgroup. What no cgroup owns up to is charged to each that cannot tell, and to the name ""."""
+    def new_oom_kills(self) -> dict[str, OomKills]:
+        """By cgroup, and under the name "" those that no known cgroup owns up to."""
         before, self._oom_kills = self._oom_kills, self._machines_oom_kills()
         if self._oom_kills == before:
             return {}
-        kills, silent = {}, [""]
+        rises = {}
         for name, branch in list(self._branches.items()):
             known, branch.oom_kills = branch.oom_kills, branch.count_oom_kills()
-            if branch.oom_kills is None:  # an OOM kill often ends the whole service, and its cgroup with it
-                silent.append(name)
-            elif branch.oom_kills > (known or 0):
-                kills[name] = branch.oom_kills - (known or 0)
-        unplaced = self._oom_kills - before - sum(kills.values())
-        return kills | dict.fromkeys(silent if unplaced > 0 else (), unplaced)
+            # An OOM kill often ends the whole service, and its cgroup with it. Then the nearest one above must do.
+            rises[name] = next(((count - known.get(up, 0), not up) for up, count in branch.oom_kills.items()), None)
+        unplaced = self._oom_kills - before - sum(rise[0] for rise in rises.values() if rise and rise[1])
+        kills = {name: OomKills(*(rise or (unplaced, False))) for name, rise in (*rises.items(), ("", None))}
+        return {name: found for name, found in kills.items() if found.kills > 0}
 
     def _machines_oom_kills(self) -> int:
         with suppress(OSError), open(f"{self._proc}/vmstat", "rb", buffering=0) as file:

@@ -11,7 +11,7 @@ import psutil
 
 from watchdog_sidecar.host.source import GONE, RssProbe
 from watchdog_sidecar.messages import readings
-from watchdog_sidecar.messages.memory import Containment
+from watchdog_sidecar.messages.memory import Containment, OomKills
 from watchdog_sidecar.messages.readings import Figure, Process, Smaps
 
 _TICKS = os.sysconf("SC_CLK_TCK")
@@ -123,5 +123,5 @@ class Portable:
         # macOS has no PSS. USS is a lower bound of it, so it never breaks a limit that PSS would keep.
         return Smaps(memory.get("pss", memory["uss"]), memory["uss"], memory.get("swap", 0), memory["rss"])
 
-    def new_oom_kills(self) -> dict[str, int]:
+    def new_oom_kills(self) -> dict[str, OomKills]:
         return {}

@@ -17,7 +17,7 @@ from watchdog_sidecar.host.inspection import inspect
 from watchdog_sidecar.host.source import GONE, RssProbe
 from watchdog_sidecar.host.systemd import restart_setting
 from watchdog_sidecar.messages import readings
-from watchdog_sidecar.messages.memory import Neighbour
+from watchdog_sidecar.messages.memory import Neighbour, OomKills
 from watchdog_sidecar.messages.readings import Figure, Process, Smaps
 
 TICKS = os.sysconf("SC_CLK_TCK")
@@ -245,5 +245,5 @@ class Procfs:
                 found.append(Neighbour(other, name.decode(errors="replace"), self._undroppable(folder)))
         return tuple(sorted(found, key=lambda neighbour: -neighbour.size)[:100])
 
-    def new_oom_kills(self) -> dict[str, int]:
+    def new_oom_kills(self) -> dict[str, OomKills]:
         return self._cgroups.new_oom_kills()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from watchdog_sidecar.messages.memory import OomKills
 from watchdog_sidecar.messages.readings import Figure, Process
 
 GONE = (FileNotFoundError, ProcessLookupError)
@@ -50,5 +51,5 @@ class Source(Protocol):
 
     def measure(self, process: Process, figure: Figure[Any], marker: re.Pattern[str] | None) -> Any: ...
 
-    def new_oom_kills(self) -> dict[str, int]:
+    def new_oom_kills(self) -> dict[str, OomKills]:
         """Since the last call, as in an Observation."""

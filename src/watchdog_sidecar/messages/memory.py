@@ -1,6 +1,7 @@
 """Memory as the kernel counts it (docs/memory.md). Sizes are bytes."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,11 @@ class Containment:
     @property
     def ceiling(self) -> int | None:
         return min((cgroup.ceiling for cgroup in self.limited), default=None)
+
+
+class OomKills(NamedTuple):
+    kills: int
+    are_its_own: bool  # else they are of a cgroup above it or of the machine, since it cannot tell
 
 
 @dataclass(frozen=True, slots=True)

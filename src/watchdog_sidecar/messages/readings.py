@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Any, Generic, TypeVar
 
 from watchdog_sidecar.messages.inspection import Inspection
-from watchdog_sidecar.messages.memory import Containment, Held, Neighbour
+from watchdog_sidecar.messages.memory import Containment, Held, Neighbour, OomKills
 
 T = TypeVar("T")
 Identity = tuple[int, int]
@@ -117,7 +117,7 @@ class Observation:
     processes: list[Process] = field(default_factory=list)  # new or changed
     readings: list[Reading] = field(default_factory=list)
     pidfiles: dict[str, Identity | None] = field(default_factory=dict)  # those that changed
-    oom_kills: dict[str, int] = field(default_factory=dict)  # new ones, by cgroup; "" where that is not known
+    oom_kills: dict[str, OomKills] = field(default_factory=dict)  # new ones, by cgroup; "" where that is not known
     unread: dict[int, int] | None = None  # pid -> parent, of those that cannot be read; None if unchanged
 
     @property

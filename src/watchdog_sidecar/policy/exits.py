@@ -3,6 +3,7 @@
 from math import inf
 
 from watchdog_sidecar.messages.events import ExitedUnasked
+from watchdog_sidecar.messages.memory import OomKills
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.step import Step
@@ -17,14 +18,15 @@ _LINES = {"oom": (10, 60.0), "crash": (5, 60.0), "exit": (1, 3600.0)}
 
 class Exits:
     def __init__(self) -> None:
-        self._oom_kills: dict[str, int] = {}  # by cgroup, of those that no exit has accounted for
+        self._oom_kills: dict[str, OomKills] = {}  # by cgroup, of those that no exit has accounted for
         self._counted_at = -inf
 
-    def note_oom_kills(self, kills: dict[str, int], now: float) -> None:
+    def note_oom_kills(self, kills: dict[str, OomKills], now: float) -> None:
         if now > self._counted_at + _VICTIM_GOES_WITHIN:
             self._oom_kills = {}
-        for cgroup, count in kills.items():
-            self._oom_kills[cgroup], self._counted_at = self._oom_kills.get(cgroup, 0) + count, now
+        for cgroup, new in kills.items():
+            known = self._oom_kills.get(cgroup, OomKills(0, True))
+            self._oom_kills[cgroup], self._counted_at = new._replace(kills=known.kills + new.kills), now
 
     def tell(self, pool: Pool, member: Member, step: Step) -> None:
         """Of several that have gone together, tell of the largest first: the kernel picks that one."""
@@ -61,9 +63,12 @@ class Exits:
         if worker.role is not Role.WORKER:  # only workers' cgroups are read, and a master shares theirs
             containment = next(iter(pool.cgroups.containments.values()), None)
         cgroup = containment.name if containment else ""
-        # Without a cgroup the count is the whole machine's, so an idle worker's exit is taken for routine.
-        left_politely = report and not report.busy and (report.draining or not containment)
-        if left_politely or not self._oom_kills.get(cgroup):
+        if not (counted := self._oom_kills.get(cgroup)) or not counted.kills:
             return False
-        self._oom_kills[cgroup] -= 1
+        if report and report.draining and not report.busy:
+            return False
+        # A count that may be of strangers is laid only on one that had no other reason to go.
+        if not counted.are_its_own and (member.attempt.stop or (report and not report.busy and not containment)):
+            return False
+        self._oom_kills[cgroup] = counted._replace(kills=counted.kills - 1)
         return True
