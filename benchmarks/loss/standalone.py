@@ -49,14 +49,14 @@ def row(name: str, kind: type, limit: str | None, keep_alive: bool = True, share
 
 
 ROWS = [
-    row("uvicorn", Uvicorn, "--limit-max-requests", keep_alive=False, share=web.SLOW),
+    row("uvicorn", Uvicorn, "--limit-max-requests", keep_alive=False, share=web.SLOWEST),
     row("uvicorn", Uvicorn, "--limit-max-requests"),
-    row("uvicorn, one process", Uvicorn, "--limit-max-requests", share=web.SLOW, alone=True),
+    row("uvicorn, one process", Uvicorn, "--limit-max-requests", share=web.SLOWEST, alone=True),
     row("fastapi run", FastApi, None, share=web.SLOWEST),
-    row("granian ASGI", Granian, "--workers-max-rss", keep_alive=False, share=web.SLOW),
+    row("granian ASGI", Granian, "--workers-max-rss", keep_alive=False, share=web.SLOWEST),
     row("granian ASGI", Granian, "--workers-max-rss"),
-    row("granian WSGI", Granian, "--workers-max-rss", share=web.SLOW, interface="wsgi"),
-    row("hypercorn", Hypercorn, "--max-requests", keep_alive=False, share=web.SLOW),
+    row("granian WSGI", Granian, "--workers-max-rss", share=web.SLOWEST, interface="wsgi"),
+    row("hypercorn", Hypercorn, "--max-requests", keep_alive=False, share=web.SLOWEST),
     row("hypercorn", Hypercorn, "--max-requests"),
     row("puma, single mode", SinglePuma, None),
 ]

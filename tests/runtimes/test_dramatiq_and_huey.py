@@ -1,6 +1,7 @@
 """Dramatiq and Huey lose no job, with the adapter or without."""
 
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -57,6 +58,21 @@ def test_dramatiqs_workers_are_found_below_a_fork_server(sandbox):
     master = queue.run([program, "dramatiq_app", "-p", 2], adapter=False)
     assert_one_signal_lets_jobs_finish(queue, master, "parent:HUP")
     queue.wait("done", queue.enqueue(0))
+
+
+def test_the_rest_of_dramatiqs_last_batch_goes_back_to_its_queue(sandbox):
+    queue = Dramatiq(sandbox)
+    from dramatiq.brokers.redis import RedisBroker
+
+    from watchdog_sidecar.adapters.dramatiq import Watching
+
+    for _ in range(3):
+        queue.enqueue(0)
+    broker = RedisBroker(client=queue.redis, middleware=[Watching()])
+    next(consumer := broker.consume("default", prefetch=3))
+    assert queue.waiting() == 0
+    broker.emit_before("consumer_thread_shutdown", SimpleNamespace(consumer=consumer))
+    assert queue.waiting() == 2
 
 
 def test_a_fork_function_of_dramatiq_is_a_helper(sandbox):

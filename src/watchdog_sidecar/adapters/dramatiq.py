@@ -1,4 +1,4 @@
-"""Reports the messages of a Dramatiq worker, through a middleware. It changes nothing else."""
+"""Reports the messages of a Dramatiq worker through a middleware, and gives back those that it has only fetched."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import dramatiq
 from watchdog_sidecar.adapters.reporter import reporter
 
 
-class _Reporting(dramatiq.Middleware):
+class Watching(dramatiq.Middleware):
     def __init__(self) -> None:
         self._tokens: dict[int, object] = {}
 
@@ -25,12 +25,17 @@ class _Reporting(dramatiq.Middleware):
 
     after_skip_message = after_process_message
 
+    def before_consumer_thread_shutdown(self, broker: Any, thread: Any) -> None:
+        """Dramatiq forgets the rest of its last batch from Redis, which then waits for minutes to be recovered."""
+        if fetched := getattr(thread.consumer, "message_cache", None):
+            thread.consumer.requeue([dramatiq.Message.decode(data) for data in fetched if data])
+
 
 def attach() -> None:
     stock_start = dramatiq.Worker.start
 
     def start(worker: Any) -> None:
-        worker.broker.add_middleware(_Reporting())
+        worker.broker.add_middleware(Watching())
         stock_start(worker)
 
     dramatiq.Worker.start = start  # type: ignore[method-assign, assignment]
