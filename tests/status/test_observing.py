@@ -10,6 +10,7 @@ import pytest
 from harness.scene import Shown
 from harness.simulation import MIB, Machine
 from watchdog_sidecar.messages.events import ExitedUnasked
+from watchdog_sidecar.messages.memory import Cgroup, Containment
 from watchdog_sidecar.policy import schedule
 from watchdog_sidecar.report.recent import RecentRecycles
 from watchdog_sidecar.report.status import Status
@@ -218,6 +219,29 @@ def test_a_spike_between_two_samples_counts():
     for _ in range(62):
         shown.run(60)
     assert shown.json()["pools"][0]["observed"]["suggestion"]["low"] == 550 * MIB
+
+
+@pytest.mark.parametrize(("ceiling", "fits"), [(1000, False), (2000, True)])
+def test_a_suggestion_is_held_against_the_cgroup(ceiling, fits):
+    farm = Farm(flat, f"{OBSERVE}, max_pool_memory: 85%")
+    box = Containment("/box", (Cgroup("/box", ceiling * MIB, 700 * MIB, 0),), 9000 * MIB)
+    farm.machine.containment = lambda fake: box
+    assert farm.run(1.1)["suggestion"]["fits"] is fits
+    assert "its cgroup uses 700 MiB of" in farm.text()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_erratic_workers_give_sane_figures(seed):
+    """This runs in the loop, so it must not fail on any input."""
+    rules = f"{OBSERVE}, max_uss: 300MiB, max_growth: 2x, max_jobs: 9000, max_pool_memory: 900MiB"
+    farm = Farm(lambda age, chance: 2 + chance.expovariate(1 / 200), rules, seed=seed, age=10 ** (4 * seed))
+    for _ in range(150):
+        farm.jobs_per_second = farm.chance.choice([0, 1, 50])
+        if farm.chance.random() < 0.05:
+            farm.machine.exit(farm.chance.choice(farm.workers))
+        found = farm.run(0.03)
+        assert all(0 <= figure < math.inf for figure in found.values() if isinstance(figure, int | float))
+        assert "observed for" in farm.text()
 
 
 def test_idle_workers_prove_nothing():

@@ -49,9 +49,9 @@ class Track:
         self.oom_killed = False
         # The lowest point of each stretch of time. Stretches double in length as it goes on.
         self._stretch = 1.0
-        self._floor_ages, self._floors, self._jobs = array("f"), array("f"), array("f")
+        self._floor_ages, self._floors, self._jobs = array("d"), array("d"), array("d")
         # When it first reached each size.
-        self._record_ages, self._records = array("f"), array("f")
+        self._record_ages, self._records = array("d"), array("d")
 
     @property
     def watched(self) -> float:
@@ -113,7 +113,7 @@ class Track:
 
     def _merge_stretches(self) -> None:
         points = zip(self._floor_ages, self._floors, self._jobs, strict=True)
-        self._floor_ages, self._floors, self._jobs = array("f"), array("f"), array("f")
+        self._floor_ages, self._floors, self._jobs = array("d"), array("d"), array("d")
         self._stretch = max(2 * self._stretch, self.watched / _MAX_FLOORS)
         for point in points:
             self._note_floor(*point)
@@ -127,7 +127,7 @@ class Track:
         rising = slopes[len(slopes) // 4] > 0 or slopes[0] >= 0
         extremes = len(slopes) // 8
         usual = slopes[extremes : len(slopes) - extremes]
-        growth = sum(usual) / len(usual) if rising else 0
+        growth = max(sum(usual) / len(usual), 0) if rising else 0
         job_rate = max(jobs[end] - jobs[half], 0) / (ages[end] - ages[half]) if jobs[half] >= 0 else None
         origin = median([floors[at] - growth * ages[at] for at in range(half, end)])
         thirds = [median(self._slopes(*part)) for part in pairwise((0, third, end - third, end))]

@@ -117,11 +117,6 @@ def _rate(tracks: Sequence[Track], limits: Limits) -> float | None:
 
 def _suggestion(suggestion: Suggestion, pool: PoolView, tracks: Sequence[Track]) -> Row:
     config = pool.config
-    room: dict[str, int] = {}  # what each cgroup would have left, with all its workers at the limit
-    for worker in pool.processes:
-        if cgroup := worker.cgroup:
-            left = room.get(cgroup.name, cgroup.ceiling - cgroup.used)
-            room[cgroup.name] = left + (worker.rss or 0) - suggestion.high
     return {
         "rule": "max_rss",
         "low": suggestion.low,
@@ -130,5 +125,19 @@ def _suggestion(suggestion: Suggestion, pool: PoolView, tracks: Sequence[Track])
         "recycles_per_hour": _rate(tracks, Limits(peak=(suggestion.low + suggestion.high) / 2)),
         # Jobs' own processes are not observed, and `max_rss` implies a limit for them.
         "limits_jobs": bool(config.forks_jobs and config.runaway and "max_job_rss" not in config.jobs.get("", {})),
-        "fits": min(room.values()) >= 0 if room else None,
+        "fits": _fits(pool, suggestion.high),
     }
+
+
+def _fits(pool: PoolView, size: int) -> bool | None:
+    """Whether each cgroup has room for all its workers at that size."""
+    cgroups = {worker.cgroup.name: worker.cgroup for worker in pool.processes if worker.cgroup}
+    sizes: dict[str, list[int]] = {name: [] for name in cgroups}
+    for worker in pool.processes:
+        if worker.cgroup:
+            sizes[worker.cgroup.name].append(worker.rss or 0)
+    for name, cgroup in cgroups.items():
+        used_by_others = max(cgroup.used - sum(sizes[name]), 0)
+        if used_by_others + size * len(sizes[name]) > cgroup.ceiling:
+            return False
+    return True if cgroups else None
