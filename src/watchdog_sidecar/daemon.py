@@ -31,12 +31,11 @@ from watchdog_sidecar.report.metrics import Metrics
 from watchdog_sidecar.report.recent import RecentRecycles
 from watchdog_sidecar.report.server import TEXT, Reply, Server
 from watchdog_sidecar.report.statsd import Statsd
-from watchdog_sidecar.report.status import Status
+from watchdog_sidecar.report.status import STALLED_AFTER, Status
 from watchdog_sidecar.snapshot import Snapshot
 from watchdog_sidecar.units import counted
 
 READ_AT_START = ("listen", "counter_dir", "state_dir")
-_STALLED_AFTER = 10.0  # beyond the interval
 _SURROUNDINGS_EVERY = 60.0
 _ANSWERED_WITHIN = 2.0
 T = TypeVar("T")
@@ -184,7 +183,7 @@ class Daemon:
     def _health(self) -> Reply:
         if not self.metrics.polled_at:
             return 503, TEXT, b"starting\n"
-        if monotonic() - self.metrics.polled_at > self.config.interval + _STALLED_AFTER:
+        if monotonic() - self.metrics.polled_at > self.config.interval + STALLED_AFTER:
             return 503, TEXT, b"the loop has stalled\n"
         return 200, TEXT, b"ok\n"
 
