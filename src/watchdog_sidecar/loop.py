@@ -67,6 +67,6 @@ class Loop:
         if not (small := self.host.small_jobs.rss_by_worker()):
             return snapshot
         # The policy has not been told of these, but they are part of a pool's RSS.
-        sizes = (sum(small.get(pid, 0) for pid in pool.members) for pool in self.policy.pools.values())
-        pools = (replace(view, rss=view.rss + size) for view, size in zip(snapshot.pools, sizes, strict=True))
+        sizes = {name: sum(small.get(pid, 0) for pid in pool.members) for name, pool in self.policy.pools.items()}
+        pools = (replace(view, rss=view.rss + sizes[view.config.name]) for view in snapshot.pools)
         return replace(snapshot, pools=tuple(pools))

@@ -110,3 +110,10 @@ def test_a_small_job_has_its_time_limit_and_goes_with_its_worker():
     machine, worker, job = small_job("hard_rss: 800MiB")
     worker.rss = 900 * MIB
     assert machine.run(1).signalled == [worker, job]
+
+
+def test_a_small_job_counts_for_its_own_pool_where_a_snapshot_leaves_pools_out():
+    machine, _, _ = small_job()
+    assert machine.loop.snapshot("observed").pools == ()
+    machine, _, _ = small_job("mode: observe")
+    assert [pool.rss for pool in machine.loop.snapshot("observed").pools] == [110 * MIB]
