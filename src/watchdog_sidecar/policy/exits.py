@@ -67,8 +67,8 @@ class Exits:
             return False
         if report and report.draining and not report.busy:
             return False
-        # A count that may be of strangers is laid only on one that had no other reason to go.
+        # A count that may be of strangers is laid on one process at most, which had no other reason to go.
         if not counted.are_its_own and (member.attempt.stop or (report and not report.busy and not containment)):
             return False
-        self._oom_kills[cgroup] = counted._replace(kills=counted.kills - 1)
+        self._oom_kills[cgroup] = counted._replace(kills=counted.kills - 1 if counted.are_its_own else 0)
         return True
