@@ -26,6 +26,7 @@ def prepare(files, images):
         systemd-sysusers /mnt/systemd/sysusers.conf
         systemd-tmpfiles --create /mnt/systemd/tmpfiles.conf
         systemctl daemon-reload
+        systemctl start dbus
     """
 
 
