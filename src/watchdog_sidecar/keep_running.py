@@ -6,11 +6,12 @@ import socket
 import sys
 from codecs import BOM_UTF8
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from watchdog_sidecar.config.document import MAX_BYTES, ConfigError, read_document
 from watchdog_sidecar.config.load import SETTINGS, load, with_defaults
-from watchdog_sidecar.config.model import DEFAULT_LISTEN, Address, Config
+from watchdog_sidecar.config.model import DEFAULT_LISTEN, Address, Config, show_address
 from watchdog_sidecar.daemon import READ_AT_START, Daemon
 from watchdog_sidecar.host.source import Source
 from watchdog_sidecar.host.surroundings import Unfit
@@ -30,30 +31,41 @@ class KeptRunning(Daemon):
 
     def _first_config(self, path: str) -> Config:
         try:
-            return load(path)
-        except ConfigError as error:
-            self._first_error = error
+            config = load(path)
         except Exception as error:
-            self._first_error = ConfigError(f"{path}: cannot read it: {error!r}")
-        settings = _readable_settings(path)
-        if with_defaults(pools=()).pod:
-            settings.setdefault("listen", _anywhere(self._probe_port or DEFAULT_LISTEN[1]))
-        return with_defaults(pools=(), **settings)
+            unforeseen = ConfigError(f"{path}: cannot read it: {error!r}")
+            self._first_error = error if isinstance(error, ConfigError) else unforeseen
+            settings = _readable_settings(path)
+            if with_defaults(pools=()).pod:
+                settings.setdefault("listen", _anywhere(self._probe_port or DEFAULT_LISTEN[1]))
+            config = with_defaults(pools=(), **settings)
+        self._written_listen = config.listen
+        return self._widened(config)
+
+    def _widened(self, config: Config) -> Config:
+        """A port cannot be open both on one address and on all."""
+        if config.listen and config.listen[1] == self._probe_port:
+            return replace(config, listen=_anywhere(config.listen[1]))
+        return config
 
     def _listen(self, address: Address | None) -> None:
-        addresses = [address]
-        if self._probe_port:
-            addresses = [_anywhere(self._probe_port), None if address and address[1] == self._probe_port else address]
-        for one in addresses:
+        written = self._written_listen
+        # The default is that very object. An equal one was written by someone who may count on it.
+        if written and written != address and written is not DEFAULT_LISTEN and written[0] not in ("0.0.0.0", "::"):
+            fix = f"Set `listen: '0.0.0.0:{self._probe_port}'`"
+            self.tell(Advice("", f"--probe-port opens {show_address(written)} on every address. {fix}"))
+        for one in {address, _anywhere(self._probe_port) if self._probe_port else None}:
             try:
                 super()._listen(one)
             except Unfit as error:
                 self.tell(Advice("", str(error)))
 
     def _take_config(self, config: Config | ConfigError) -> None:
-        is_first = isinstance(config, Config) and not self.config.pools
-        if is_first and any(getattr(config, key) != getattr(self.config, key) for key in READ_AT_START):
-            self._start_anew()
+        if isinstance(config, Config):
+            config = self._widened(config)
+            differs = any(getattr(config, key) != getattr(self.config, key) for key in READ_AT_START)
+            if differs and not self.config.pools:
+                self._start_anew()
         super()._take_config(config)
 
     def _start_anew(self) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 import subprocess
 
 import pytest
@@ -63,3 +64,11 @@ def test_a_good_config_is_taken_up_whole(sandbox, watchdog, pools, moved):
 def test_without_it_a_bad_config_is_fatal(tmp_path):
     done = subprocess.run([*COMMAND, "--config", tmp_path / "missing.yaml"], capture_output=True, text=True)
     assert done.returncode == 2 and "No such file" in done.stderr
+
+
+def test_an_address_that_is_taken_does_not_stop_enforcement(sandbox, watchdog):
+    worker = sandbox.start([sandbox.token, "600"], executable="sleep")
+    with socket.create_server(("127.0.0.1", watchdog.port)):
+        process = sandbox.start(watchdog.command)
+        assert worker.wait(60) == -signal.SIGTERM
+    assert "cannot listen on" in process.log.read_text()
