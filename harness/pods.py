@@ -37,8 +37,9 @@ def passes(container, probe):
 
 
 class Pod:
-    def __init__(self, sandbox, images):
-        things = rendered()
+    def __init__(self, sandbox, images, *extras):
+        """`extras` are those of `rendered`."""
+        things = rendered(*extras)
         spec = things["Deployment"]["spec"]["template"]["spec"]
         config_maps = {things["ConfigMap"]["metadata"]["name"]: things["ConfigMap"]["data"]}
         self.sandbox, self.spec, self.images = sandbox, spec, images
@@ -56,8 +57,9 @@ class Pod:
         pause = sandbox.start([*_UNSHARE, "sh", "-ec", "\n".join(script)])
         wait_for(lambda: pause.log.read_text() == "up\n", pause.log.read_text)
         [self.pause] = psutil.Process(pause.pid).children()
-        self.sidecar, adapters = spec["initContainers"]
-        written = self.start(adapters)
+        first = {container["name"]: container for container in spec["initContainers"]}
+        self.sidecar = first["watchdog"]
+        written = self.start(first["watchdog-adapters"])
         assert written.wait() == 0, written.log.read_text()
 
     def start(self, container):

@@ -1,12 +1,13 @@
 """The manifests and the example chart, before a real API server. No kubelet runs, so nothing is started from them."""
 
 import json
+import re
 
 import pytest
 import yaml
 
 from harness.cluster import Cluster
-from harness.contrib import CONTRIB, rendered, rendered_chart
+from harness.contrib import CONTRIB, ROOT, rendered, rendered_chart
 from harness.sandbox import Sandbox
 
 K8S = CONTRIB / "k8s"
@@ -45,20 +46,25 @@ def test_so_are_the_chart_and_what_evict_needs(kubectl, render, count):
     assert kubectl("create", "--dry-run=server", "-f-", given=everything).count("(server dry run)") == count + 1
 
 
-def test_one_patch_adds_the_sidecar_to_a_deployment_and_keeps_what_it_has(kubectl):
+def test_the_documented_patches_add_the_sidecar_to_a_deployment_and_keep_what_it_has(kubectl):
     deployment = yaml.safe_load((K8S / "deployment.yaml").read_text())
     deployment["metadata"]["name"] = "shop"
     spec = deployment["spec"]["template"]["spec"]
     security = spec["containers"][0]["securityContext"]
     spec["initContainers"] = [{"name": "migrate", "image": "shop", "securityContext": security}]
+    command = spec["containers"][0]["command"]
+    launcher = command.pop(0)
     kubectl("create", "-f-", given=deployment)
     patch = (K8S / "sidecar.yaml").read_text().replace("name: example", "name: shop")
 
-    patched = json.loads(kubectl("patch", "deployment", "shop", "--patch", patch, "-o", "json"))
+    kubectl("patch", "deployment", "shop", "--patch", patch)
+    [documented] = re.findall(r"-p '(.*)'", (ROOT / "docs/kubernetes.md").read_text())
+    patched = json.loads(kubectl("patch", "deployment", "shop", "--type=json", "--patch", documented, "-o", "json"))
     spec = patched["spec"]["template"]["spec"]
     assert spec["shareProcessNamespace"]
     assert {container["name"] for container in spec["initContainers"]} == {"migrate", "watchdog", "watchdog-adapters"}
     [app] = spec["containers"]
+    assert app["command"] == [launcher, *command]
     assert {variable["name"] for variable in app["env"]} == {"HOME", "WATCHDOG_COUNTER_DIR"}
     assert {mount["mountPath"] for mount in app["volumeMounts"]} == {"/tmp", "/run/watchdog", "/opt/watchdog"}
     assert "created" in kubectl("create", "--dry-run=server", "-f-", given=pod_of(patched))

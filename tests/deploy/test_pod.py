@@ -102,6 +102,7 @@ def test_no_config_fails_the_probe(pod, text):
         pod.start(pod.spec["containers"][0])
         wait_for(lambda: re.search(r"watching \d worker", watchdog.log.read_text()), watchdog.log.read_text)
         assert passes(pod.sidecar, "livenessProbe")
+    assert "cannot reach" not in watchdog.log.read_text()
 
 
 def without_shared_processes(pod):
