@@ -23,9 +23,10 @@ def main():
     with ThreadPoolExecutor(options.guests) as pool:
 
         def begin(title, arm, mixes):
+            # With more mixes to a guest, the watchdogs would wait behind each other for its one core.
             return [
                 pool.submit(play, f"oom-{title}-{number}", batch, [scenario(mix, arm) for mix in batch])
-                for number, batch in enumerate(shared_out(mixes))
+                for number, batch in enumerate(shared_out(mixes, 7 if arm == "watchdog" else 14))
             ]
 
         rungs = begin("ladder", "watchdog", ladder()) if "watchdog" in arms and not options.no_ladder else []

@@ -36,9 +36,9 @@ _KERNEL_OPTIONS = [
 ]
 
 
-def shared_out(scenarios):
+def shared_out(scenarios, most=_SCENARIOS_PER_GUEST):
     """The scenarios as lists of like length, one for each guest."""
-    guests = math.ceil(len(scenarios) / _SCENARIOS_PER_GUEST)
+    guests = math.ceil(len(scenarios) / most)
     return [scenarios[first::guests] for first in range(guests)]
 
 

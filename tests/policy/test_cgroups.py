@@ -7,7 +7,7 @@ import pytest
 from harness.simulation import MIB, Machine
 from watchdog_sidecar.messages.events import ExitedUnasked
 from watchdog_sidecar.messages.memory import Cgroup, Containment, Held, Neighbour, OomKills
-from watchdog_sidecar.messages.readings import HELD, NEIGHBOURS, SMAPS, UNDROPPABLE, Report
+from watchdog_sidecar.messages.readings import HELD, NEIGHBOURS, SMAPS, UNDROPPABLE, Report, Smaps
 
 APP = "match: {cmdline: app}"
 CEILING = 1000 * MIB
@@ -193,3 +193,18 @@ def test_a_strangers_oom_kill_is_not_laid_on_a_worker_whose_cgroup_ends_with_its
     box = Box("max_rss: 100MiB", rss=150 * MIB, workers=1)
     box.first[0].on_exit = lambda: box.oom_kills.update({"/box": OomKills(1, False)})
     assert box.run(5).recycles and unasked(box) == []
+
+
+def test_no_more_workers_exit_at_once_than_there_is_room_for_what_their_exits_copy():
+    box = Box(workers=8, rss=100 * MIB, drains_in=0.3, fresh={"rss": 10 * MIB})
+
+    def copy_shared_pages(worker, signal):
+        box.tmpfs += 50 * MIB
+        box.after(0.29, lambda: setattr(box, "tmpfs", box.tmpfs - 50 * MIB))
+
+    box.on_signal = copy_shared_pages
+    for worker in box.first:
+        worker.figures[SMAPS] = lambda worker=worker: Smaps(0, worker.rss - 70 * MIB, 0, worker.rss)
+    box.run(2).serve(0.1)
+    assert len(box.run(3).recycles) > 2
+    assert box.peak < CEILING

@@ -23,7 +23,10 @@ class Pressure:
         self.cgroup, self.read_at = cgroup, now
         self.valid_after = -inf  # a stopped process has exited, and its memory is free by then
         self._rises: deque[tuple[float, float, int]] = deque()  # when, in how long, by how much
+        self._calm: deque[tuple[float, int]] = deque(maxlen=64)  # in how long and by how much, with no recycle on
+        self.rate = 0.0  # bytes a second
         # Written by `limits`.
+        self.is_disturbed = False  # a worker is exiting or booting, which takes memory for a moment and is no leak
         self.limits: tuple[Limit, ...] = ()
         self.over_at: int | None = None  # its use when it passed a limit
         self.over_since = now
@@ -33,11 +36,6 @@ class Pressure:
     def room(self) -> int:
         return self.cgroup.ceiling - self.cgroup.used
 
-    @property
-    def rate(self) -> float:
-        """Bytes a second. Drops are left out, since recycles cause them and the leak goes on."""
-        return sum(rise for at, _, rise in self._rises if at > self.read_at - _RATE_OVER) / _RATE_OVER
-
     def is_about_to_burst(self, *, may_level_off: bool) -> bool:
         ceiling, rises = self.cgroup.ceiling, self._rises
         if not rises or self.room > (_LEAST_MARGIN if may_level_off else _MOST_MARGIN) * ceiling:
@@ -46,13 +44,23 @@ class Pressure:
         jumps = sorted(rise for _, took, rise in rises if took < _QUICK_LOOK)
         repeated = 1.5 * jumps[-2] if len(jumps) > 1 else 0
         at, took, rise = rises[-1]
-        steady = min(rise / took, 4 * self.rate) * _KILL_TAKES if at == self.read_at and len(rises) > 1 else 0
+        steady = (
+            min(rise / took, 2 * sum(rise for _, _, rise in rises)) * _KILL_TAKES
+            if at == self.read_at and len(rises) > 1
+            else 0
+        )
         is_growing = sum(rise for _, _, rise in rises) > self.room / 4
         return is_growing and self.room < max(_LEAST_MARGIN * ceiling, repeated, steady)
 
     def note(self, cgroup: Cgroup, now: float) -> None:
-        if (rise := cgroup.used - self.cgroup.used) > 0:
-            self._rises.append((now, max(now - self.read_at, 1e-3), rise))
+        took, rise = max(now - self.read_at, 1e-3), max(cgroup.used - self.cgroup.used, 0)
+        if rise:
+            self._rises.append((now, took, rise))
+        if not self.is_disturbed and now > self.read_at >= self.valid_after:
+            self._calm.append((took, rise))
+            while sum(took for took, _ in self._calm) - self._calm[0][0] >= _RATE_OVER:
+                self._calm.popleft()
+            self.rate = sum(rise for _, rise in self._calm) / max(sum(took for took, _ in self._calm), _RATE_OVER / 2)
         while self._rises and self._rises[0][0] < now - _REMEMBERED_FOR:
             self._rises.popleft()
         self.cgroup, self.read_at = cgroup, now

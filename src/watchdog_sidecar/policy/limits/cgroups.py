@@ -51,7 +51,9 @@ def _keep_reading(pool: Pool, workers: list[Member], pressures: list[Pressure], 
 
     def period(pressure: Pressure) -> float:
         left, rate = _mark(pressure) - pressure.cgroup.used, pressure.rate
-        soon = max(left, 0) / (2 * rate) if rate * _PRESSED_WITHIN * 10 > pressure.room else step.interval
+        soon = max(left / 2, pressure.room / 16) / rate if rate else step.interval
+        if left < 0 and pressure.is_disturbed:
+            soon = 0
         sudden = max(left / min(SUDDEN_LEAK, pressure.cgroup.ceiling), STEADY_FLOOR)
         return min(max(soon, _FILLING_PERIOD), sudden, step.interval)
 
@@ -67,6 +69,7 @@ def _keep_reading(pool: Pool, workers: list[Member], pressures: list[Pressure], 
 
 def _judge(pool: Pool, pressure: Pressure, workers: list[Member], step: Step) -> Iterator[tuple[Member, Offence]]:
     cgroup, offence = pressure.cgroup, _offence(pool, pressure, step)
+    pressure.is_disturbed = any(_is_in_transit(pool, worker, step) for worker in workers)
     if cgroup.used <= _mark(pressure):
         pressure.over_at = pressure.unhelped_since = None
         if pool.back_off.records and all(worker.readiness.ready for worker in workers) and pool.is_at_strength:
@@ -98,6 +101,26 @@ def _judge(pool: Pool, pressure: Pressure, workers: list[Member], step: Step) ->
         return
     pressure.unhelped_since = None
     yield from ((worker, offence) for worker in _whom_to_recycle(pool, pressure, gain, going, offence, step))
+
+
+def _is_in_transit(pool: Pool, worker: Member, step: Step) -> bool:
+    if worker.life.has_turn:
+        return _stops_quickly(pool, worker, step)
+    return worker.readiness.booting and not step.passed(pool.name, worker.process.started + _BOOTS_WITHIN)
+
+
+def _stops_quickly(pool: Pool, worker: Member, step: Step) -> bool:
+    report, stop = worker.report, worker.attempt.stop
+    if report and report.busy is not None:
+        since = report.since if report.busy else max(worker.progress.advanced_at, stop.began if stop else step.now)
+    else:
+        since = stop.began if stop else None
+    return since is None or not step.passed(pool.name, since + _QUICK_STOP)
+
+
+def _exit_cost(pool: Pool, worker: Member) -> float:
+    """An interpreter that shuts down writes to its whole heap, and so copies much of what a fork shared."""
+    return ((worker.rss or 0) - gains.own_memory(pool, worker)) / 2 if worker.process.forked else 0
 
 
 def _is_new(pool: Pool, worker: Member, step: Step) -> bool:
@@ -133,27 +156,24 @@ def _graceful(pressure: Pressure) -> Offence | None:
 def _whom_to_recycle(
     pool: Pool, pressure: Pressure, gain: dict[Member, float], going: list[Member], offence: Offence, step: Step
 ) -> Iterator[Member]:
-    """One at a time. When pressed, as many as it takes, and a slow drain counts for nothing."""
-
-    def is_quick(worker: Member) -> bool:
-        report, stop = worker.report, worker.attempt.stop
-        starts = (report.since if report and report.busy else None, stop.began if stop else None)
-        return all(start is None or not step.passed(pool.name, start + _QUICK_STOP) for start in starts)
-
+    """One at a time. When pressed, as many as it takes and there is room for, and a slow drain counts for nothing."""
     if not offence.pressed and any(worker.life.state is not State.STUCK for worker in going):
         return
-    needed = pressure.cgroup.used + pressure.rate * _QUICK_STOP - offence.limit
-    needed -= sum(gain[worker] for worker in going if is_quick(worker))
+    exiting = [worker for worker in going if _stops_quickly(pool, worker, step)]
+    needed = pressure.cgroup.used + pressure.rate * _QUICK_STOP - offence.limit - sum(map(gain.__getitem__, exiting))
+    room = pressure.room - sum(_exit_cost(pool, worker) for worker in exiting)
     least = sum(gain.values()) / len(gain) / 8
     staying = [worker for worker in gain if not worker.life.has_turn and gain[worker] > least]
     # The last choice stands unless another is clearly better, or none would ever wait long enough for its turn.
     for worker in sorted(staying, key=lambda one: -gain[one] * (1.25 if one.pid in pool.verdict.victims else 1)):
-        if needed <= 0:
+        if needed <= 0 or (exiting and _exit_cost(pool, worker) > room):
             return
         yield worker
-        needed -= gain[worker] if is_quick(worker) else 0
         if not offence.pressed:
             return
+        if _stops_quickly(pool, worker, step):
+            exiting.append(worker)
+            needed, room = needed - gain[worker], room - _exit_cost(pool, worker)
 
 
 def _whom_to_kill(pool: Pool, pressure: Pressure, gain: dict[Member, float]) -> Member | None:
