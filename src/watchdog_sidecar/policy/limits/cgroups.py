@@ -23,6 +23,7 @@ _USUAL_MARK = 0.85  # of the ceiling, for a pool whose percentages are all in wo
 _FILLING_PERIOD = 1 / 32
 _PRESSED_WITHIN = 10.0  # seconds to the ceiling
 _QUICK_STOP = 1.0
+_KEPT_FREE = 0.05  # of the ceiling, when several workers exit at once
 _BOOTS_WITHIN = 2.0  # presumed, of a worker that does not say
 _WORTH_RECYCLING, _WORTH_KILLING = 0.05, 0.01  # shares of the ceiling
 _NAMED_AFTER, _NEIGHBOURS_READ_EVERY = 2.0, 5.0
@@ -161,7 +162,7 @@ def _whom_to_recycle(
         return
     exiting = [worker for worker in going if _stops_quickly(pool, worker, step)]
     needed = pressure.cgroup.used + pressure.rate * _QUICK_STOP - offence.limit - sum(map(gain.__getitem__, exiting))
-    room = pressure.room - sum(_exit_cost(pool, worker) for worker in exiting)
+    room = pressure.room - _KEPT_FREE * pressure.cgroup.ceiling - sum(_exit_cost(pool, worker) for worker in exiting)
     least = sum(gain.values()) / len(gain) / 8
     staying = [worker for worker in gain if not worker.life.has_turn and gain[worker] > least]
     # The last choice stands unless another is clearly better, or none would ever wait long enough for its turn.
