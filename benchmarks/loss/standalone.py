@@ -7,8 +7,8 @@ from functools import partial
 
 from benchmarks.loss import web
 from benchmarks.loss.rows import Mode, Result, Row
-from harness.more_web_servers import FastApi, Granian, Hypercorn, SinglePuma, Uvicorn
 from harness.sandbox import Sandbox, alive
+from harness.standalone_servers import FastApi, Granian, Hypercorn, SinglePuma, Uvicorn
 from harness.web_servers import WebServer
 
 WORKERS = 4

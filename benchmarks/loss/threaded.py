@@ -5,8 +5,8 @@ from functools import partial
 
 from benchmarks.loss import queues
 from benchmarks.loss.rows import Mode
-from harness.more_queues import Dramatiq, Huey, Sidekiq
 from harness.sandbox import Sandbox
+from harness.threaded_queues import Dramatiq, Huey, Sidekiq
 
 
 def several(kind: type, arguments: list, adapter: bool, sandbox: Sandbox, mode: Mode) -> queues.Started:

@@ -39,7 +39,7 @@ def test_check_prints_every_effective_limit(tmp_path):
         assert line in lines
 
 
-def test_every_mistake_is_refused_with_its_line_and_mend(tmp_path):
+def test_every_mistake_is_refused_with_its_line_and_what_to_do(tmp_path):
     result = check(tmp_path, f"{WEB}    max_rss: 100\n    max_age: 1:30\n    max_rs: 1GiB\n")
     assert result.exit_code == 2
     assert sorted(result.output.replace(f"{tmp_path}/", "").splitlines()) == [
@@ -68,6 +68,7 @@ def test_every_mistake_is_refused_with_its_line_and_mend(tmp_path):
         ("max_age: 1h\nstop: [30s]", 5, "sends no signal"),
         ("max_age: 1h\nmatch: {cmdline: '('}", 5, "not a regular expression"),
         ('max_age: 1h\nmatch: {cmdline: "a\\.b"}', 5, "single quotes"),
+        ("max_age: 1h\nmatch: {cmdline: '(?a)(?u)x'}", 5, "not a regular expression"),
         ("max_age: 1h\nmatch: {user: no-such-user}", 5, "numeric uid"),
         ("max_age: 1h\nhooks: {before: echo hi}", 5, "no shell is used"),
         ("max_age: 1h\nselect: top", 5, "Remove `select`"),

@@ -40,6 +40,12 @@ class Crowd:
     def image_of(self, pid):
         return 0
 
+    def new_oom_kills(self):
+        return {}
+
+    def measure(self, process, figure, marker):
+        raise PermissionError
+
     def glimpse(self, pid):
         return None
 

@@ -1,6 +1,7 @@
 """Start, stop, reload and sudden death of the watchdog itself."""
 
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -9,6 +10,7 @@ import sys
 import pytest
 
 from harness.family import READY, Family
+from harness.namespaces import need_namespaces, new_pid_namespace
 from harness.programs import need_program
 from harness.sandbox import alive
 from harness.watchdog import Watchdog
@@ -126,3 +128,47 @@ def test_promtool_finds_nothing_even_with_an_odd_pool_name(sandbox):
     dog.wait_metric("stop_duration_seconds_count", 1)
     result = subprocess.run(command, input=dog.get("/metrics"), capture_output=True, text=True)
     assert (result.returncode, result.stdout + result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("trouble", ["escape", "fifo"])
+def test_no_reload_that_goes_wrong_keeps_the_next_from_working(sandbox, trouble):
+    dog = Watchdog(sandbox, idle_pool(sandbox))
+    if trouble == "fifo":
+        dog.path.unlink()
+        os.mkfifo(dog.path)
+    else:
+        dog.path.write_text(r'pools: "\UFFFFFFFF"')
+    dog.wait_log("keeping the old config")
+    dog.configure(idle_pool(sandbox, "200MiB"))
+    assert dog.wait_log("reloaded the config")
+
+
+def test_the_apps_folder_for_multiprocess_metrics_is_left_alone(sandbox):
+    (folder := sandbox.folder / "metrics").mkdir()
+    dog = Watchdog(sandbox, idle_pool(sandbox), start=False)
+    dog.start(env={"PROMETHEUS_MULTIPROC_DIR": str(folder)})
+    assert (dog.metric("build_info"), list(folder.iterdir())) == (1, [])
+
+
+def test_a_pool_that_nothing_refills_loses_one_worker_however_often_the_watchdog_is_killed(sandbox):
+    family = Family(sandbox, 3, master="respawn = False")
+    dog = Watchdog(sandbox, {"p": family.pool(max_age="100ms", boot_time="100ms")})
+    for _ in range(3):
+        dog.wait_log("nothing has replaced")
+        dog.process.kill()
+        dog.process.wait()
+        dog.start()
+    dog.wait_polls()
+    assert (len(family.workers()), len(json.loads(dog.get("/status.json"))["recycles"])) == (2, 1)
+
+
+def test_any_address_of_ipv6_takes_ipv4_too(sandbox):
+    # In a network namespace of its own, "any address" reaches nobody else.
+    need_namespaces()
+    client = "import urllib.request as r; print(r.urlopen('http://127.0.0.1:10393/-/healthy').read().decode())"
+    script = 'ip link set lo up; "$@" & until "$0" -c "$CLIENT" 2>/dev/null; do sleep 0.1; done; kill $!'
+    dog = Watchdog(sandbox, idle_pool(sandbox), start=False, listen="[::]:10393")
+    unshare = [*new_pid_namespace(), "unshare", "--net", "sh", "-c", script, sys.executable, *dog.command]
+    need_program("ip", "apt install iproute2")
+    process = sandbox.start(unshare, env={"CLIENT": client, "no_proxy": "*"})
+    assert process.wait() == 0 and "ok" in process.log.read_text().split()

@@ -12,9 +12,9 @@ import pytest
 from harness.api_stand_in import StandIn, answering
 from harness.certificates import make_certificate
 from harness.contrib import rendered
-from harness.more_queues import Sidekiq
 from harness.queues import RQ, Resque
 from harness.sandbox import free_port
+from harness.threaded_queues import Sidekiq
 from harness.watchdog import Watchdog
 from watchdog_sidecar.host import eviction, pod
 from watchdog_sidecar.messages.actions import Evict

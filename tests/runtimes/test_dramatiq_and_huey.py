@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness.more_queues import Dramatiq, Huey
 from harness.queues import wait_report
+from harness.threaded_queues import Dramatiq, Huey
 
 FORK_SERVER = """
 import multiprocessing, sys, dramatiq.cli

@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness.more_queues import Sidekiq
 from harness.queues import wait_report
+from harness.threaded_queues import Sidekiq
 
 
 @pytest.mark.parametrize("adapter", [True, False])

@@ -9,8 +9,8 @@ import pytest
 
 from benchmarks.loss.rows import Mode
 from benchmarks.loss.standalone import ROWS
-from harness.more_web_servers import FastApi, Granian, Hypercorn, SinglePuma, Uvicorn
 from harness.sandbox import alive
+from harness.standalone_servers import FastApi, Granian, Hypercorn, SinglePuma, Uvicorn
 
 SERVERS = {
     "uvicorn": Uvicorn,

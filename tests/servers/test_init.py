@@ -13,11 +13,11 @@ from functools import wraps
 import pytest
 import yaml
 
-from harness.more_queues import Sidekiq
 from harness.namespaces import new_pid_namespace
 from harness.programs import need_module
 from harness.queues import APPS, Celery
 from harness.sandbox import free_port
+from harness.threaded_queues import Sidekiq
 from harness.waiting import wait_for
 from harness.watchdog import COMMAND
 from harness.web_servers import Gunicorn

@@ -9,7 +9,7 @@ from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.policy.stopping import Stop
 from watchdog_sidecar.runtimes.model import Role
-from watchdog_sidecar.steps import Signal
+from watchdog_sidecar.steps import KILL, Signal
 from watchdog_sidecar.units import counted, show_duration
 
 
@@ -36,7 +36,13 @@ def announce(pool: Pool, member: Member, stop: Stop, signal: Signal, pid: int, s
     if stop.announced:
         offence = member.verdict.offence
         at = f", at {offence}" if offence and (offence.at_once or offence.runaway) else ""
-        message = f"{member} is still there after {show_duration(step.now - stop.began)}{at}; sent {signal}"
+        is_quiet = (
+            signal != KILL
+            and member.runtime
+            and member.runtime.quiet
+            and member.runtime.quiet(member.process, member.report)
+        )
+        message = f"{member} is {'idle' if is_quiet else 'still there'} after {show_duration(step.now - stop.began)}{at}; sent {signal}"
         return (Signalled(pool.name, message, pid, signal.name),)
     stop.announced = True
     verb = "ending" if member.role is Role.JOB else "recycling"

@@ -4,6 +4,7 @@ from math import inf
 
 from watchdog_sidecar.messages.events import ExitedUnasked
 from watchdog_sidecar.messages.memory import OomKills
+from watchdog_sidecar.policy.group import Group
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.step import Step
@@ -40,8 +41,8 @@ class Exits:
             return
         elif report and report.busy:
             cause = "crash"
-        elif (group := pool.group_of(member)) and group.surge and group.surge.note.lowered:
-            return  # the master has retired it for the watchdog
+        elif (group := pool.group_of(member)) and _is_retired_for_us(member, group):
+            return
         else:
             cause = "exit"
         job, age = report.job if report and report.busy else "", step.now - member.process.started
@@ -72,3 +73,9 @@ class Exits:
             return False
         self._oom_kills[cgroup] = counted._replace(kills=counted.kills - 1 if counted.are_its_own else 0)
         return True
+
+
+def _is_retired_for_us(worker: Member, group: Group) -> bool:
+    """Its master was asked for one worker fewer, or for a reload."""
+    reloads = worker.runtime and worker.runtime.reloads and group.reloaded_at > worker.process.started
+    return bool(reloads or (group.surge and group.surge.note.lowered))

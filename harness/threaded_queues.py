@@ -8,10 +8,10 @@ import uuid
 from types import SimpleNamespace
 
 from harness.launching import launched
-from harness.more_web_servers import RESTARTER
 from harness.old_versions import installed
 from harness.programs import need_module, need_program
 from harness.queues import APPS, QUEUE, Queue
+from harness.standalone_servers import RESTARTER
 
 
 class _Queue(Queue):
