@@ -1,1 +1,1 @@
-"""What a recycle loses, per runtime (docs/loss.md)."""
+"""What a recycle loses, per runtime (docs/figures.md)."""

@@ -1,1 +1,1 @@
-"""OOM kills and cut requests on a real kernel. docs/memory.md has the method."""
+"""OOM kills and cut requests on a real kernel. docs/figures.md has the method."""

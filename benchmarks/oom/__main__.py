@@ -1,4 +1,4 @@
-"""Prints the tables of docs/memory.md. Needs root, and what `make test-guest` needs."""
+"""Prints the tables of docs/figures.md. Needs root, and what `make test-guest` needs."""
 
 import argparse
 import itertools

@@ -1,1 +1,1 @@
-"""A throwaway virtual machine, with a real kernel, systemd, cgroup v2 and a kubelet. See docs/memory.md."""
+"""A throwaway virtual machine, with a real kernel, systemd, cgroup v2 and a kubelet. See docs/architecture.md."""

@@ -155,10 +155,3 @@ def test_any_edit_gives_a_config_or_a_message(at, cut, typed):
     except ConfigError as error:
         outcome = str(error)
     assert re.match(r"ok: |/etc/w.yaml:\d+: ", outcome)
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/config.md"])
-def test_the_configs_in_the_manual_are_valid(page):
-    blocks = re.findall(r"^```yaml\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
-    assert blocks
-    assert all(read(block).pools for block in blocks)

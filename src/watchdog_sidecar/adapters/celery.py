@@ -1,4 +1,4 @@
-"""Makes Celery report its tasks, and retire on USR2 without losing one (docs/runtimes/celery.md).
+"""Makes Celery report its tasks, and retire on USR2 without losing one (docs/runtimes/jobs.md).
 
 In the prefork pool each child reports and retires on its own. In the other pools the main process does.
 TERM cannot be the signal: Celery itself sends it to a child to abort a task.

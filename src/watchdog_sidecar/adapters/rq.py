@@ -1,4 +1,4 @@
-"""RQ workers that report their jobs and stop without losing one (docs/runtimes/rq.md)."""
+"""RQ workers that report their jobs and stop without losing one (docs/runtimes/jobs.md)."""
 
 # RQ annotates only some of its methods.
 # mypy: allow-untyped-calls

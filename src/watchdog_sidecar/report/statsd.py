@@ -1,4 +1,4 @@
-"""Recycles, sent to StatsD with tags (docs/statsd.md). A thread sends, since a name can take long to resolve."""
+"""Recycles, sent to StatsD with tags (docs/metrics.md). A thread sends, since a name can take long to resolve."""
 
 import threading
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""The gunicorn adapter (docs/runtimes/gunicorn.md). `watchdog exec` turns it on, and so does importing it:
+"""The gunicorn adapter (docs/runtimes/web.md). `watchdog exec` turns it on, and so does importing it:
 
     gunicorn -c python:watchdog_sidecar.adapters.gunicorn ...
     import watchdog_sidecar.adapters.gunicorn    # anywhere in an existing config file
