@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from harness.family import READY, Family
-from harness.namespaces import need_namespaces, new_pid_namespace
+from harness.namespaces import new_pid_namespace
 from harness.programs import need_program
 from harness.sandbox import alive
 from harness.watchdog import Watchdog
@@ -164,7 +164,6 @@ def test_a_pool_that_nothing_refills_loses_one_worker_however_often_the_watchdog
 
 def test_any_address_of_ipv6_takes_ipv4_too(sandbox):
     # In a network namespace of its own, "any address" reaches nobody else.
-    need_namespaces()
     client = "import urllib.request as r; print(r.urlopen('http://127.0.0.1:10393/-/healthy').read().decode())"
     script = 'ip link set lo up; "$@" & until "$0" -c "$CLIENT" 2>/dev/null; do sleep 0.1; done; kill $!'
     dog = Watchdog(sandbox, idle_pool(sandbox), start=False, listen="[::]:10393")

@@ -36,13 +36,9 @@ def announce(pool: Pool, member: Member, stop: Stop, signal: Signal, pid: int, s
     if stop.announced:
         offence = member.verdict.offence
         at = f", at {offence}" if offence and (offence.at_once or offence.runaway) else ""
-        is_quiet = (
-            signal != KILL
-            and member.runtime
-            and member.runtime.quiet
-            and member.runtime.quiet(member.process, member.report)
-        )
-        message = f"{member} is {'idle' if is_quiet else 'still there'} after {show_duration(step.now - stop.began)}{at}; sent {signal}"
+        quiet = member.runtime.quiet if member.runtime and signal != KILL else None
+        state = "idle" if quiet and quiet(member.process, member.report) else "still there"
+        message = f"{member} is {state} after {show_duration(step.now - stop.began)}{at}; sent {signal}"
         return (Signalled(pool.name, message, pid, signal.name),)
     stop.announced = True
     verb = "ending" if member.role is Role.JOB else "recycling"
