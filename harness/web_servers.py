@@ -5,7 +5,7 @@ import http.client
 import os
 import shutil
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,7 +69,8 @@ class WebServer:
         """End the server, and run `command` in its place."""
         processes = [self.master, *self.master.children(recursive=True)]
         for process in processes:
-            process.kill()
+            with suppress(psutil.NoSuchProcess):  # a worker may have followed its master already
+                process.kill()
         self.process.wait()
         self.wait(lambda: not any(map(alive, processes)), "the server to end")
         self.pidfile.unlink()

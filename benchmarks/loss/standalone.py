@@ -50,13 +50,13 @@ def row(name: str, kind: type, limit: str | None, keep_alive: bool = True, share
 
 ROWS = [
     row("uvicorn", Uvicorn, "--limit-max-requests", keep_alive=False, share=web.SLOWEST),
-    row("uvicorn", Uvicorn, "--limit-max-requests"),
+    row("uvicorn", Uvicorn, "--limit-max-requests", share=2),
     row("uvicorn, one process", Uvicorn, "--limit-max-requests", share=web.SLOWEST, alone=True),
     row("fastapi run", FastApi, None, share=web.SLOWEST),
     row("granian ASGI", Granian, "--workers-max-rss", keep_alive=False, share=web.SLOWEST),
-    row("granian ASGI", Granian, "--workers-max-rss"),
+    row("granian ASGI", Granian, "--workers-max-rss", share=2),
     row("granian WSGI", Granian, "--workers-max-rss", share=web.SLOWEST, interface="wsgi"),
     row("hypercorn", Hypercorn, "--max-requests", keep_alive=False, share=web.SLOWEST),
-    row("hypercorn", Hypercorn, "--max-requests"),
-    row("puma, single mode", SinglePuma, None),
+    row("hypercorn", Hypercorn, "--max-requests", share=2),
+    row("puma, single mode", SinglePuma, None, share=2),
 ]

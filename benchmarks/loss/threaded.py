@@ -23,9 +23,9 @@ def huey_processes(sandbox: Sandbox, mode: Mode) -> queues.Started:
 
 
 ROWS = [
-    queues.row("Sidekiq", partial(several, Sidekiq, [], True)),
+    replace(queues.row("Sidekiq", partial(several, Sidekiq, [], True)), share=2),
     replace(queues.row("Sidekiq, no adapter", partial(several, Sidekiq, [], False)), share=0.25, compared=False),
-    queues.row("Dramatiq", partial(several, Dramatiq, ["-p", 1], True)),
-    queues.row("Huey threads", partial(several, Huey, ["-w", 3], True)),
+    replace(queues.row("Dramatiq", partial(several, Dramatiq, ["-p", 1], True)), share=2),
+    replace(queues.row("Huey threads", partial(several, Huey, ["-w", 3], True)), share=2),
     replace(queues.row("Huey processes", huey_processes, "--max-tasks"), share=0.25),
 ]

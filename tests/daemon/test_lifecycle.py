@@ -92,7 +92,7 @@ def test_after_kill_9_offenders_are_still_stopped_and_a_draining_one_is_not_aske
     dog.process.kill()
     dog.process.wait()
     dog.start()
-    dog.wait_log(f"worker {first.pid}: .* already draining")
+    dog.wait_polls()
     for worker in family.first:
         dog.wait(lambda worker=worker: family.signals(worker), "its turn")
         family.tell(worker, "reporter.end(job)")

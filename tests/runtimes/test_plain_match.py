@@ -1,6 +1,7 @@
 """A plain `match`, on real programs that no runtime knows."""
 
 import sys
+import time
 
 import psutil
 import pytest
@@ -59,6 +60,8 @@ def test_no_supervisor_is_signalled(sandbox, line, install, has_workers):
     program, *arguments = line.split()
     top = psutil.Process(sandbox.start([need_program(program, install), *arguments]).pid)
     wait_for(top.children, "its children")
+    # Until a child has lived for a second, it may be a job.
+    wait_for(lambda: all(time.time() - child.create_time() > 2 for child in top.children()), "them to be kept")
     watchdog = watch(sandbox, top, max_age="1s")
     if has_workers:
         watchdog.wait_log("replaced worker")

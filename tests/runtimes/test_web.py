@@ -156,7 +156,8 @@ def test_a_replacement_that_fails_to_boot_holds_the_pool(sandbox, start):
     broken.unlink()
     if start is Gunicorn:
         server.master.send_signal(signal.SIGHUP)  # as a deploy does
-    watchdog.wait_metric("recycles_total", 2)
+    watchdog.wait_log(r"replaced worker")
+    watchdog.wait(lambda: not alive(survivor), "the second worker's turn")
 
 
 @cases(

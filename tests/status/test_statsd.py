@@ -45,7 +45,7 @@ def test_a_pools_name_stays_one_tag_and_what_is_unknown_is_not_sent():
         statsd = Statsd(print)
         statsd.configure(address)
         statsd.take(Recycled("a|b,#c d", "", 1, "age", "worker", None, None, 2.5, "", ()))
-        statsd.take(Recycled("q", "", 2, "job_rss", "job", 100, None, 1))
+        statsd.take(Recycled("q", "", 2, "job_rss", "job", 100, None, 1, "", ()))
         statsd.take(Exited("q", "", 2, "job_rss", "job", 0.25, 1))
         statsd.take(Worked("q", "", 5, 0, 0))
         statsd.take(Worked("q", "", 5, 2, 0.03))
