@@ -80,3 +80,10 @@ def test_a_regex_that_takes_too_long_signals_nobody_and_stalls_nothing():
     assert f"too long on process {bystander.pid}" in machine.pool().blind["match"]
     machine.exit(bystander)
     assert machine.run(2).pool().blind == {}
+
+
+def test_no_process_is_missed_when_the_first_scan_comes_in_parts():
+    machine = Machine("match: {cmdline: app}, max_rss: 100MiB")
+    machine.watchdog.reads = 0.7
+    _, [worker] = machine.server(1, rss=150 * MIB)
+    assert machine.run(3).signalled == [worker]

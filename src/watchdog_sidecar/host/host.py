@@ -75,7 +75,7 @@ class Host:
             until = min(until, next_multiple(self._scanned_at, EAGER_SCAN))
         if self._signaller.polled:
             until = min(until, now + POLL_WITHOUT_PIDFD)
-        if self._seen.readings or self._seen.gone:
+        if self.complete and (self._seen.readings or self._seen.gone):
             until = now
         elif self._reads.busy:
             until = min(until, now + SLOW_AFTER)
@@ -99,6 +99,8 @@ class Host:
             self._scan(look_again=self.ticked, rescan=self.ticked and self._ticks % RESCAN_EVERY == 1)
         if now >= self._table.settle_at:
             self._table.settle()
+        if not self.complete:  # each process is told of only once, so what has been found is kept until it is
+            return Observation(now)
         if scanning or self._found_since:
             self._read_files()
         also, self._look_now = [*due, *self._look_now, *self._signaller.polled], []
@@ -108,7 +110,7 @@ class Host:
             self._count_oom_kills(now)
         if self.ticked and not self._dry_run and self._counters.names:
             self._sweep_counter_files()
-        if self.complete and self._unread != self._table.unread:
+        if self._unread != self._table.unread:
             seen.unread = self._unread = dict(self._table.unread)
         seen.now, seen.processes = now, list(self._found_since.values())
         self._seen, self._found_since = Observation(0.0), {}
