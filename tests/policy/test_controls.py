@@ -96,3 +96,12 @@ def test_an_order_does_not_outlast_a_switch_to_observing():
     assert machine.run(1).command(Progress(pids)).failed
     machine.reload(APP)
     assert machine.run(100).signalled == []
+
+
+def test_a_process_that_no_longer_matches_is_let_go_when_its_stop_is_called_off():
+    machine = Machine(APP)
+    _, [worker] = machine.server(1, rss=150 * MIB, drains_in=inf)
+    machine.run(2).reload("match: {cmdline: other}, mode: observe")
+    machine.run(2).reload("match: {cmdline: other}, max_rss: 100MiB")
+    assert machine.run(60).role(worker) is None
+    assert worker.signals == ["TERM"]

@@ -39,6 +39,7 @@ class Policy:
         self.eager_until = -inf  # a new worker is expected until then
         self._boot_id, self._saved = boot_id, saved
         self._pool_of: dict[int, Pool] = {}  # by pid; a stop under way outlives a pool that a reload removes
+        self._kept: set[int] = set()  # members that have lost their part in the pool, and stay only for their stop
         self._timers, self._eviction, self._exits = Timers(), Eviction(), Exits()
         self._rung: list[Sleeper] = []
         self._applied: Config | None = None
@@ -139,8 +140,8 @@ class Policy:
         for pool, member in gone:
             self._drop(pool, member, step, exited=True)
         changes = self.discovery.observe(seen, killed)
-        # One that is kept only for its stop has no placement that could change, but it may exec.
-        changes |= {one.pid: None for one in seen.processes if self._is_kept_for_its_stop(one.pid)}
+        # Discovery tells of each change once. These are let go later, if they exec or their stop is called off.
+        changes |= {pid: self.discovery.placements.get(pid) for pid in self._kept}
         for pid, placement in changes.items():
             self._follow(pid, placement, step)
         for master in [master for master in self._saved.notes if not self.discovery.tree.find(master)]:
@@ -149,18 +150,17 @@ class Policy:
             if bool(self.discovery.blind_spot(pool.name)) != ("match" in pool.blindness.gaps):
                 self._concern(pool)
 
-    def _is_kept_for_its_stop(self, pid: int) -> bool:
-        return pid in self._pool_of and pid not in self.discovery.placements
-
     def _follow(self, pid: int, placement: Placement | None, step: Step) -> None:
         if pool := self._pool_of.get(pid):
             member = pool.members[pid]
             if placement and self.pools.get(pool.name) is pool and membership.keeps_its_part(member, pool, placement):
                 self._concern(pool, member, pool.owner_of(member))
                 membership.move(pool, member, placement, step)
+                self._kept.discard(pid)
                 return
             # A stop is seen through, whatever else changes, unless the process has become another program.
             if member.attempt.stop and not self.discovery.tree.processes[pid].has_execed_since(member.process):
+                self._kept.add(pid)
                 return
             self._drop(pool, member, step, exited=False)
         if placement:
@@ -184,6 +184,7 @@ class Policy:
         worker_limits.forget(pool, member, step)
         membership.drop(pool, member, step, exited=exited)
         del self._pool_of[member.pid]
+        self._kept.discard(member.pid)
 
     def _decide(self, pool: Pool, concerned: dict[Member, None], step: Step) -> None:
         for group in pool.groups.values():
