@@ -8,7 +8,7 @@ from math import inf
 
 from watchdog_sidecar.messages.actions import KeepNote, Send
 from watchdog_sidecar.messages.events import Event, Signalled
-from watchdog_sidecar.messages.readings import CGROUP, SurgeNote
+from watchdog_sidecar.messages.readings import CGROUP, MAY_SIGNAL, SurgeNote
 from watchdog_sidecar.policy.group import Group, Surge
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
@@ -57,6 +57,8 @@ def needs_spare(pool: Pool, group: Group, worker: Member, step: Step) -> bool | 
 def obstacle(pool: Pool, group: Group, worker: Member, step: Step) -> Hold | None:
     if _lacks_adapter(worker):
         return Hold("needs_adapter", f"`surge` needs the adapter. {pool.config.adapter_advice}")
+    if _is_refused(pool, group):
+        return Hold("surge", "may not signal the master. Run the watchdog as its user, or as root with CAP_KILL")
     if not _may_ask(pool, group, step):
         return Hold("surge", "the master is gone, or is a relative of the watchdog, which it never signals")
     if not step.passed(pool.name, group.surge_failed_until):
@@ -79,7 +81,7 @@ def abandon(pool: Pool, group: Group, step: Step) -> None:
 def tend(pool: Pool, group: Group, wanted: bool, step: Step) -> None:
     """`wanted`: whether an offender waits for a spare."""
     workers, surge = group.workers.values(), group.surge
-    if surge and not step.discovery.tree.find(group.master):
+    if surge and (not step.discovery.tree.find(group.master) or _is_refused(pool, group)):
         _end(surge, group, pool, step)
         return
     calm = not group.places and len(group.serving()) == len(workers)
@@ -120,7 +122,15 @@ def _lower(surge: Surge, pool: Pool, step: Step) -> None:
 def _may_ask(pool: Pool, group: Group, step: Step) -> bool:
     """TTIN and TTOU stop no master, so even PID 1 may be asked."""
     master = step.discovery.tree.find(group.master)
-    return master is not None and (master.pid == 1 or not step.discovery.protection(master, pool.config))
+    if master is None or _is_refused(pool, group):
+        return False
+    return master.pid == 1 or not step.discovery.protection(master, pool.config)
+
+
+def _is_refused(pool: Pool, group: Group) -> bool:
+    """Many masters run as root, with workers of a user that the watchdog shares."""
+    master = pool.members.get(group.master[0]) if group.master else None
+    return master is not None and master.samples.value(MAY_SIGNAL) is False
 
 
 def _has_spare(group: Group) -> bool:
@@ -193,4 +203,5 @@ def _ask(surge: Surge, signal: str, what: str, pool: Pool, step: Step) -> None:
 def _end(surge: Surge, group: Group, pool: Pool, step: Step) -> None:
     step.actions.append(KeepNote(surge.note.master, None))
     group.surge = None
+    group.surge_failed_until = min(group.surge_failed_until, step.now + RETRY_AFTER)  # no overdue spare is awaited now
     step.wake(pool.name, step.now)  # for the next offender
