@@ -208,3 +208,21 @@ def test_no_more_workers_exit_at_once_than_there_is_room_for_what_their_exits_co
     box.run(2).serve(0.1)
     assert len(box.run(3).recycles) > 2
     assert box.peak < CEILING
+
+
+def test_grown_replacements_do_not_pass_for_fresh_when_a_reload_brings_a_percentage():
+    box = Box("max_age: 90s").run(10)
+    for worker in box.children(box.master):
+        worker.rss = 220 * MIB
+    box.run(2).reload(f"{APP}, max_pool_memory: 85%")
+    assert [reason for _, reason in box.run(10).recycles] == ["age", "age", "age", "age", "pool_memory"]
+
+
+def test_a_master_that_was_first_taken_for_a_worker_is_not_chosen_in_place_of_one():
+    box = Box(workers=0)
+    box.master.rss, box.master.reads = 500 * MIB, 1.7
+    box.run(2).master.reads = 0
+    worker = box.fork(box.master, age=1, report=Report(0, ready=True))
+    box.run(5)
+    worker.rss = 360 * MIB
+    assert box.run(5).recycles == [(worker.pid, "pool_memory")]

@@ -40,7 +40,7 @@ def take_reading(pool: Pool, member: Member, figure: Figure[Any], value: Any, st
             history.note(step.now - member.process.started, member.rss)
     elif figure is SMAPS:
         pool.memory.note_answer(member)
-    elif figure is CGROUP and not isinstance(value, Failure):
+    elif figure is CGROUP and not isinstance(value, Failure) and member.role is Role.WORKER:  # it may be one no more
         for pid in pool.cgroups.note(member.pid, value, step.now):
             step.wake(pid, step.now)
     elif figure is MAY_SIGNAL and not value and member.role in (Role.WORKER, Role.JOB):

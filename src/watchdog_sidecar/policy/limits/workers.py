@@ -55,8 +55,9 @@ def _judge_worker(pool: Pool, worker: Member, step: Step) -> None:
             pool.verdict.last_baseline = readiness.baseline or 0
     follow_ceiling(pool, worker, step)
     is_replacement = worker.pid in pool.groups[worker.placement.master].places.replacements
-    was_born_here = is_replacement or worker.process.started > pool.loaded_at
-    if pool.config.uses_percent and was_born_here and readiness.ready and not verdict.is_measured_fresh:
+    # One that got ready before a reload brought percentages may have leaked since.
+    is_fresh = (is_replacement and readiness.ready_at >= pool.loaded_at) or worker.process.started > pool.loaded_at
+    if pool.config.uses_percent and is_fresh and readiness.ready and not verdict.is_measured_fresh:
         learn_fresh_size(pool, worker, step)
     jobs = {
         job: offences_of_job_process(pool, job, worker, step) for job in worker.job_processes if job.samples.has(RSS)
