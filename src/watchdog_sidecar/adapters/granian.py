@@ -8,6 +8,7 @@ import asyncio
 import os
 import signal
 import socket
+import sys
 import tempfile
 import threading
 import time
@@ -27,7 +28,7 @@ from watchdog_sidecar.adapters.versions import is_known
 _KNOWN_VERSION = is_known(granian.__version__, oldest=(3, 0), too_new=(4, 0))
 # By interface and Python runtime.
 _KNOWN_KINDS = {("asgi", "asyncio"), ("asginl", "asyncio"), ("wsgi", "threading")}
-_UNCOUNTED_CONNECTIONS = 1 << 30
+_UNCOUNTED_CONNECTIONS = 1 << 30  # granian does not tell, so a drain assumes that some are open
 _granian: Any = granian.server.mp
 
 
@@ -67,9 +68,8 @@ class _Worker:
             threading.Thread(target=self._poll_in_thread, daemon=True).start()
 
     def _stop_accepting(self) -> None:
-        with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as unreachable:
-            unreachable.bind(f"{folder}/none")
-            unreachable.listen()
+        with socket.socket(socket.AF_UNIX) as unreachable:
+            _listen_to_nobody(unreachable)
             unreachable.setblocking(False)
             for descriptor in map(int, os.listdir("/dev/fd")):
                 with suppress(OSError):
@@ -88,6 +88,17 @@ class _Worker:
             time.sleep(POLL_SECONDS)
         self._drain.close_reconnecting()
         os.kill(os.getpid(), signal.SIGINT)
+
+
+def _listen_to_nobody(listener: socket.socket) -> None:
+    if sys.platform == "linux":  # with no folder, since a container may have none that can be written to
+        listener.bind("")  # the kernel picks a name
+        listener.listen()
+        listener.shutdown(socket.SHUT_RD)  # connections to that name are refused
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            listener.bind(f"{folder}/none")
+            listener.listen()
 
 
 def _run_unchanged(target: Any, *arguments: Any) -> None:
