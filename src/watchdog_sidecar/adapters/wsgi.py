@@ -1,6 +1,8 @@
 """Counts and drains the requests of a WSGI app, under a server that has no hooks for that."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import chain
 from typing import Any
 
 from watchdog_sidecar.adapters import routes
@@ -23,23 +25,37 @@ def counted(app: Any, drain: Drain) -> Any:
     routes.note_django_routes()
     app = routes.note_flask_routes(app)
 
-    def counting(environ: dict[str, Any], start_response: Any) -> Iterator[bytes]:
+    def counting(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        """Must not be a generator: granian takes the status and headers as soon as this returns."""
+
         def start(status: str, headers: list[tuple[str, str]], *arguments: Any) -> Any:
             request.headers = headers
             return start_response(status, [*headers, ("Connection", "close")] if drain.begun else headers, *arguments)
 
-        request, method, body = _WsgiRequest(), environ["REQUEST_METHOD"], ()
+        request, method = _WsgiRequest(), environ["REQUEST_METHOD"]
         reconnects = client_reconnects(method, environ.get("HTTP_UPGRADE", ""), environ.get("HTTP_ACCEPT", ""))
         drain.request_began(request, method, environ["SCRIPT_NAME"] + environ["PATH_INFO"], reconnects)
-        try:
-            for part in (body := app(environ, start)):
-                if request.closed:
-                    raise ConnectionAbortedError("the worker is being stopped")
-                yield part
-        finally:
-            try:
-                getattr(body, "close", lambda: None)()
-            finally:
-                drain.request_ended(request, environ.get(routes.ROUTE_KEY))
+        with ExitStack() as ending:
+            ending.callback(lambda: drain.request_ended(request, environ.get(routes.ROUTE_KEY)))
+            body = app(environ, start)
+            if isinstance(body, list):  # granian sends a list in one piece, with its length
+                return body
+            if hasattr(body, "close"):
+                ending.callback(body.close)
+            parts = iter(body)
+            if request.headers is None:  # an app that is a generator starts its response only with its first part
+                parts = chain([next(parts, b"")], parts)
+            stream = _stream(request, parts, ending.pop_all())
+            next(stream)
+            return stream
 
     return counting
+
+
+def _stream(request: _WsgiRequest, parts: Iterator[bytes], ending: ExitStack) -> Iterator[bytes]:
+    with ending:
+        yield b""  # for the caller to skip: closing a generator that has not begun would not run `ending`
+        for part in parts:
+            if request.closed:
+                raise ConnectionAbortedError("the worker is being stopped")
+            yield part
