@@ -3,7 +3,7 @@
 import re
 
 from watchdog_sidecar.messages.inspection import CELERY_MARKER
-from watchdog_sidecar.runtimes.holds import unless_adapted
+from watchdog_sidecar.runtimes.holds import held_note, unless_adapted
 from watchdog_sidecar.runtimes.model import (
     STOP,
     Adapter,
@@ -75,6 +75,6 @@ RUNTIME = Runtime(
     adapter=_ADAPTER,
     notes=(
         ("alone, no adapter", f"{show_steps(STOP)}; INT in place of TERM where REMAP_SIGTERM may be set"),
-        ("without the adapter", f"{_RISK}, so graceful recycles are held. {_ADAPTER.advice}"),
+        held_note(_ADAPTER, _RISK),
     ),
 )

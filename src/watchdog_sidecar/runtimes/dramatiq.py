@@ -13,7 +13,7 @@ def _role(seen: Evidence) -> Role | None:
     if seen.parent_role is not Role.MASTER:
         return Role.MASTER if _DRAMATIQ.search(seen.process.cmdline) and not seen.adapter else None
     role = role_below_master(seen)
-    if role is not Role.WORKER or seen.adapter or Role.WORKER is seen.previous_role:
+    if role is not Role.WORKER or seen.adapter or seen.previous_role is Role.WORKER:
         return role
     if not seen.inspected:
         return Role.UNSURE

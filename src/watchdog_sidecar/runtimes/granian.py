@@ -2,7 +2,7 @@
 
 import re
 
-from watchdog_sidecar.runtimes.holds import unless_adapted
+from watchdog_sidecar.runtimes.holds import held_note, unless_adapted
 from watchdog_sidecar.runtimes.model import (
     RELOAD,
     STOP,
@@ -47,5 +47,5 @@ RUNTIME = Runtime(
     reloads=True,
     inspects=True,
     adapter=_ADAPTER,
-    notes=(("without the adapter", f"{_RISK}, so graceful recycles are held. {_ADAPTER.advice}"),),
+    notes=(held_note(_ADAPTER, _RISK),),
 )

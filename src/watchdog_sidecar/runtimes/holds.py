@@ -10,3 +10,8 @@ def unless_adapted(worker: Worker, adapter: Adapter, risk: str) -> Hold | None:
         advice = "The adapter does not know this version or worker class. Use one that docs/adapters.md lists"
         return Hold("unsafe", f"{risk}. {advice}")
     return adapter.missing(risk)
+
+
+def held_note(adapter: Adapter, risk: str) -> tuple[str, str]:
+    """The row that `watchdog check` has for that hold."""
+    return "without the adapter", f"{risk}, so graceful recycles are held. {adapter.advice}"

@@ -49,6 +49,11 @@ class Evidence:
             and self.parent.session == self.process.session
         )
 
+    @property
+    def leads_group_but_no_session(self) -> bool:
+        """It has made a process group of its own, and is no daemon."""
+        return self.process.pid == self.process.pgid and self.process.pgid != self.process.session
+
     def catches(self, *signals: str) -> bool | None:
         """Whether it has a handler for each. Without titles, handlers tell what it is and whether it has booted."""
         return self.inspection.caught.issuperset(signals) if self.inspection else None
@@ -80,9 +85,9 @@ class StopPlan:
     presumed_busy: bool = False  # without a report, `idle` waits for as long as it may
 
 
-def when_booted(worker: Worker, steps: Steps, hold: Hold | None = None, *, presumed_busy: bool = True) -> StopPlan:
+def when_booted(worker: Worker, steps: Steps, hold: Hold | None = None) -> StopPlan:
     """The usual plan. Most servers exit as soon as they are idle, so one that is still there has work."""
-    return StopPlan(steps, not worker.ready, hold, presumed_busy)
+    return StopPlan(steps, wait=not worker.ready, hold=hold, presumed_busy=True)
 
 
 @dataclass(frozen=True)
@@ -128,11 +133,13 @@ class Runtime:
     reloads: bool = False
     # Whether it wants an Inspection. That is repeated while a process is unsure or booting.
     inspects: bool = False
+    # Found in the paths of the open files that its Inspection should look at.
     marker: re.Pattern[str] | None = None
     # Found in the name of its processes, for a runtime whose titles the user can choose.
     process_name: re.Pattern[str] | None = None
     # Its first group is the master's pid, for a runtime whose workers need not be the master's children.
     master_title: re.Pattern[str] | None = None
+    # What to tell the user of a process that stays unsure.
     unsure_advice: str = ""
     adapter: Adapter | None = None
     job_processes: JobProcesses | None = None

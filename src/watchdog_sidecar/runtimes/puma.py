@@ -2,7 +2,7 @@
 
 import re
 
-from watchdog_sidecar.runtimes.holds import unless_adapted
+from watchdog_sidecar.runtimes.holds import held_note, unless_adapted
 from watchdog_sidecar.runtimes.lone import EVENT_LOOP, UNSURE_ADVICE, serves
 from watchdog_sidecar.runtimes.model import (
     STOP,
@@ -25,7 +25,9 @@ def _role(seen: Evidence) -> Role | None:
     if not _PUMA_WORKER.match(title):
         if seen.parent_role is Role.WORKER and seen.process.forked:
             return None
-        return Role.HELPER if seen.forked_by_master else _top_role(seen) if re.match(r"puma \d", title) else None
+        if seen.forked_by_master:
+            return Role.HELPER
+        return _top_role(seen) if re.match(r"puma \d", title) else None
     # With `fork_worker`, worker 0 forks the others, which take titles of their own and may outlive it.
     if seen.parent_role is Role.WORKER:
         return Role.WORKER if seen.parent and seen.parent.cmdline != title else None
@@ -56,5 +58,5 @@ RUNTIME = Runtime(
     master_title=_PUMA_WORKER,
     adapter=RACK_ADAPTER,
     spare=Spare(),
-    notes=(("without the adapter", f"{_RISK}, so graceful recycles are held. {RACK_ADAPTER.advice}"),),
+    notes=(held_note(RACK_ADAPTER, _RISK),),
 )

@@ -38,7 +38,7 @@ def _role(seen: Evidence) -> Role | None:
     if not _RESQUE.search(process.cmdline):
         return None
     # A fork that runs a job may have outlived its worker. resque-pool gives its workers a process group each.
-    if process.forked and state == "Processing" and not process.pid == process.pgid != process.session:
+    if process.forked and state == "Processing" and not seen.leads_group_but_no_session:
         return Role.UNSURE
     return Role.WORKER
 

@@ -2,7 +2,7 @@
 
 import re
 
-from watchdog_sidecar.runtimes.holds import unless_adapted
+from watchdog_sidecar.runtimes.holds import held_note, unless_adapted
 from watchdog_sidecar.runtimes.model import (
     STOP,
     Adapter,
@@ -34,7 +34,7 @@ def _role(seen: Evidence) -> Role | None:
         return Role.WORKER
     if not _RQ.search(process.cmdline):
         return None
-    if process.forked and process.pid == process.pgid != process.session:  # a job that has outlived its worker
+    if process.forked and seen.leads_group_but_no_session:  # a job that has outlived its worker
         return None
     return Role.MASTER if _RQ_POOL.search(process.cmdline) else Role.WORKER
 
@@ -50,5 +50,5 @@ RUNTIME = Runtime(
     _stop_plan,
     adapter=_ADAPTER,
     job_processes=JobProcesses(parse_steps("KILL"), re.compile(r"^rq:worker:.*: Processing (\S+) from ")),
-    notes=(("without the adapter", f"{_RISK}, so graceful recycles are held. {_ADAPTER.advice}"),),
+    notes=(held_note(_ADAPTER, _RISK),),
 )

@@ -10,7 +10,8 @@ _SIDEKIQ = program("sidekiq")
 # sidekiq 6.4.1 shop [2 of 10 busy] stopping
 _TITLE = re.compile(r"^sidekiq .*\[(?P<busy>\d+) of \d+ busy\](?P<quiet>.* stopping\b)?")
 _ADAPTER = Adapter("sidekiq")
-# The second is for a job that was fetched, but not yet counted. On TERM, Sidekiq needs `-t` to requeue what still runs.
+# The 1s is for a job that was fetched, but not yet counted. The 2m is to outlast `-t`, after which Sidekiq requeues
+# what still runs.
 _STOP = parse_steps("TSTP, idle 1h, 1s, TERM, 2m, KILL")
 # Until it has its handlers, TSTP would suspend it.
 _STOP_WHILE_BOOTING = parse_steps("TERM, 30s, KILL")

@@ -2,7 +2,7 @@
 
 import re
 
-from watchdog_sidecar.runtimes.holds import unless_adapted
+from watchdog_sidecar.runtimes.holds import held_note, unless_adapted
 from watchdog_sidecar.runtimes.lone import EVENT_LOOP, UNSURE_ADVICE, serves
 from watchdog_sidecar.runtimes.model import (
     STOP,
@@ -57,5 +57,5 @@ RUNTIME = Runtime(
     marker=EVENT_LOOP,
     unsure_advice=UNSURE_ADVICE,
     adapter=_ADAPTER,
-    notes=(("without the adapter", f"{_RISK}, so graceful recycles are held. {_ADAPTER.advice}"),),
+    notes=(held_note(_ADAPTER, _RISK),),
 )

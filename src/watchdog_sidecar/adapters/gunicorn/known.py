@@ -1,8 +1,9 @@
 """The versions and worker classes that the adapter knows. It relies on their insides, so it leaves others alone."""
 
-import re
 import sys
 from importlib import import_module
+
+from watchdog_sidecar.adapters.versions import is_known
 
 # By the package and name of a worker class, or of one of its bases. By name, since importing
 # gevent or asyncio into a master that does not use them is not harmless.
@@ -24,6 +25,7 @@ _VERSIONS = {
     "tornado": ((6, 1), (7, 0)),
     "aiohttp": ((3, 9), (4, 0)),
 }
+# The package, besides gunicorn, whose version matters to a mixin.
 _RELIES_ON = {"WatchedUvicorn": "uvicorn", "WatchedTornado": "tornado", "WatchedAiohttp": "aiohttp"}
 
 
@@ -33,8 +35,7 @@ def _version(package: str) -> str:
 
 
 def _is_known(package: str) -> bool:
-    oldest, too_new = _VERSIONS[package]
-    return oldest <= tuple(map(int, re.findall(r"\d+", _version(package)))) < too_new
+    return is_known(_version(package), *_VERSIONS[package])
 
 
 def knows_gunicorn() -> bool:
