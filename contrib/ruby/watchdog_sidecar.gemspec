@@ -3,7 +3,7 @@
 Gem::Specification.new do |spec|
   spec.name = "watchdog_sidecar"
   spec.version = "0.2.0"
-  spec.summary = "Reports Resque jobs and Rack requests to watchdog-sidecar"
+  spec.summary = "Reports Resque and Sidekiq jobs and Rack requests to watchdog-sidecar"
   spec.authors = ["The watchdog-sidecar contributors"]
   spec.license = "MIT"
   spec.required_ruby_version = ">= 2.7"

@@ -20,7 +20,8 @@ _master: Any = import_module("hypercorn.run")
 
 class _Worker:
     def __init__(self) -> None:
-        self.has_booted = self._dismissed = False  # the latter by its master, whose own time-out then applies
+        self.has_booted = False
+        self._dismissed = False  # by its master, whose own time-out then applies
         self._drain = Drain(STREAM_SECONDS, is_recycle=lambda: not self._dismissed)
         self._servers: list[asyncio.Server] = []
         self._connections = 0
@@ -54,7 +55,7 @@ class _Worker:
             self._dismissed = True
             stopped.set()
 
-        self._watcher = dismissal and asyncio.create_task(await_dismissal())
+        self._watcher = asyncio.create_task(await_dismissal()) if dismissal else None  # held, or it may be collected
         for number in (signal.SIGTERM,) if dismissal else (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stopped.set)
         self.has_booted = True

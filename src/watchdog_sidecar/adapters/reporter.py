@@ -115,7 +115,7 @@ class Reporter:
                     return
                 self._ensure_file()
             running = self._running
-            for since, field, _ in running.values():
+            for since, field, _ in running.values():  # only the first, which is the oldest
                 line = b"%d busy=%d since=%d%b%b" % (self._done, len(running), since, field, self._tail)
                 break
             else:

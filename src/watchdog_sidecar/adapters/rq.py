@@ -81,8 +81,9 @@ class _Draining(BaseWorker):
 
     def dequeue_job_and_maintain_ttl(self, timeout: int | None, *args: Any, **kwargs: Any) -> tuple[Job, Queue] | None:
         self._empty_handed = True
+        timeout = _DEQUEUE_SECONDS if timeout else timeout  # a burst worker has none, and must not wait
         try:
-            return super().dequeue_job_and_maintain_ttl(timeout and _DEQUEUE_SECONDS, *args, **kwargs)
+            return super().dequeue_job_and_maintain_ttl(timeout, *args, **kwargs)
         finally:
             self._empty_handed = False
 

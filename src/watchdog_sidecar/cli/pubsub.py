@@ -81,7 +81,8 @@ def _script_fault(program: str) -> str | None:
         return "its #! line has a Windows line ending"
     words = os.fsdecode(line).split()
     through_env = len(words) == 2 and words[0].endswith("/env") and not words[1].startswith("-")
-    missing = [word for word in words[: 1 + through_env] if not shutil.which(word)]
+    programs = words[:2] if through_env else words[:1]
+    missing = [word for word in programs if not shutil.which(word)]
     return f"its interpreter {missing[0]} is missing" if missing else None
 
 

@@ -1,1 +1,1 @@
-"""Where events leave: the log, metrics, the status page, StatsD and hooks. None of it may block the loop."""
+"""What the watchdog tells: its log, metrics, status, StatsD, `check` and `ps`. None of it may block the loop."""

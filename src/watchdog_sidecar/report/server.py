@@ -35,7 +35,8 @@ class Server:
                 time.sleep(0.1)
                 continue
             # The oldest makes room, so that stalled clients can never keep a liveness probe out.
-            for oldest in list(self._clients)[: 1 - MAX_CLIENTS]:
+            staying = MAX_CLIENTS - 1
+            for oldest in list(self._clients)[:-staying]:
                 self._clients.pop(oldest, None)
                 self.stalled()
                 with suppress(OSError):

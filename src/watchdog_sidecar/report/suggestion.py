@@ -15,7 +15,6 @@ _FEWEST_JOBS = 20
 _MARGIN = 1.5
 _SPREAD = 1.2  # of the range, so that workers are not due together
 _STEP = 10 * 2**20
-NO_FRESH_WORKER = "a worker that is seen from its start. Restart one"
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ def suggest(tracks: Sequence[Track], watched: float, jobs: int | None) -> Sugges
     # One that was old and is still growing may be bloated, and tells nothing of a healthy size.
     healthy = [track for track in tracks if track.fresh or track.warm_size or _is_level(track)]
     if not healthy:
-        return NO_FRESH_WORKER
+        return "a worker that is seen from its start. Restart one"
     if watched < _WARM_UP_AT_MOST and any(track.gone_at is None and track in healthy for track in growing):
         return "the end of the workers' growth. It counts as a leak once it has been steady for 3h"
     if watched < _LEAK_AFTER and not any(_is_level(track) and track.watched >= 0.9 * _LEVEL_AFTER for track in healthy):

@@ -9,10 +9,10 @@ _PID_1 = "its worker is PID 1, whose exit ends the container. If that is then re
 def obstacle(app: App) -> str:
     """The step that is missing, or "". Workers that are still booting speak only where no others do."""
     ready = [one for one in app.workers if one.view.ready]
-    return next(filter(None, map(obstacle_of, ready or app.workers or app.found)), "")
+    return next(filter(None, map(_obstacle_of, ready or app.workers or app.found)), "")
 
 
-def obstacle_of(found: Found) -> str:
+def _obstacle_of(found: Found) -> str:
     view = found.view
     if view.may_signal is False:  # what else is known of it may be wrong, since it cannot be inspected either
         return f"it runs as {user_name(found.processes[0].uid)}. Run the watchdog as that user, or as root"

@@ -78,7 +78,7 @@ module WatchdogSidecar
 
     def publish(now)
       @changed = true
-      nil while write(now) && @changed
+      nil while write(now) && @changed # again, if another made a change meanwhile
     end
 
     # Returns nil if another is writing, who will then see `@changed`.

@@ -19,7 +19,7 @@ from watchdog_sidecar.adapters.gunicorn.worker import SharedFlag, Unknown, Watch
 # The master retires workers in order of age, counted up from 1.
 _FIRST_TO_GO = -1
 
-_spawning = False
+_spawning = False  # the fork under way is that of a worker whose class the adapter knows
 
 
 def setup(arbiter: Any, original: Callable[..., None], *arguments: Any) -> None:
