@@ -120,3 +120,10 @@ def test_unlinked_files_in_memory_and_buffers_are_held(kind):
         os.close(pipe[0])
         os.close(pipe[1])
     assert (after.tmpfs - before.tmpfs, after.buffers - before.buffers) == (MIB, 2)
+
+
+def test_a_limit_of_zero_is_no_ceiling(proc):
+    tree = Hierarchy(proc, 2, "/unit")
+    tree.put("unit", 100, heap=3)
+    proc.write(f"{PID}/root/sys/fs/cgroup/unit/memory.high", "0\n")
+    assert tree.read().ceiling == 100 * MIB

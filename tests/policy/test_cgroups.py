@@ -226,3 +226,10 @@ def test_a_master_that_was_first_taken_for_a_worker_is_not_chosen_in_place_of_on
     box.run(5)
     worker.rss = 360 * MIB
     assert box.run(5).recycles == [(worker.pid, "pool_memory")]
+
+
+def test_a_percentage_that_a_reload_removes_is_no_longer_reported():
+    box = Box().run(2)
+    assert len(box.pool().limits) == 1
+    box.reload(f"{APP}, max_rss: 200MiB")
+    assert box.run(2).pool().limits == ()

@@ -92,7 +92,8 @@ class _Branch:
         ceiling = machine
         for file in self._names.limits:
             with suppress(FileNotFoundError):  # the root has none, nor has a cgroup without the memory controller
-                if (text := self.read(up + file).strip()) != "max":
+                # Zero is written for a moment, to make the kernel reclaim all that it can.
+                if (text := self.read(up + file).strip()) not in ("max", "0"):
                     ceiling = min(ceiling, int(text))
         return ceiling
 

@@ -26,6 +26,9 @@ def draw_pool_limits(pool: Pool, step: Step) -> None:
     rules = (rule for rule in pool.config.rules if rule.kind.scope == "pool")
     pool.verdict.limits = tuple(known.get(rule) or Limit(rule, f"{step.boot_id} {pool.name}", None) for rule in rules)
     pool.verdict.headroom = inf
+    if not pool.config.uses_percent:  # nothing judges its cgroups any more
+        for pressure in pool.cgroups.pressures.values():
+            pressure.limits, pressure.over_at, pressure.unhelped_since = (), None, None
 
 
 def judge_pool(pool: Pool, step: Step) -> list[Member]:
