@@ -1,1 +1,1 @@
-"""The only code that touches the OS. `system.Host` turns it into observations, and performs actions."""
+"""The only code that touches the OS. `host.Host` turns it into observations, and performs actions."""

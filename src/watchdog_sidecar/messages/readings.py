@@ -48,7 +48,7 @@ class Report:
     adapter: str = ""
     gc_runs: int = 0
     gc_seconds: float = 0.0
-    kept: str = ""  # memory kept by job name, as written; policy/leaks.py reads it
+    kept: str = ""  # memory kept by job name, as written; suspects.py reads it
     drains: bool = True  # False where the adapter does not know this server, and changes nothing
 
 

@@ -29,7 +29,8 @@ class BackOff:
         if record.strikes >= STRIKES and step.now >= record.until:
             record.pause = min(record.pause * 2, LONGEST_PAUSE)
             record.until = step.now + record.pause
-            record.times_outgrown += record.outgrown
+            if record.outgrown:
+                record.times_outgrown += 1
             record.outgrown = False
         step.save()
 

@@ -103,8 +103,9 @@ class Policy:
             for member in pool.members.values():
                 worker_limits.draw_limits(pool, member, step)
             for group in pool.groups.values():
-                for place in group.places if config.max_unavailable.is_all else ():
-                    group.places.close(place, step)
+                if config.max_unavailable.is_all:
+                    for place in group.places:
+                        group.places.close(place, step)
                 if config.observes:
                     surge.abandon(pool, group, step)
             self._concern(pool, *pool.members.values())

@@ -59,7 +59,8 @@ def permission_advice(member: Member) -> str:
 def _take_report(pool: Pool, worker: Member, report: Report, step: Step, began: float) -> None:
     progress = worker.progress
     # What was done before the watchdog started would look like a burst of jobs after each restart.
-    old = progress.report or (report if worker.process.started < began > step.now - step.interval else Report(0))
+    was_there_before = worker.process.started < began and step.now < began + step.interval
+    old = progress.report or (report if was_there_before else Report(0))
     jobs, gc_runs = max(report.jobs - old.jobs, 0), max(report.gc_runs - old.gc_runs, 0)
     if gc_runs:
         step.events.append(Worked(pool.name, "", 0, gc_runs, max(report.gc_seconds - old.gc_seconds, 0)))

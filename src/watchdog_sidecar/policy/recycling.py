@@ -72,7 +72,8 @@ def carry_on(pool: Pool, member: Member, step: Step) -> None:
 
 def _call_off(pool: Pool, member: Member, step: Step) -> None:
     member.attempt.stop = None
-    member.attempt.hook_done &= member.life.state is State.EVICTING  # a refused eviction does not run it again
+    if member.life.state is not State.EVICTING:  # a refused eviction does not run the hook again
+        member.attempt.hook_done = False
     member.life.on(Trigger.CALLED_OFF, step.now)
     step.wake(member.pid, step.now)  # its cause may have cleared
     if group := pool.group_of(member):

@@ -139,7 +139,8 @@ def _offence(pool: Pool, pressure: Pressure, step: Step) -> Offence | None:
     for limit in pressure.limits:
         limit.rescale(pressure.cgroup.ceiling)
         limit.look(pressure.cgroup.used, pool.name, step)
-        limit.told &= limit.broken
+        if not limit.broken:
+            limit.told = False
         if offence := offence_of(pool, None, limit, step, "all that its cgroup uses"):
             offences.append(offence)
     return worst(offences)

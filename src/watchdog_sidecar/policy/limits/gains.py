@@ -1,7 +1,9 @@
 """What recycling a worker would free: its own memory beyond a fresh worker's, and what its descriptors keep alive."""
 
+from typing import Any
+
 from watchdog_sidecar.messages.memory import Cgroup
-from watchdog_sidecar.messages.readings import HELD, SMAPS
+from watchdog_sidecar.messages.readings import HELD, SMAPS, Figure
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.step import Step
@@ -34,8 +36,9 @@ def measure(pool: Pool, workers: list[Member], cgroup: Cgroup, since: float, ste
     """Keep the figures behind `gains` current. False while some have not been read since that moment."""
     period, complete = pool.memory.usual_pause(step.interval), True
     hidden = cgroup.tmpfs + cgroup.kernel > _WORTH_A_LOOK * cgroup.ceiling
+    periods: dict[Figure[Any], float] = {SMAPS: period, HELD: _HELD_READ_EVERY} if hidden else {SMAPS: period}
     for worker in workers:
-        for figure, every in ((SMAPS, period), (HELD, _HELD_READ_EVERY))[: 2 if hidden else 1]:
+        for figure, every in periods.items():
             worker.samples.has_fresh(worker.process, figure, every, step)
             complete &= worker.samples.read_at(figure) > since - every or worker.seen_at > since
         for member in worker.descendants.values():

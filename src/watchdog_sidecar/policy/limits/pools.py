@@ -116,7 +116,8 @@ def _look(pool: Pool, limit: Limit, used: int | None, step: Step) -> None:
     if limit.exceeded_by(memory.rss) and not limit.exceeded_by(used) and memory.failed in pool.members:
         value = unread(pool.members[memory.failed], SMAPS)
     look(pool, None, limit, value, step)
-    limit.told &= limit.broken
+    if not limit.broken:
+        limit.told = False
     if limit.value is not None and not limit.exceeded_by(used) and _was_at_strength(pool):
         pool.back_off.clear(limit.rule.kind.key, step)
 
