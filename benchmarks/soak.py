@@ -176,13 +176,13 @@ def main(seconds, restarts):
         master.end()
     total = master.total
     harmed = total(bystander) - total(bystander, FINE)
-    wrong = harmed + total(status=TOO_EARLY) + total(status=JOB_SIGNALLED)
+    early, jobs = total(status=TOO_EARLY), total(status=JOB_SIGNALLED)
     click.echo(f"{total(worker):,} recycles, {total(worker, -9):,} by KILL, and {total(leaker):,} for the pool's limit")
     click.echo(f"{restarts} restarts, {reloads} reloads, {pauses} pauses")
     click.echo(f"{harmed} of {total(bystander):,} bystanders signalled; {master.reused:,} had a recycled worker's pid")
-    click.echo(f"{wrong} wrong signals in all; {total(status=ASKED_TWICE)} workers asked twice")
+    click.echo(f"{jobs} jobs signalled, {early} workers within their limits, {total(status=ASKED_TWICE)} asked twice")
     click.echo(f"{total(status=OVERLOOKED)} offenders neither stopped nor held (a hold that long counts as one too)")
-    sys.exit(1 if wrong or total(status=OVERLOOKED) else 0)
+    sys.exit(1 if harmed or early or jobs or total(status=OVERLOOKED) else 0)
 
 
 if __name__ == "__main__":

@@ -341,3 +341,11 @@ def test_a_wrapper_may_exit_with_its_worker():
     start()
     assert len(machine.run(120).signalled) > 1
     assert not machine.said("took its parent")
+
+
+@pytest.mark.parametrize("reads", [0.7, "hang", "fail"])
+def test_a_job_whose_worker_cannot_be_read_is_no_worker(reads):
+    machine = Machine(APP)
+    worker = machine.spawn("app", age=20, report=Report(1), reads=reads)
+    machine.fork(worker, **BIG)
+    assert machine.run(30).signalled == []

@@ -187,6 +187,8 @@ class Host:
             self._scan()
 
         def then(result: Any) -> None:
+            if (parent := self._table.processes.get(process.ppid)) and parent.pid not in self._seen.gone:
+                self._counters.read(parent, self._seen.readings)  # if that reports, this is only its job
             self._answer(process, DESCRIPTION, asked_at if isinstance(result, Process) else _failure(result))
 
         self._table.read_again(process.pid, then)

@@ -64,20 +64,29 @@ class ProcessTable:
         self._unsettled, self._after_settling, self.settle_at = {}, [], inf
 
     def read_again(self, pid: int, then: Callable[[Any], None]) -> None:
-        """`then` gets the description, None or an exception, once the table has that and the process's children."""
+        """`then` gets the description, None or an exception, once the table has that, its parent and its children.
+
+        A job looks like a worker if the process that forked it was missed, or read before it took its title.
+        """
+        parent = self.processes[pid].ppid if pid in self.processes else 0
 
         def take(pid: int, result: Any) -> None:
             self._take(pid, result)
             self.unread |= {late: self._parent_of(late) for late in self._awaited}
             then(result)
 
-        def take_unless_it_has_just_forked(pid: int, result: Any) -> None:
-            if pid in self._unsettled.values():
+        def take_once_settled(pid: int, result: Any) -> None:
+            if parent in self._unsettled or pid in self._unsettled.values():
                 self._after_settling.append((pid, self._describe, take))
             else:
                 take(pid, result)
 
-        self._reads.submit([(pid, self._describe, take_unless_it_has_just_forked)])
+        if parent in self.processes:
+            self._reads.submit([(parent, self._check_fully, self._take)])
+        elif parent:
+            self._awaited.add(parent)
+            self._reads.submit([(parent, self._describe, self._take_new)])
+        self._reads.submit([(pid, self._describe, take_once_settled)])
 
     def forget(self, pid: int) -> None:
         if not (process := self.processes.pop(pid, None)):

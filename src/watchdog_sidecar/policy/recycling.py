@@ -83,8 +83,9 @@ def _call_off(pool: Pool, member: Member, step: Step) -> None:
 def _confirm(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
     """Had it become another program, it would have lost its place in the pool with this very reading."""
     confirmed = read_since(member, member.life.since, step)
-    # With nothing else to go by, a child that cannot be read may make a master of it.
-    if confirmed and member.pid in step.discovery.unread.values():
+    # With nothing else to go by, a child that cannot be read may make a master of it, and such a parent a job.
+    unread = step.discovery.unread
+    if confirmed and (member.pid in unread.values() or (member.process.forked and member.process.ppid in unread)):
         confirmed = bool(member.runtime or member.placement.supervised or member.report)
     graceful = not (offence.cannot_wait or offence.runaway or fleet.leaves_to_master(pool, member, offence))
     if (graceful and not inspect_since(member, member.life.since, step)) or confirmed is None:
