@@ -195,6 +195,17 @@ def test_a_counter_file_from_before_an_exec_makes_no_worker_of_the_new_program()
     assert machine.run(60).signalled == []
 
 
+def test_nor_does_one_that_had_another_owner_until_the_exec():
+    machine = Machine("runtime: pubsub, max_rss: 100MiB")
+    worker = machine.spawn("subscriber", age=20, report=Report(1, adapter="pubsub"))
+    owner = worker.process.uid
+    machine.change(worker, uid=owner + 1)
+    machine.run(2).exec(worker, "psql")
+    machine.change(worker, uid=owner)
+    worker.rss = 999 * MIB
+    assert machine.run(60).signalled == []
+
+
 @pytest.mark.parametrize("reads", [0.7, "hang"])
 def test_a_master_whose_only_child_cannot_be_read_is_no_worker(reads):
     machine = Machine(APP)

@@ -57,6 +57,7 @@ class _File:
     name: int
     inode: int = -1  # once it is known to be this process's own
     content: bytes | None = None
+    refused: bytes | None = None  # the last content that had another owner than the process
     descriptor: int | None = None  # kept for a writer that works in place, since opening costs five reads
     complained: bool = False
     image: int = 0  # of the program that made it
@@ -130,9 +131,11 @@ class Counters:
                 return "is not a regular file that the watchdog may read" if unfit else None
             if content is None:
                 return "is not a regular file of at most 4,096 bytes"
-            if content == file.content:
+            if content == file.content or (file.outdated and content == file.refused):
                 return None
             if status.st_uid != process.uid:
+                if content != file.refused:
+                    file.refused, file.image = content, self._image_of(process.pid)
                 return f"belongs to uid {status.st_uid}, not to uid {process.uid}"
             if parsed := parse_report(content):
                 break
