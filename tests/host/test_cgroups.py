@@ -7,6 +7,7 @@ import tempfile
 import pytest
 
 from harness.fake_proc import FIRST_PID as PID
+from harness.programs import UNINSTALLABLE
 from watchdog_sidecar.host.holdings import read_held
 from watchdog_sidecar.messages.memory import Cgroup
 from watchdog_sidecar.messages.readings import CGROUP, NEIGHBOURS
@@ -112,6 +113,8 @@ def test_oom_kills_are_told_by_cgroup_even_once_that_has_gone(proc, version):
 
 @pytest.mark.parametrize("kind", ["tmpfs", "memfd"])
 def test_unlinked_files_in_memory_and_buffers_are_held(kind):
+    if kind == "memfd" and not hasattr(os, "memfd_create"):
+        pytest.skip(f"needs a Python that was built with memfd_create {UNINSTALLABLE}")
     before = read_held("/proc/self")
     with tempfile.TemporaryFile(dir="/dev/shm") if kind == "tmpfs" else open(os.memfd_create("x"), "wb") as file:
         file.write(bytes(MIB))
