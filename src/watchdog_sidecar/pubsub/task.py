@@ -3,7 +3,6 @@
 import logging
 import os
 import signal
-import sys
 import tempfile
 from contextlib import suppress
 from typing import IO
@@ -29,7 +28,7 @@ def open_log(settings: Settings, slot: int) -> IO[bytes]:
 
 
 def _nameless_file() -> IO[bytes]:
-    if sys.platform == "linux":
+    if hasattr(os, "memfd_create"):  # some builds for Linux lack it too
         return open(os.memfd_create("message"), "w+b")
     return tempfile.TemporaryFile()
 
