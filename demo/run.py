@@ -85,7 +85,8 @@ def main():
             stop.set()
     outcomes = sum((each.result() for each in clients), Counter())
     print(f"\n{outcomes['served']:,} requests served, {outcomes['failed']:,} failed")
-    sys.exit(1 if outcomes["failed"] or watchdog.returncode else 0)
+    # On a busy machine, a short demo can end before the watchdog has started.
+    sys.exit(1 if outcomes["failed"] or watchdog.returncode not in (0, -signal.SIGTERM) else 0)
 
 
 if __name__ == "__main__":
