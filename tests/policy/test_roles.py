@@ -360,3 +360,13 @@ def test_a_job_whose_worker_cannot_be_read_is_no_worker(reads):
     worker = machine.spawn("app", age=20, report=Report(1), reads=reads)
     machine.fork(worker, **BIG)
     assert machine.run(30).signalled == []
+
+
+@pytest.mark.parametrize("beside", [["cron.py"], ["app.py cron"], ["cron.py", "ship_logs.py"]])
+def test_what_an_entry_point_starts_before_it_execs_the_server_is_no_worker(beside):
+    machine = Machine("match: {cmdline: app.py serve}, max_rss: 100MiB")
+    master = machine.spawn("python -u app.py serve", age=20)
+    for arguments in beside:
+        machine.spawn(f"python -u {arguments}", parent=master, age=19, **BIG)
+    worker = machine.fork(master, age=18)
+    assert (machine.run(30).signalled, machine.role(worker)) == ([], "worker")

@@ -56,12 +56,12 @@ class MatchFinder(Finder):
         return runs_same_program(process, parent) and bool(was_worker or self._twins(process))
 
     def _twins(self, process: Process) -> list[Process]:
-        """Its siblings that run the same script. A shell's are the commands of a script, and no workers."""
-        parent, script = self._tree.parent(process), process.cmdline.split()[:2]
-        if not parent or parent.name in WRAPPERS or script[-1:] in (["-c"], ["-m"]):
+        """Its exec'd siblings that run the same script. A shell's are the commands of a script, and no workers."""
+        parent, script = self._tree.parent(process), _script(process)
+        if not parent or parent.name in WRAPPERS or "-c" in script or "-m" in script:
             return []
         siblings = self._tree.children(parent)
-        return [one for one in siblings if one.pid != process.pid and one.cmdline.split()[:2] == script]
+        return [one for one in siblings if one.pid != process.pid and not one.forked and _script(one) == script]
 
     def _matches(self, process: Process) -> bool:
         match = self.config.match
@@ -170,6 +170,12 @@ class MatchFinder(Finder):
     def _had_peers(self, process: Process, before: Placement | None) -> bool:
         siblings = self._tree.pids_below(process.ppid)
         return bool(before and before.had_peers) or any(p != process.pid and p in self.candidates for p in siblings)
+
+
+def _script(process: Process) -> list[str]:
+    """Its command line up to the first argument that is no option, as in `python -u app.py`."""
+    words = process.cmdline.split()
+    return words[: next((at for at, word in enumerate(words) if at and word[0] != "-"), len(words)) + 1]
 
 
 def _wraps(process: Process, children: list[Process]) -> bool:
