@@ -16,6 +16,7 @@ _STEADY = 0.85  # of the growth before
 
 
 def median(values: Sequence[float]) -> float:
+    """Importing `statistics` for this would add half a MiB to the daemon."""
     ordered = sorted(values)
     return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
 
