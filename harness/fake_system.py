@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+from dataclasses import replace
 from math import inf
 from types import SimpleNamespace
 
@@ -28,6 +29,10 @@ class FakeSource:
 
     def start_of(self, pid):
         return self._living[pid].process.start if pid in self._living else None
+
+    def cpu_time(self, pid):
+        """Moves as little as a real one may: not when the process is adopted, or put into another cgroup."""
+        return hash(replace(self._living[pid].process, ppid=0, cgroup="")) if pid in self._living else None
 
     def glimpse(self, pid):
         if fake := self._living.get(pid):

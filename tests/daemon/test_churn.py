@@ -46,6 +46,9 @@ class Crowd:
     def measure(self, process, figure, marker):
         raise PermissionError
 
+    def cpu_time(self, pid):
+        return None
+
     def glimpse(self, pid):
         return None
 

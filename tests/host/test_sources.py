@@ -1,7 +1,9 @@
 """/proc and psutil give the same answers about real processes."""
 
 import os
+import subprocess
 
+import psutil
 import pytest
 
 from harness.family import Family
@@ -83,3 +85,15 @@ def test_a_process_whose_main_thread_has_exited_still_counts(sandbox):
     assert (after.start, after.cmdline, after.image) == (before.start, before.cmdline, before.image)
     assert rss_of(source, source.rss_probe(after)) > 30 * MIB < source.measure(after, SMAPS, None).uss
     real.kill()
+
+
+def test_cpu_time_stands_still_until_the_process_runs_however_briefly(sandbox):
+    shell, source = sandbox.start(["sh", "-c", "read _; exec sleep 999"], stdin=subprocess.PIPE), Procfs()
+    if source.cpu_time(shell.pid) is None:
+        pytest.skip("needs a real Linux kernel, not a sandbox")
+    real = psutil.Process(shell.pid)
+    wait_for(lambda: real.status() == psutil.STATUS_SLEEPING and real.cmdline())
+    before = source.cpu_time(shell.pid)
+    assert source.describe(shell.pid, ()) and source.cpu_time(shell.pid) == before
+    shell.stdin.close()
+    wait_for(lambda: real.cmdline() == ["sleep", "999"] and source.cpu_time(shell.pid) > before)

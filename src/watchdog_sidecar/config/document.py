@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import NoReturn, TypeVar
 
 import yaml
@@ -96,6 +95,8 @@ class Value:
 
 
 def _suggest(word: str, choices: Collection[str]) -> str:
+    from difflib import get_close_matches  # the daemon needs its memory only if the config is wrong
+
     close = get_close_matches(word.lower(), choices, 1, 0.75)
     return f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(choices)}"
 

@@ -18,7 +18,7 @@ class Tree:
         self.pidfiles: dict[str, Identity | None] = {}
         self.adapters: dict[int, str] = {}  # of the processes that have a counter file, which may name none
         self.inspections: dict[int, Inspection | None] = {}
-        self._children: dict[int, set[int]] = {}
+        self._children: dict[int, dict[int, None]] = {}  # half the size of sets
         self._killed: dict[int, tuple[int, float]] = {}  # image -> start of the process, and time of its exit
 
     def put(self, process: Process) -> None:
@@ -28,7 +28,7 @@ class Tree:
                 self.inspections.pop(process.pid, None)
                 self.adapters.pop(process.pid, None)
         self.processes[process.pid] = process
-        self._children.setdefault(process.ppid, set()).add(process.pid)
+        self._children.setdefault(process.ppid, {})[process.pid] = None
 
     def remove(self, process: Process, killed: bool) -> None:
         del self.processes[process.pid]
@@ -42,7 +42,7 @@ class Tree:
 
     def _unlink(self, process: Process) -> None:
         siblings = self._children[process.ppid]
-        siblings.remove(process.pid)
+        del siblings[process.pid]
         if not siblings:
             del self._children[process.ppid]
 

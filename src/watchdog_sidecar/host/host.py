@@ -13,7 +13,7 @@ from watchdog_sidecar.host.pidfiles import Pidfiles
 from watchdog_sidecar.host.sampler import Sampler, next_multiple
 from watchdog_sidecar.host.signals import POLL_WITHOUT_PIDFD
 from watchdog_sidecar.host.small_jobs import SmallJobs
-from watchdog_sidecar.host.source import GONE
+from watchdog_sidecar.host.source import GONE, lives_on
 from watchdog_sidecar.host.system import System
 from watchdog_sidecar.host.table import RESCAN_EVERY, ProcessTable
 from watchdog_sidecar.messages import actions
@@ -43,6 +43,7 @@ class Host:
         self._seen = Observation(0.0)
         self._found_since: dict[int, Process] = {}  # the last observation
         self._look_now: list[int] = []
+        self._unsent: list[actions.Send] = []  # tried again at each interval
         self._nested: dict[int, int] = {}  # pid -> its pid in a nested namespace
         self._table = ProcessTable(self._source, self._reads, self._found, self._lost)
         self._counters = Counters(config.counter_dir, self._source.image_of, self._complain)
@@ -91,10 +92,14 @@ class Host:
             self._tell(Problem("", f"reading /proc/{pid} hangs. Is it in state D? Going on without it", "stuck"))
         if not self.complete and self._table.processes:  # without the watchdog itself, its ancestors are not known
             own_pid = self._system.own_pid
-            self.complete = own_pid in self._table.processes or self._source.start_of(own_pid) is None
+            with suppress(OSError):
+                self.complete = own_pid in self._table.processes or self._source.start_of(own_pid) is None
         self.ticked = now >= self._tick_at
         if self.ticked:
             self._tick_at, self._ticks = next_multiple(now, self._interval), self._ticks + 1
+            unsent, self._unsent = self._unsent, []
+            for order in unsent:
+                self._send(order)
         if scanning := self.ticked or (self._eager and now >= next_multiple(self._scanned_at, EAGER_SCAN)):
             self._scan(look_again=self.ticked, rescan=self.ticked and self._ticks % RESCAN_EVERY == 1)
         if now >= self._table.settle_at:
@@ -199,7 +204,7 @@ class Host:
         def take(pid: int, result: Any) -> None:
             if isinstance(result, Exception):
                 # An exiting process gives all sorts of errors, which say nothing about permissions.
-                result = _failure(result) if self._source.start_of(pid) == process.start else Failure.GONE
+                result = _failure(result) if lives_on(self._source, process) else Failure.GONE
             self._answer(process, order.figure, result)
 
         self._reads.submit([(process.pid, lambda _: self._source.measure(process, order.figure, order.marker), take)])
@@ -207,7 +212,11 @@ class Host:
     def _send(self, order: actions.Send) -> None:
         pid = order.process.pid
         awaited = pid == order.about and pid in self._sampler.watched and order.signal not in ("TTIN", "TTOU")
-        refusal = self._signaller.send(order.process, order.signal, await_exit=awaited)
+        try:
+            refusal = self._signaller.send(order.process, order.signal, await_exit=awaited)
+        except OSError:  # out of descriptors or memory, so who has the pid is not known
+            self._unsent.append(order)
+            return
         if refusal is None:
             for event in order.if_delivered:
                 self._tell(event)

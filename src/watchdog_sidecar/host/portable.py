@@ -59,6 +59,9 @@ class Portable:
             return self._live(pid)[1]
         return None
 
+    def cpu_time(self, pid: int) -> None:
+        return None
+
     def glimpse(self, pid: int) -> tuple[int, bool, float, int] | None:
         with suppress(psutil.Error):
             live = psutil.Process(pid)

@@ -7,8 +7,8 @@ import threading
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from functools import partial
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 
 from watchdog_sidecar.host.cgroups import Cgroups
 from watchdog_sidecar.host.files import may_keep
@@ -20,10 +20,12 @@ from watchdog_sidecar.messages import readings
 from watchdog_sidecar.messages.memory import Neighbour, OomKills
 from watchdog_sidecar.messages.readings import Figure, Process, Smaps
 
+T = TypeVar("T")
 TICKS = os.sysconf("SC_CLK_TCK")
 PAGE = resource.getpagesize()
 MAX_CMDLINE = 64 * 1024
 _EXITING, _FORKED, _KERNEL_THREAD = 0x4, 0x40, 0x200000
+_CPU_CLOCK = 2  # with a pid, the id that clock_getcpuclockid(3) gives; Python has no call for that
 
 # 4127 (gunicorn: worke) S 4120 4120 4120 0 -1 4194368 ...
 # The name may hold anything, so fields are counted from the last ")". These are proc(5)'s numbers, less 3.
@@ -37,6 +39,12 @@ def _read(path: str, limit: int = 4096) -> bytes:
         return os.read(descriptor, limit)
     finally:
         os.close(descriptor)
+
+
+@lru_cache(maxsize=32, typed=True)
+def _shared(value: T) -> T:
+    """Siblings have their name, command line, parent and session in common, and so need only one copy of each."""
+    return value
 
 
 def _cmdline(folder: str) -> str:
@@ -119,10 +127,17 @@ class Procfs:
         except (*GONE, PermissionError):
             return None
 
+    def cpu_time(self, pid: int) -> int | None:
+        # Sandboxes that make loadavg up count CPU time in whole ticks, and an exec takes less than one.
+        try:
+            return time.clock_gettime_ns(~pid << 3 | _CPU_CLOCK) if self._loadavg >= 0 else None
+        except OSError:
+            return None
+
     def glimpse(self, pid: int) -> tuple[int, bool, float, int] | None:
         try:
             stat = self._stat(pid)[2]
-        except OSError:
+        except (*GONE, PermissionError):
             return None
         age = time.clock_gettime(time.CLOCK_BOOTTIME) - int(stat[_START]) / TICKS
         return int(stat[_PPID]), bool(int(stat[_FLAGS]) & _FORKED), age, int(stat[_RSS]) * PAGE
@@ -152,8 +167,10 @@ class Procfs:
         age = time.clock_gettime(time.CLOCK_BOOTTIME) - start / TICKS if start else 0
         ppid, pgid, session, forked, image = self._kinship(stat)
         title, inner_pid = name.decode(errors="replace"), int(nested[-1]) if nested else 0
+        ppid, pgid, session, user = map(_shared, (ppid, pgid, session, int(uid)))
+        title, cmdline, cgroup = map(_shared, (title, cmdline, cgroup))
         return Process(
-            pid, start, now - age, ppid, pgid, session, int(uid), title, cmdline, forked, image, inner_pid, cgroup
+            pid, start, now - age, ppid, pgid, session, user, title, cmdline, forked, image, inner_pid, cgroup
         )
 
     def _kinship(self, stat: list[bytes]) -> tuple[int, int, int, bool, int]:

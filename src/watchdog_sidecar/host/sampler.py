@@ -6,7 +6,7 @@ from math import inf
 from typing import Any
 
 from watchdog_sidecar.host.counters import Counters
-from watchdog_sidecar.host.source import GONE, RssProbe, Source
+from watchdog_sidecar.host.source import GONE, RssProbe, Source, lives_on
 from watchdog_sidecar.messages.actions import Watch
 from watchdog_sidecar.messages.readings import RSS, Failure, Process, Reading
 
@@ -95,7 +95,7 @@ class Sampler:
             if value == one.last:
                 continue
             one.last, rss = value, None if value is None else self._source.rss_of(value)
-            if rss == 0 and self._source.start_of(one.process.pid) == one.process.start:
+            if rss == 0 and lives_on(self._source, one.process):
                 self._close(one)  # only its main thread has exited, so the next look needs another probe
             elif rss == 0:
                 gone.append(one.process.pid)

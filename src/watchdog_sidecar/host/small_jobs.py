@@ -39,7 +39,11 @@ class SmallJobs:
         again = small if look_again else [pid for pid, (worker, _) in small.items() if worker not in self._bounds]
         for pid in fresh.union(again):
             small.pop(pid, None)
-            if not (glimpse := self._source.glimpse(pid)):
+            try:
+                if not (glimpse := self._source.glimpse(pid)):
+                    continue
+            except OSError:  # a full read is tried again until it succeeds
+                wanted.add(pid)
                 continue
             parent, forked, age, rss = glimpse
             if forked and (bounds := self._bounds.get(parent)) and rss < bounds.rss and 0 <= age < bounds.age:

@@ -28,10 +28,13 @@ class Source(Protocol):
         """The pid most recently given out, where that is known."""
 
     def start_of(self, pid: int) -> int | None:
-        """None for no process, a zombie, a thread or a kernel thread."""
+        """None for no process, a zombie, a thread or a kernel thread. OSError if out of descriptors or memory."""
+
+    def cpu_time(self, pid: int) -> int | None:
+        """A figure that moves whenever the process runs, however briefly. None where there is none."""
 
     def glimpse(self, pid: int) -> tuple[int, bool, float, int] | None:
-        """Its parent, whether it is forked, its age and its RSS."""
+        """Its parent, whether it is forked, its age and its RSS. None and OSError as for `start_of`."""
 
     def image_of(self, pid: int) -> int:
         """As in a Process."""
@@ -53,3 +56,11 @@ class Source(Protocol):
 
     def new_oom_kills(self) -> dict[str, OomKills]:
         """Since the last call, as in an Observation."""
+
+
+def lives_on(source: Source, process: Process) -> bool:
+    """One that cannot be read for lack of descriptors or memory is taken to, until the next look."""
+    try:
+        return source.start_of(process.pid) == process.start
+    except OSError:
+        return True

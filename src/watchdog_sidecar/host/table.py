@@ -1,12 +1,14 @@
 """The process table, kept current without reading every process every time."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, repeat
 from math import inf
 from typing import Any
 
 from watchdog_sidecar.host.background import NOTHING, BackgroundReads, Read
-from watchdog_sidecar.host.source import GONE, Source
+from watchdog_sidecar.host.source import GONE, Source, lives_on
 from watchdog_sidecar.messages.readings import Process
 
 # Between fork and exec, setsid or a new title, a process looks like something that it is not.
@@ -30,8 +32,10 @@ class ProcessTable:
         self.settle_at = inf  # `settle` is due then
         self.now = 0.0
         self._source, self._reads, self._found, self._lost = source, reads, found, lost
-        self._children: dict[int, set[int]] = {}
-        self._listed: set[int] = set()
+        self._children: dict[int, dict[int, None]] = {}  # half the size of sets
+        self._passed_over: set[int] = set()  # in the last listing, but not in `processes` then: kernel threads, mostly
+        self._cpu_times: dict[int, int | None] = {}  # as of the last rescan
+        self._watched: set[int] = set()  # likewise
         self._listed_at = self._born_after = -inf
         self._last_pid: int | None = None
         self._unborn: list[int] = []
@@ -44,23 +48,40 @@ class ProcessTable:
     def ask_for(self, details: frozenset[str]) -> None:
         """Follow these details of every process, since some match depends on them."""
         self._details, self._all_details = details, details | {"user", "kinship"}
+        self._cpu_times = {}
 
-    def scan(self, sift: Callable[[set[int]], set[int]], rescan: bool, watched: Container[int]) -> None:
+    def scan(self, sift: Callable[[set[int]], set[int]], rescan: bool, watched: Collection[int]) -> None:
         """Find new processes. A rescan also checks the known ones, and the watched among them in every detail."""
         fresh = sift(self._fresh_pids(rescan))
-        self._awaited |= fresh
+        self._awaited = {*self._awaited, *fresh}  # a set never shrinks, and the first scan makes it large
         young = {pid for pid, at in self._young.items() if at <= self.now}
         for pid in young:
             self._check_later(self.processes[pid])
-        reads: list[Read] = [(pid, self._describe, self._take_new) for pid in fresh]
-        for pid in (self.processes.keys() if rescan else young) - fresh:
-            reads.append((pid, self._check_fully if pid in young or pid in watched else self._check, self._take))
-        self._reads.submit(reads)
+        doubted = self._may_have_changed(watched) - fresh - young if rescan else set()
+        self._reads.submit(
+            [
+                *_each(fresh, self._describe, self._take_new),
+                *_each((young - fresh) | (doubted & self._watched), self._check_fully, self._take),
+                *_each(doubted - self._watched, self._check, self._take),
+            ]
+        )
+
+    def _may_have_changed(self, watched: Collection[int]) -> set[int]:
+        """A process must run to exec, or to take a new title, user or session. Only its cgroup is changed by others."""
+        doubted = set(
+            self.processes if "cgroup" in self._details else (pid for pid in watched if pid not in self._watched)
+        )
+        self._watched = set(watched)
+        for pid in self.processes:
+            used = self._source.cpu_time(pid)
+            if used is None or used != self._cpu_times.get(pid):
+                self._cpu_times[pid] = used
+                doubted.add(pid)
+        return doubted
 
     def settle(self) -> None:
         """Read those that were too young when they were found."""
-        reads = [(pid, self._describe, self._take_new) for pid in self._unsettled]
-        self._reads.submit([*reads, *self._after_settling])
+        self._reads.submit([*_each(self._unsettled, self._describe, self._take_new), *self._after_settling])
         self._unsettled, self._after_settling, self.settle_at = {}, [], inf
 
     def read_again(self, pid: int, then: Callable[[Any], None]) -> None:
@@ -92,14 +113,18 @@ class ProcessTable:
         if not (process := self.processes.pop(pid, None)):
             return
         self._young.pop(pid, None)
-        self._listed.discard(pid)  # if the next listing shows it, it has a new owner
+        self._cpu_times.pop(pid, None)
+        self._passed_over.discard(pid)  # if the next listing shows it, it has a new owner
         self._unlink(process)
         self._lost(process)
         if orphans := self._children.get(pid):  # they have a new parent
-            self._reads.submit([(orphan, self._describe, self._take) for orphan in orphans])
+            self._reads.submit(_each(orphans, self._describe, self._take))
 
     def _parent_of(self, pid: int) -> int:
-        return glimpse[0] if (glimpse := self._source.glimpse(pid)) else 0
+        with suppress(OSError):
+            if glimpse := self._source.glimpse(pid):
+                return glimpse[0]
+        return 0
 
     def _fresh_pids(self, rescan: bool) -> set[int]:
         before, last = self._last_pid, self._source.last_pid()
@@ -116,10 +141,11 @@ class ProcessTable:
         else:
             fresh |= self._list()
             # A known pid that was given out since has a new owner. The counter may have wrapped around.
+            listed = chain(self.processes, self._passed_over)
             if before < last:
-                fresh.update(pid for pid in self._listed if before < pid <= last)
+                fresh.update(pid for pid in listed if before < pid <= last)
             else:
-                fresh.update(pid for pid in self._listed if not last < pid <= before)
+                fresh.update(pid for pid in listed if not last < pid <= before)
         self._last_pid = last
         return fresh
 
@@ -128,8 +154,9 @@ class ProcessTable:
         self.unread = {pid: parent for pid, parent in self.unread.items() if pid in listed}
         for pid in self.processes.keys() - listed:
             self.forget(pid)
-        fresh = listed - self._listed - self.processes.keys()
-        self._listed, self._born_after, self._listed_at = listed, self._listed_at, self.now
+        unknown = listed.difference(self.processes)
+        fresh = unknown - self._passed_over
+        self._passed_over, self._born_after, self._listed_at = unknown, self._listed_at, self.now
         return fresh
 
     # These three run off the loop.
@@ -155,12 +182,13 @@ class ProcessTable:
         self.unread.pop(pid, None)
         self._awaited.discard(pid)
         if not isinstance(result, Process):
+            self._cpu_times.pop(pid, None)  # so that the next rescan tries again
             if result is None or isinstance(result, GONE):
-                if old and self._source.start_of(pid) != old.start:
+                if old and not lives_on(self._source, old):
                     self.forget(pid)
             elif not old:
                 self.unread[pid] = self._parent_of(pid)
-                self._listed.discard(pid)  # so that the next listing tries again
+                self._passed_over.discard(pid)  # so that the next listing tries again
             return
         if old and result.start < old.start:  # a late answer, about the pid's last owner
             return
@@ -196,11 +224,15 @@ class ProcessTable:
 
     def _enter(self, process: Process, old: Process | None = None) -> None:
         self.processes[process.pid] = process
-        self._children.setdefault(process.ppid, set()).add(process.pid)
+        self._children.setdefault(process.ppid, {})[process.pid] = None
         self._found(process, old)
 
     def _unlink(self, process: Process) -> None:
         siblings = self._children[process.ppid]
-        siblings.remove(process.pid)
+        del siblings[process.pid]
         if not siblings:
             del self._children[process.ppid]
+
+
+def _each(pids: Iterable[int], read: Callable[[int], Any], take: Callable[[int, Any], None]) -> Iterable[Read]:
+    return zip(pids, repeat(read), repeat(take))
