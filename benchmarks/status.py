@@ -29,7 +29,7 @@ def cost(sandbox: Sandbox) -> None:
     watchdog.wait_metric("workers_ready", WORKERS)
     process = psutil.Process(watchdog.process.pid)
     print(f"RSS before: {process.memory_info().rss / 2**20:.1f} MiB")
-    for path in ("/", "/status.json", "/all"):
+    for path in ("/metrics", "/", "/status.json", "/all"):
         before = sum(process.cpu_times()[:2])
         size = max(len(watchdog.get(path)) for _ in range(REQUESTS))
         spent = (sum(process.cpu_times()[:2]) - before) / REQUESTS * 1000
