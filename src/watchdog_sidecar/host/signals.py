@@ -45,8 +45,11 @@ class Signaller:
             if await_exit and pidfd is None:
                 self.polled.add(pid)
             elif await_exit and pidfd is not None and pid not in self._pidfds:
-                self._selector.register(pidfd, selectors.EVENT_READ, pid)
-                self._pidfds[pid], pidfd = pidfd, None
+                try:
+                    self._selector.register(pidfd, selectors.EVENT_READ, pid)
+                    self._pidfds[pid], pidfd = pidfd, None
+                except OSError:  # the caller would take it for a signal that is still to be sent
+                    self.polled.add(pid)
         except GONE:
             return "gone"
         except PermissionError:
