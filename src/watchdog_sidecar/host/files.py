@@ -5,10 +5,8 @@ import resource
 import stat
 import time
 
-from watchdog_sidecar.messages.readings import Process
+from watchdog_sidecar.messages.readings import CLOCK_SLACK, Process
 
-# Start times and file times are both rounded down to a clock tick.
-_CLOCK_SLACK = 0.02
 _NEVER_BLOCK = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
 # Left for scrapes, hooks and pidfds. Past that, a worker's files are opened for each look.
 _SPARE_DESCRIPTORS = 128
@@ -46,5 +44,5 @@ def written_in_life_of(process: Process, status: os.stat_result) -> bool:
     """False for a file left by an earlier owner of the pid, or dated in the future by a jump of the clock."""
     now = time.time()
     started = now - (time.monotonic() - process.started)
-    slack = _CLOCK_SLACK if status.st_mtime_ns % 10**9 else 1  # some file systems keep whole seconds
+    slack = CLOCK_SLACK if status.st_mtime_ns % 10**9 else 1  # some file systems keep whole seconds
     return started - slack <= status.st_mtime <= now + 1

@@ -68,9 +68,8 @@ class ProcessTable:
 
     def _may_have_changed(self, watched: Collection[int]) -> set[int]:
         """A process must run to exec, or to take a new title, user or session. Only its cgroup is changed by others."""
-        doubted = set(
-            self.processes if "cgroup" in self._details else (pid for pid in watched if pid not in self._watched)
-        )
+        newly_watched = {pid for pid in watched if pid not in self._watched}  # and so never checked in every detail
+        doubted = set(self.processes) if "cgroup" in self._details else newly_watched
         self._watched = set(watched)
         for pid in self.processes:
             used = self._source.cpu_time(pid)

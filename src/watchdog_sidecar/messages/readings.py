@@ -9,6 +9,7 @@ from watchdog_sidecar.messages.memory import Containment, Held, Neighbour, OomKi
 
 T = TypeVar("T")
 Identity = tuple[int, int]
+CLOCK_SLACK = 0.02  # start times and file times are both rounded down to a clock tick
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,9 @@
 """What the runtimes of web servers share."""
 
 from watchdog_sidecar.messages.inspection import Serving
+from watchdog_sidecar.messages.readings import CLOCK_SLACK
 from watchdog_sidecar.runtimes.model import Evidence
 
-# Start times and file times are both rounded down to a clock tick.
-_CLOCK_SLACK = 0.02
 
 
 def serving(seen: Evidence) -> Serving:
@@ -14,7 +13,7 @@ def serving(seen: Evidence) -> Serving:
 def changed_code(seen: Evidence) -> str | None:
     """A file of the app that has changed since this worker started. Its replacement would be the first to try it."""
     newest = serving(seen).newest_code
-    return newest[1] if newest and newest[0] > seen.process.started + _CLOCK_SLACK else None
+    return newest[1] if newest and newest[0] > seen.process.started + CLOCK_SLACK else None
 
 
 def number(seen: Evidence, option: str, default: int) -> int:
