@@ -11,7 +11,6 @@ from harness.simulation import MIB, Machine
 from harness.watchdog import Watchdog
 from watchdog_sidecar.messages.events import ExitedUnasked
 from watchdog_sidecar.report.recent import MOST, RecentRecycles
-from watchdog_sidecar.report.status_text import show_status
 
 APP = "match: {cmdline: app}"
 
@@ -145,15 +144,3 @@ def test_celery_without_its_adapter_is_warned_of_before_any_limit_breaks(sandbox
     worker = queue.start("--concurrency", "2", adapter=False)
     watchdog = Watchdog(sandbox, {"mail": {"runtime": "celery", "match": queue.match(worker), "max_rss": "9GiB"}})
     watchdog.wait(lambda: "cannot be stopped safely:</b> 2 workers would be held" in watchdog.get("/"), "the warning")
-
-
-def test_the_terminal_reads_the_json_of_the_first_release():
-    memory = {"rule": "max_rss", "used": 2 * MIB, "at_most": False, "limit": MIB}
-    both = {"rss": MIB, "memory": memory, "suspects": [{"name": "a", "kept": MIB, "jobs": 2}]}
-    worker = both | {"pid": 7, "state": "due", "broken": "max_rss", "history": [[3, MIB]], "age": 9}
-    worker |= dict.fromkeys(("max_age", "jobs", "max_jobs", "busy"))
-    pool = both | {"name": "p", "runtime": None, "worker_count": 1, "ready": 1, "recycles": {}, "workers": [worker]}
-    pool["holds"] = [{"cause": "veto", "message": "a hook says no"}]
-    status = {"version": "0.1.0", "uptime": 1, "dry_run": False, "pools": [pool], "recycles": []}
-    text = "\n".join(show_status(status, everything=False))
-    assert "held: a hook says no" in text and "due (max_rss)" in text

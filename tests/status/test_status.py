@@ -207,4 +207,7 @@ def test_nothing_or_something_else_at_the_address(sandbox):
         for content in ("<html>", "[]", '{"status": "ok"}'):
             sandbox.write("status.json", content)
             assert "not a watchdog" in failure(files.server_port)
+        first_release = {"version": "0.1.0", "uptime": 1, "dry_run": False, "pools": [], "recycles": []}
+        sandbox.write("status.json", json.dumps(first_release))
+        assert "is of version '0.1.0'" in failure(files.server_port)
         files.shutdown()

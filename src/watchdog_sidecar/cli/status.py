@@ -7,6 +7,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import click
 
+from watchdog_sidecar import __version__
 from watchdog_sidecar.cli.common import config_option, given_config, plain_errors
 from watchdog_sidecar.config.load import load
 from watchdog_sidecar.config.model import DEFAULT_LISTEN, show_address
@@ -53,10 +54,12 @@ def command(url: str | None, config: str | None, everything: bool, as_json: bool
     It is found at URL, else at the `listen` address of the config, else at 127.0.0.1:10393.
     """
     base = base_url(url, given_config(config))
+    version = __version__
     try:
         # No proxy: one that the environment names for the internet cannot reach this machine's loopback.
         with build_opener(ProxyHandler({})).open(f"{base}/status.json", timeout=_TIMEOUT) as reply:
             status = json.loads(reply.read(_MAX_BYTES))
+        version = status["version"] if "pools" in status else version
         text = "\n".join(show_status(status, everything))
     except HTTPError as error:
         sys.exit(f"{base} answers with status {error.code}. Is it a watchdog's `listen` address?")
@@ -65,6 +68,11 @@ def command(url: str | None, config: str | None, everything: bool, as_json: bool
         why = getattr(cause, "strerror", None) or cause
         sys.exit(f"no watchdog answers at {base}: {why}. If it listens elsewhere, give its URL or its --config")
     except (HTTPException, ValueError, LookupError, TypeError):
-        sys.exit(f"what answers at {base} is not a watchdog, or one of another version")
+        if version == __version__:
+            sys.exit(f"what answers at {base} is not a watchdog")
+        sys.exit(
+            f"the watchdog at {base} is of version {version!r}, which {__version__} cannot read. "
+            "Restart it after an upgrade, or open that address in a browser"
+        )
     encoding = sys.stdout.encoding
     click.echo(json.dumps(status, indent=2) if as_json else text.encode(encoding, "replace").decode(encoding))

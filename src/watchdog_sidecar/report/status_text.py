@@ -21,21 +21,20 @@ def show_status(status: Row, everything: bool) -> Iterator[str]:
     if recycles := status["recycles"][:most]:
         yield "\nRecent recycles"
         yield from (f"  {line}" for line in table(words.RECYCLE_HEADS, list(map(words.recycle_cells, recycles))))
-    if exits := status.get("exits"):
+    if exits := status["exits"]:
         yield "\nExits that the watchdog did not cause"
         yield from (f"  {line}" for line in table(words.EXIT_HEADS, list(map(words.exit_cells, exits))))
 
 
 def _attention_lines(status: Row) -> Iterator[str]:
-    holds = [{"pool": pool["name"], "kind": "held", **hold} for pool in status["pools"] for hold in pool["holds"]]
-    matters = status.get("attention", holds)
+    matters = status["attention"]
     for pool in dict.fromkeys(matter["pool"] for matter in matters):
         yield from ("", f"{pool or 'The watchdog'} needs attention")
         yield from (f"  {words.label(one['kind'])}: {one['message']}" for one in matters if one["pool"] == pool)
 
 
 def _pool_lines(pool: Row, everything: bool) -> Iterator[str]:
-    if pool.get("observed"):
+    if pool["observed"]:
         yield from (f"{heading.lower():<16} {phrase}" for heading, phrase in words.findings(pool["observed"]))
     yield words.suspects(pool)
     workers = pool["workers"][: None if everything else words.SHOWN_WORKERS]

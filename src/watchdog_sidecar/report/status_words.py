@@ -1,7 +1,4 @@
-"""A status in words: the phrases that the page and the terminal share.
-
-The terminal may be asking an older watchdog, so keys that not every version has are read with `get`.
-"""
+"""A status in words: the phrases that the page and the terminal share."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -44,7 +41,7 @@ def headline(status: Row) -> str:
 def pool_summary(pool: Row) -> str:
     counts = pool["recycles"]
     reasons = f" ({', '.join(f'{reason} {count:,}' for reason, count in sorted(counts.items()))})" if counts else ""
-    of_cgroup = pool["memory"] and pool["memory"].get("with") == "cgroup"
+    of_cgroup = pool["memory"] and pool["memory"]["with"] == "cgroup"
     parts = (
         pool["runtime"],
         f"{pool['ready']:,} of {counted(pool['worker_count'], 'worker')} ready",
@@ -57,7 +54,7 @@ def pool_summary(pool: Row) -> str:
 def suspects(pool: Row) -> str:
     named = []
     for one in pool["suspects"]:
-        date = f" (last seen {ago(one['ago'])})" if one.get("ago") else ""
+        date = f" (last seen {ago(one['ago'])})" if one["ago"] else ""
         named.append(f"{Suspect(one['name'], one['kept'], one['jobs'])}{date}")
     return f"{'suspects' if len(named) > 1 else 'suspect'}: {', '.join(named)}" if named else ""
 
@@ -71,8 +68,8 @@ def memory(row: Row) -> str:
         return _out_of(show_size, row["rss"], None)
     notes: tuple[Any, ...] = (
         nearest["rule"] != "max_rss" and nearest["rule"],
-        nearest.get("with") in ("descendants", "swap") and f"with {nearest['with']}",
-        nearest.get("log_only") and "only logs",
+        nearest["with"] in ("descendants", "swap") and f"with {nearest['with']}",
+        nearest["log_only"] and "only logs",
     )
     figure = f"{'≤ ' if nearest['at_most'] else ''}{_out_of(show_size, nearest['used'], nearest['limit'])}"
     return f"{figure} ({', '.join(filter(None, notes))})" if any(notes) else figure
@@ -87,17 +84,17 @@ def chart(worker: Row) -> tuple[list[tuple[int, int]], int | None]:
 
 def state(worker: Row, pool: Row) -> str:
     word = worker["state"]
-    if worker.get("stuck") or worker.get("killed"):
+    if worker["stuck"] or worker["killed"]:
         word = "stuck" if worker["stuck"] else "sent KILL"
-    elif word == "due" and pool.get("observing"):
+    elif word == "due" and pool["observing"]:
         word = "would be recycled"
-    elif word == "due" and worker.get("held") and pool["holds"]:
+    elif word == "due" and worker["held"] and pool["holds"]:
         word = "held"
     elif word == "ready" and worker["busy"]:
         word = "busy"
     if worker["broken"]:
         return f"{word} ({worker['broken']})"
-    return f"{word}, over {', '.join(worker['logged'])} (only logs)" if worker.get("logged") else word
+    return f"{word}, over {', '.join(worker['logged'])} (only logs)" if worker["logged"] else word
 
 
 def worker_cells(worker: Row) -> tuple[str, str, str]:
@@ -111,10 +108,10 @@ EXIT_HEADS = ("When", "Pool", "PID", "Cause", "After", "Last size", "Job")
 
 
 def recycle_cells(row: Row) -> tuple[str, ...]:
-    unfinished = "under way" if row.get("under_way", True) else "unknown"
+    unfinished = "under way" if row["under_way"] else "unknown"
     stop = (
         unfinished if row["stop_seconds"] is None else show_duration(row["stop_seconds"]),
-        row.get("killed") and "with KILL",
+        row["killed"] and "with KILL",
         row["interrupted"] and f"{counted(row['interrupted'], 'job')} interrupted",
     )
     after = show_duration(row["age"]) + ("" if row["jobs"] is None else f", {counted(row['jobs'], 'job')}")
