@@ -192,3 +192,12 @@ def test_nothing_is_said_of_an_empty_pool_while_the_app_may_be_starting():
     worker = machine.spawn("app")
     machine.run(5).exit(worker)
     assert len(machine.run(600).said("shareProcessNamespace")) == len(machine.said("any more")) == 1
+
+
+@pytest.mark.parametrize(("runaway", "is_said"), [("2x", True), ("off", False)])
+def test_the_hold_for_a_missing_adapter_says_whether_a_runaway_is_stopped(runaway, is_said):
+    machine = Machine(f"runtime: rq, max_rss: 100MiB, runaway: {runaway}")
+    worker = machine.spawn("rq worker", age=100, rss=150 * MIB)
+    assert ("A runaway is stopped all the same" in machine.run(5).pool().holds["needs_adapter"]) == is_said
+    worker.rss = 250 * MIB
+    assert bool(machine.run(5).signalled) == is_said
