@@ -233,3 +233,11 @@ def test_a_percentage_that_a_reload_removes_is_no_longer_reported():
     assert len(box.pool().limits) == 1
     box.reload(f"{APP}, max_rss: 200MiB")
     assert box.run(2).pool().limits == ()
+
+
+def test_a_cgroup_that_waits_for_a_slow_drain_says_so():
+    box = Box(rss=100 * MIB)
+    slow = box.first[0]
+    slow.rss, slow.drains_in = 560 * MIB, inf
+    box.report(slow, busy=1, since=box.now)
+    assert (box.run(70).signalled, box.holds()) == ([slow], {"slow_stop"})

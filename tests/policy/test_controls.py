@@ -105,3 +105,41 @@ def test_a_process_that_no_longer_matches_is_let_go_when_its_stop_is_called_off(
     machine.run(2).reload("match: {cmdline: other}, max_rss: 100MiB")
     assert machine.run(60).role(worker) is None
     assert worker.signals == ["TERM"]
+
+
+def draining_in_a_job(rules):
+    machine = Machine(rules)
+    _, [worker, _] = machine.server(2, drains_in=inf)
+    machine.report(worker, busy=1, since=machine.now)
+    worker.rss = 150 * MIB
+    return machine.run(2), worker
+
+
+@pytest.mark.parametrize("ends_by_hand", [False, True])
+@pytest.mark.parametrize(
+    ("rule", "megabytes", "hard_limits_too"),
+    [
+        ("hard_rss: 300MiB", 350, True),
+        ("hard_pool_memory: 300MiB", 350, True),
+        ("runaway: 2x", 250, False),
+        ("max_job_time: 20s", 150, False),
+    ],
+)
+def test_a_paused_limit_hurries_no_stop_until_the_pause_ends(rule, megabytes, hard_limits_too, ends_by_hand):
+    machine, worker = draining_in_a_job(f"match: {{cmdline: app}}, max_rss: 100MiB, {rule}")
+    machine.command(Pause(None, 3000 if ends_by_hand else 101, hard_limits_too))
+    worker.rss = megabytes * MIB
+    assert machine.run(100).signalled[0].signals == ["TERM"]
+    if ends_by_hand:
+        machine.command(Resume(None))
+    machine.run(2 if hard_limits_too else 32)
+    assert worker.signals == ["TERM", "KILL"]
+
+
+@pytest.mark.parametrize(("hard_limits_too", "killed_after"), [(False, 2), (True, 20)])
+def test_a_stop_under_way_goes_on_through_a_pause(hard_limits_too, killed_after):
+    machine, worker = draining_in_a_job(f"{APP}, stop: [TERM, 20s, KILL]")
+    machine.command(Pause(None, 100, hard_limits_too))
+    worker.rss = 350 * MIB
+    machine.run(30)
+    assert worker.signalled_at[1] - worker.signalled_at[0] == pytest.approx(killed_after, abs=1)

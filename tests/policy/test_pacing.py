@@ -153,3 +153,63 @@ def test_a_recycle_out_of_turn_does_not_log_a_hold_anew():
         worker.rss = 150 * MIB
     assert len(machine.run(100).recycles) == 3
     assert len(machine.said("does not get ready")) == 1
+
+
+def over_budget_behind_a_slow_drain():
+    machine = Machine(f"{APP}, max_pool_memory: 400MiB")
+    master, [slow, *_] = machine.server(4, rss=60 * MIB)
+    slow.rss, slow.drains_in = 230 * MIB, inf
+    machine.report(slow, busy=1, since=machine.now)
+    return machine, master, slow
+
+
+def test_a_budget_that_waits_for_a_slow_drain_says_so():
+    machine, _, slow = over_budget_behind_a_slow_drain()
+    assert machine.run(50).holds() == set()
+    assert f"worker {slow.pid}" in machine.run(20).pool().holds["slow_stop"]
+    assert machine.signalled == [slow]
+    machine.exit(slow)
+    assert machine.run(5).holds() == set()
+
+
+def test_a_slow_drain_does_not_let_the_other_workers_outgrow_the_budget():
+    machine, master, slow = over_budget_behind_a_slow_drain()
+    for second in range(600):
+        others = [worker for worker in machine.run(1).children(master) if worker is not slow]
+        others[second % len(others)].rss += 2 * MIB
+        assert sum(worker.rss for worker in others) < 450 * MIB
+    assert slow.signals == ["TERM"]
+
+
+def renamed(rules):
+    return f"new: {{{rules}}}\n"
+
+
+@pytest.mark.parametrize("renamed_after", [3, 9, 15], ids=["draining", "vacant", "booting"])
+@pytest.mark.parametrize("match", ["app", "^app"])
+def test_a_renamed_pool_keeps_its_pace(renamed_after, match):
+    machine = Machine(f"{APP}, max_age: 100s..100s")
+    _, workers = machine.server(4, drains_in=7, respawn_in=4, boots_in=9)
+    machine.run(renamed_after).reload(renamed(f"match: {{cmdline: {match}}}, max_age: 100s..100s"))
+    machine.run(80)
+    assert times_of(workers) == [0, 20, 40, 60]
+    assert [worker.signals for worker in workers] == [["TERM"]] * 4
+
+
+def test_a_draining_worker_is_held_to_the_limits_of_its_new_pool():
+    machine = Machine(RSS)
+    worker = machine.spawn("app", age=20, rss=150 * MIB, drains_in=inf)
+    machine.run(3).reload(renamed(f"{RSS}, hard_rss: 120MiB"))
+    machine.run(2)
+    assert (worker.signals, len(machine.recycles)) == (["TERM", "KILL"], 1)
+
+
+def test_a_renamed_pool_counts_growth_from_the_fresh_size():
+    machine = Machine(f"{APP}, max_growth: 3x")
+    _, [worker] = machine.server(1, rss=100 * MIB)
+    machine.run(3)
+    worker.rss = 250 * MIB
+    machine.run(3).reload(renamed(f"{APP}, max_growth: 3x"))
+    machine.run(3)
+    worker.rss = 310 * MIB
+    assert machine.run(3).recycles == [(worker.pid, "growth")]

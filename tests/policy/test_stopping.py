@@ -3,6 +3,7 @@ from math import inf
 import pytest
 
 from harness.simulation import MIB, Machine
+from watchdog_sidecar.messages.commands import Recycle, Refused
 from watchdog_sidecar.messages.events import Exited, Problem
 from watchdog_sidecar.messages.readings import Report
 
@@ -159,3 +160,38 @@ def test_a_dry_run_says_it_once_for_each_worker():
     machine.server(3, rss=150 * MIB)
     assert machine.run(100).signalled == []
     assert len(machine.said("dry run: would stop worker")) == 3
+
+
+@pytest.mark.parametrize("stop", ["['parent:USR1', 5s, KILL]", "['parent:USR1', TERM, 5s, KILL]"])
+@pytest.mark.parametrize(("megabytes", "reason"), [(210, "rss"), (310, "hard_rss")], ids=["runaway", "hard"])
+def test_a_parent_that_may_not_be_signalled_holds_graceful_recycles_only(stop, megabytes, reason):
+    machine = Machine(f"{APP}, hard_rss: 300MiB, stop: {stop}")
+    master, [worker, _] = machine.server(2, drains_in=inf)
+    master.permitted, worker.rss = False, 150 * MIB
+    assert machine.run(60).signalled == []
+    assert f"may not signal process {master.pid}" in machine.pool().holds["permission"]
+    assert len(machine.said("may not signal")) == 1
+    with pytest.raises(Refused, match="may not signal"):
+        machine.command(Recycle(str(worker.pid)))
+    worker.rss = megabytes * MIB
+    assert machine.run(10).recycles == [(worker.pid, reason)]
+    assert worker.signals[-1] == "KILL"
+
+
+def test_a_later_step_for_such_a_parent_is_skipped():
+    machine = Machine(f"{APP}, stop: [TERM, 2s, 'parent:USR1', 5s, KILL]")
+    master, workers = machine.server(2, rss=150 * MIB, drains_in=inf)
+    master.permitted = False
+    machine.run(30)
+    assert [timeline(worker) for worker in workers] == [[("TERM", 0), ("KILL", 7)]] * 2
+    assert not machine.said("may not signal worker")
+
+
+@pytest.mark.parametrize("at_once", [1, 2])
+def test_a_refused_reload_is_not_taken_for_one_under_way(at_once):
+    machine = Machine(f"runtime: granian, max_rss: 100MiB, max_unavailable: {at_once}, stop: ['parent:HUP', 5s, KILL]")
+    master = machine.spawn("granian app:app", age=101, permitted=False)
+    for _ in range(3):
+        machine.fork(master, age=100, rss=150 * MIB, report=Report(1, ready=True, adapter="granian"))
+    assert machine.run(60).signalled == []
+    assert machine.holds() == {"permission"}

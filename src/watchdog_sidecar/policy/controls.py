@@ -14,6 +14,7 @@ from watchdog_sidecar.policy.places import Place
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.readiness import stop_plan
 from watchdog_sidecar.policy.readings import permission_advice
+from watchdog_sidecar.policy.recycling import why_parent_bars
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.runtimes.model import Role
 from watchdog_sidecar.units import counted, show_duration
@@ -89,7 +90,7 @@ def _why_barred(pool: Pool, worker: Member, step: Step) -> str:
     if worker.samples.value(MAY_SIGNAL) is False:
         return permission_advice(worker)
     hold = stop_plan(worker, step.discovery.tree).hold if worker.readiness.ready else None
-    return hold.message if hold else ""
+    return hold.message if hold else why_parent_bars(pool, worker, BY_HAND, step)
 
 
 def _show(workers: list[Member]) -> str:
@@ -102,10 +103,7 @@ def _pause(pool: Pool, command: Pause, step: Step) -> str:
     pool.orders.paused_until, pool.orders.pauses_hard_limits = step.now + command.seconds, command.hard_limits_too
     rest = "hard limits too" if command.hard_limits_too else "hard limits go on"
     step.events.append(event := Advice(pool.name, f"paused by hand for {show_duration(command.seconds)}; {rest}"))
-    for pid in pool.verdict.due:
-        step.wake(pid, step.now)
-    step.wake(pool.name, step.now)
-    step.save()
+    _judge_anew(pool, step)
     return f"{pool.name}: {event.message}"
 
 
@@ -114,9 +112,15 @@ def _resume(pool: Pool, message: str, step: Step) -> str:
         return f"{pool.name}: was not paused"
     pool.orders.paused_until = -inf
     step.events.append(Event(pool.name, message))
+    _judge_anew(pool, step)
+    return f"{pool.name}: {message}"
+
+
+def _judge_anew(pool: Pool, step: Step) -> None:
+    for pid in pool.verdict.due:
+        step.wake(pid, step.now)
     step.wake(pool.name, step.now)
     step.save()
-    return f"{pool.name}: {message}"
 
 
 def _progress(pids: set[int], pools: Mapping[str, Pool], step: Step) -> Answer:

@@ -8,7 +8,7 @@ from watchdog_sidecar.discovery.pools import Discovery
 from watchdog_sidecar.messages.actions import KeepNote, Save
 from watchdog_sidecar.messages.commands import Answer, Command
 from watchdog_sidecar.messages.events import Worked
-from watchdog_sidecar.messages.readings import Failure, Observation
+from watchdog_sidecar.messages.readings import MAY_SIGNAL, Failure, Observation
 from watchdog_sidecar.policy import controls, membership, recycling, supervision, surge
 from watchdog_sidecar.policy.announcing import note_exit
 from watchdog_sidecar.policy.blindness import POOL
@@ -117,7 +117,12 @@ class Policy:
     def _take_readings(self, seen: Observation, step: Step) -> None:
         for pid, figure, value in seen.readings:
             if pool := self._pool_of.get(pid):
-                take_reading(pool, member := pool.members[pid], figure, value, step, self._began)
+                member = pool.members[pid]
+                # The host tells the worker of a refused signal, even if it was for its parent.
+                if figure is MAY_SIGNAL and not value and (stop := member.attempt.stop) and stop.asked_parent:
+                    recycling.note_refused_parent(pool, member, stop.asked_parent, step)
+                else:
+                    take_reading(pool, member, figure, value, step, self._began)
                 self._concern(pool, member)
         for whom in self._rung:
             if isinstance(whom, str):
@@ -159,13 +164,35 @@ class Policy:
                 membership.move(pool, member, placement, step)
                 self._kept.discard(pid)
                 return
+            is_same_program = not self.discovery.tree.processes[pid].has_execed_since(member.process)
+            stays_worker = is_same_program and placement and placement.role is member.role is Role.WORKER
+            if placement and stays_worker and self.pools[placement.pool] is not pool:
+                self._transfer(pool, member, placement, step)
+                return
             # A stop is seen through, whatever else changes, unless the process has become another program.
-            if member.attempt.stop and not self.discovery.tree.processes[pid].has_execed_since(member.process):
+            if member.attempt.stop and is_same_program:
                 self._kept.add(pid)
                 return
             self._drop(pool, member, step, exited=False)
         if placement:
             self._add(self.pools[placement.pool], placement, step)
+
+    def _transfer(self, old_pool: Pool, old: Member, placement: Placement, step: Step) -> None:
+        """A worker takes its stop, its place and its fresh size to its new pool, as when a reload renames one."""
+        old_group, pool = old_pool.groups[old.placement.master], self.pools[placement.pool]
+        if not old.attempt.stop:
+            old_group.places.give_back(old.pid, step)
+        places = old_group.places.take_along(old)
+        self._drop(old_pool, old, step, exited=False)
+        self._add(pool, placement, step)
+        worker, group = pool.members[old.pid], pool.groups[placement.master]
+        restore_baseline(worker, old.readiness.baseline)
+        if old.attempt.stop:
+            recycling.resume(worker, old.attempt.stop, step)
+        if not pool.config.max_unavailable.is_all:
+            group.places.adopt(places)
+        group.reloaded_at = max(group.reloaded_at, old_group.reloaded_at)
+        step.save()
 
     def _add(self, pool: Pool, placement: Placement, step: Step) -> None:
         member = membership.add(pool, placement, self._saved, step)

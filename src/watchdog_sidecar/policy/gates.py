@@ -14,7 +14,7 @@ from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.readiness import inspect_since, stop_plan
 from watchdog_sidecar.policy.readings import permission_advice
-from watchdog_sidecar.policy.recycling import VETO_PAUSE
+from watchdog_sidecar.policy.recycling import VETO_PAUSE, why_parent_bars
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.runtimes.model import Hold
 from watchdog_sidecar.units import show_duration
@@ -54,7 +54,10 @@ def _permission(request: Request) -> Refusal | None:
         return None
     if not member.samples.has(MAY_SIGNAL):
         return Refusal()
-    return None if member.samples.value(MAY_SIGNAL) else Refusal(Hold("permission", permission_advice(member)))
+    if not member.samples.value(MAY_SIGNAL):
+        return Refusal(Hold("permission", permission_advice(member)))
+    why = why_parent_bars(request.pool, member, request.offence, request.step)
+    return Refusal(Hold("permission", why)) if why else None
 
 
 def _readable(request: Request) -> Refusal | None:

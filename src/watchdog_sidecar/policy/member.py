@@ -133,6 +133,11 @@ class Member:
         return self.life.has_turn or self.draining
 
     @property
+    def stopping_since(self) -> float:
+        """For one that has its turn."""
+        return self.attempt.stop.began if self.attempt.stop else self.life.since
+
+    @property
     def serving(self) -> bool:
         return self.readiness.ready and not self.leaving
 

@@ -1,11 +1,11 @@
-"""Notices when a recycle takes the worker's parent down with it, as it does in some servers that no runtime knows."""
+"""Workers' parents: those that may not be signalled, and those that a recycle takes down with the worker."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import inf
 
 from watchdog_sidecar.messages.events import Problem
-from watchdog_sidecar.messages.readings import Process
+from watchdog_sidecar.messages.readings import Identity, Process
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.runtimes.model import Hold
@@ -22,11 +22,30 @@ class _Watch:
     exited_at: float = inf
 
 
+def parent_of(member: Member, step: Step) -> Process | None:
+    """Whom a `parent:` step is for."""
+    first = member.placement.parent
+    return step.discovery.tree.find(member.placement.master or (first.identity if first else None))
+
+
 class Parents:
     def __init__(self, pool: str, members: Mapping[int, Member]) -> None:
         self._pool, self._members = pool, members
         self._watches: dict[Process, _Watch] = {}  # by worker
         self._lost: tuple[float, str] = -inf, ""
+        self._refused: set[Identity] = set()
+
+    def note_refusal(self, parent: Process, step: Step) -> None:
+        self._refused = {parent.identity, *filter(step.discovery.tree.find, self._refused)}
+
+    def why_refused(self, parent: Process | None) -> str:
+        """Many masters run as root, with workers of a user that the watchdog shares."""
+        if not parent or parent.identity not in self._refused:
+            return ""
+        return (
+            f"may not signal process {parent.pid}, the parent that a step of `stop` is for. "
+            "Run the watchdog as its user, or as root with CAP_KILL"
+        )
 
     def note_signal(self, worker: Member, step: Step) -> None:
         """A wrapper is meant to exit with its one program, so only a master or a parent of several is watched."""

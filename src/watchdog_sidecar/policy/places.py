@@ -61,6 +61,19 @@ class Places:
             if place.worker == pid and place.exited_at is None:
                 self.close(place, step)
 
+    def take_along(self, worker: Member) -> list[Place]:
+        """For a worker that moves to another pool: the place that it has, and for the last one all that are left."""
+        leaving = [one for one in self._open if len(self._workers) == 1 or self.occupant(one) is worker]
+        self._open = [one for one in self._open if one not in leaving]
+        return leaving
+
+    def adopt(self, places: list[Place]) -> None:
+        for place in places:
+            self._open.append(place)
+            self.last_opened_at = max(self.last_opened_at, place.opened_at)
+            if place.replacement:
+                self.replacements.add(place.replacement)
+
     def give_to(self, place: Place, worker: Member) -> None:
         place.replacement = worker.pid
         self.replacements.add(worker.pid)

@@ -5,19 +5,20 @@ from math import inf
 
 from watchdog_sidecar.messages.actions import RunHook
 from watchdog_sidecar.messages.events import Event
-from watchdog_sidecar.messages.readings import EVICTION, HOOK, MAY_SIGNAL
+from watchdog_sidecar.messages.readings import EVICTION, HOOK, MAY_SIGNAL, Process
 from watchdog_sidecar.policy import fleet
 from watchdog_sidecar.policy.announcing import describe, recycled, suspects_note
 from watchdog_sidecar.policy.lifecycle import State, Trigger
 from watchdog_sidecar.policy.limit import Offence
 from watchdog_sidecar.policy.member import Member
+from watchdog_sidecar.policy.parents import parent_of
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.readiness import inspect_since, stop_plan
 from watchdog_sidecar.policy.signalling import advance, read_since
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.policy.stopping import Stop
 from watchdog_sidecar.runtimes.model import Role, StopPlan
-from watchdog_sidecar.steps import KILL, show_steps
+from watchdog_sidecar.steps import KILL, Signal, show_steps
 
 VETO_PAUSE = 30.0
 _UNCONFIRMED_PAUSE = 1.0
@@ -68,6 +69,27 @@ def carry_on(pool: Pool, member: Member, step: Step) -> None:
         _confirm(pool, member, offence, step)
     else:
         _call_off(pool, member, step)
+
+
+def note_refused_parent(pool: Pool, member: Member, parent: Process, step: Step) -> None:
+    """Calls off the stops that have come to nothing so far: its own, and those that count on the same reload."""
+    pool.parents.note_refusal(parent, step)
+    pool.notices.problem(step, "permission", pool.parents.why_refused(parent), topic="parent")
+    if group := pool.group_of(member):
+        group.reloaded_at = -inf
+    for one in group.workers.values() if group else [member]:
+        stop, refused = one.attempt.stop, 1 if one is member else 0
+        if stop and stop.signals_sent == refused and one.life.state is State.STOPPING and not one.draining:
+            _call_off(pool, one, step)
+
+
+def why_parent_bars(pool: Pool, member: Member, offence: Offence, step: Step) -> str:
+    """A stop that begins with a refused signal to the parent is not graceful. What is urgent goes without it."""
+    why = pool.parents.why_refused(parent_of(member, step))
+    if not why or offence.cannot_wait or offence.runaway or member.draining:
+        return ""
+    signals = (one for one in _plan(pool, member, offence, step).steps if isinstance(one, Signal))
+    return why if next(signals, KILL).to_parent else ""
 
 
 def _call_off(pool: Pool, member: Member, step: Step) -> None:

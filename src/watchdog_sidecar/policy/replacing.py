@@ -6,6 +6,7 @@ from watchdog_sidecar.messages.events import Event
 from watchdog_sidecar.policy.announcing import why_stuck
 from watchdog_sidecar.policy.group import Group
 from watchdog_sidecar.policy.lifecycle import State
+from watchdog_sidecar.policy.limit import Offence
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.places import Place
 from watchdog_sidecar.policy.pool import Pool
@@ -24,8 +25,7 @@ def tend_places(pool: Pool, group: Group, others_wait: bool, step: Step) -> Iter
         if occupant and occupant.life.state is State.STUCK:
             yield Hold("stuck", why_stuck(occupant))
         elif occupant and occupant.life.has_turn:
-            began = occupant.attempt.stop.began if occupant.attempt.stop else occupant.life.since
-            if others_wait and step.passed(pool.name, began + SLOW_STOP):
+            if others_wait and step.passed(pool.name, occupant.stopping_since + SLOW_STOP):
                 yield _slow_stop(occupant)
         elif place.exited_at is not None and (hold := _await_replacement(pool, group, place, occupant, step)):
             yield hold
@@ -43,6 +43,14 @@ def in_the_way(pool: Pool, group: Group, unavailable: Iterable[int], step: Step)
             yield _slow_stop(worker)
         elif worker.readiness.booting and step.passed(pool.name, worker.process.started + 2 * pool.config.boot_time):
             yield Hold("not_ready", f"{worker} does not get ready. See the server's log for why")
+
+
+def awaited_drain(pool: Pool, going: list[Member], offence: Offence, step: Step) -> Hold | None:
+    """For a pool that is over its limit, and in which no other worker is to go before these have."""
+    oldest = min(going, key=lambda worker: worker.stopping_since)
+    if not step.passed(pool.name, oldest.stopping_since + SLOW_STOP):
+        return None
+    return Hold("slow_stop", f"{offence}, and {oldest} is still draining. A shorter `stop` would end that sooner")
 
 
 def _await_replacement(pool: Pool, group: Group, place: Place, new: Member | None, step: Step) -> Hold | None:

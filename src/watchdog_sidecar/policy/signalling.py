@@ -8,6 +8,7 @@ from watchdog_sidecar.messages.readings import DESCRIPTION
 from watchdog_sidecar.policy.announcing import announce, describe, tell_idle_skipped, why_stuck
 from watchdog_sidecar.policy.lifecycle import State, Trigger
 from watchdog_sidecar.policy.member import Member
+from watchdog_sidecar.policy.parents import parent_of
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.policy.stopping import Stop
@@ -22,6 +23,9 @@ _TITLE_READ_EVERY = 0.5
 
 def advance(pool: Pool, member: Member, stop: Stop, step: Step) -> None:
     offence, report = member.verdict.offence, member.report
+    stop.asked_parent = None
+    if offence and pool.orders.pause_covers(offence, step.now):
+        offence = None  # the stop goes on, but no limit hurries it
     if offence and offence.is_hard and not stop.killed and stop.steps != (KILL,):
         stop.cut_short()
         stop.step_began = step.now
@@ -42,6 +46,9 @@ def advance(pool: Pool, member: Member, stop: Stop, step: Step) -> None:
         busy = not hurried and _is_busy(member, stop, step)
         if member.role is Role.WORKER:
             step.save()
+        if stop.asked_parent:  # the next signal waits to hear whether this one was refused
+            step.wake(member.pid, step.now)
+            return
     if stop.is_over and member.life.state is not State.STUCK and step.passed(member.pid, stop.step_began + STUCK_AFTER):
         member.life.on(Trigger.OUTLIVED, step.now)
         step.events.append(Problem(pool.name, why_stuck(member), "stuck"))
@@ -81,15 +88,16 @@ def _send(pool: Pool, member: Member, stop: Stop, signal: Signal, step: Step) ->
         message = f"{describe(member, stop.cause, step.now)}; it is already draining, so no {signal} is sent"
         step.events.append(Event(pool.name, message))
         return
-    target, first_parent = member.process, member.placement.parent
+    target = member.process
     if signal.to_parent:
-        parent = step.discovery.tree.find(member.placement.master or (first_parent.identity if first_parent else None))
+        if pool.parents.why_refused(parent := parent_of(member, step)):
+            return
         # A reload stops no master, so even PID 1 may be asked for one.
         if not parent or (step.discovery.protection(parent, pool.config) and not (reloads and parent.pid == 1)):
             message = f"skipping {signal}: the parent of {member} is gone or is never signalled"
             pool.notices.problem(step, "permission", message, topic="parent")
             return
-        target = parent
+        target = stop.asked_parent = parent
         if reloads and group:
             group.reloaded_at = step.now
     elif group and (signal == KILL or not member.runtime):  # a runtime's own stop is known to leave the master alive

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from math import inf
 
+from watchdog_sidecar.messages.readings import Process
 from watchdog_sidecar.policy.limit import Offence, RunawayWatch
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.steps import KILL, Signal, Steps, Wait
@@ -18,6 +19,7 @@ class Stop:
     index: int = 0
     idle: tuple[int, float] | None = None  # the `idle` step still in force, and its deadline
     signals_sent: int = 0
+    asked_parent: Process | None = None  # until the next step, which brings the refusal if there is one
     announced: bool = False
     killed: bool = False
     jobs_killed: int = 0

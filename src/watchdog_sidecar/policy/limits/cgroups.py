@@ -14,6 +14,7 @@ from watchdog_sidecar.policy.limits.looking import offence_of
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.pressure import Pressure
+from watchdog_sidecar.policy.replacing import awaited_drain
 from watchdog_sidecar.policy.schedule import STEADY_FLOOR, SUDDEN_LEAK
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.runtimes.model import Hold, Role
@@ -159,7 +160,8 @@ def _whom_to_recycle(
     pool: Pool, pressure: Pressure, gain: dict[Member, float], going: list[Member], offence: Offence, step: Step
 ) -> Iterator[Member]:
     """One at a time. When pressed, as many as it takes and there is room for, and a slow drain counts for nothing."""
-    if not offence.pressed and any(worker.life.state is not State.STUCK for worker in going):
+    if not offence.pressed and (draining := [worker for worker in going if worker.life.state is not State.STUCK]):
+        pool.verdict.hold = pool.verdict.hold or awaited_drain(pool, draining, offence, step)
         return
     exiting = [worker for worker in going if _stops_quickly(pool, worker, step)]
     needed = pressure.cgroup.used + pressure.rate * _QUICK_STOP - offence.limit - sum(map(gain.__getitem__, exiting))

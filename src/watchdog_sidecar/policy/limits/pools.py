@@ -14,6 +14,7 @@ from watchdog_sidecar.policy.limits.gauges import Unknown, unread
 from watchdog_sidecar.policy.limits.looking import NO_CEILING, look, offence_of
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.replacing import awaited_drain
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.runtimes.model import Hold, Role
 from watchdog_sidecar.units import show_size
@@ -55,8 +56,9 @@ def _judge_processes(pool: Pool, step: Step) -> Iterator[tuple[Member, Offence]]
         clean = sum(smaps.clean for one in pool.members.values() if (smaps := one.samples.value(SMAPS)))
         offence = replace(offence, runaway=offence.value - clean >= pool.config.runaway * offence.limit)
     pool.verdict.hold = _held_elsewhere(pool, offence)
-    if not pool.verdict.hold and (victim := _choose(pool, offence)):
-        yield victim, offence
+    if not pool.verdict.hold:
+        victims = _whom_to_kill(pool) if offence.is_hard else _whom_to_recycle(pool, offence, step)
+        yield from ((victim, offence) for victim in victims)
 
 
 def _is_of_the_machine(pool: Pool, limit: Limit, step: Step) -> bool:
@@ -130,15 +132,32 @@ def _was_at_strength(pool: Pool) -> bool:
     return memory.measured is None or all(one.seen_at < memory.sweep_began for one in pool.workers())
 
 
-def _choose(pool: Pool, offence: Offence) -> Member | None:
+def _whom_to_kill(pool: Pool) -> list[Member]:
+    if any(member.life.state is State.KILLED for member in pool.members.values()):
+        return []  # the memory that it will free may be enough
+    return _largest(pool, [one for one in pool.workers() if not (one.attempt.stop and one.attempt.stop.killed)])
+
+
+def _whom_to_recycle(pool: Pool, offence: Offence, step: Step) -> list[Member]:
+    """One at a time, unless a drain is slow and the rest of the pool breaks the limit without it."""
     workers = pool.workers()
-    if offence.is_hard:
-        if any(member.life.state is State.KILLED for member in pool.members.values()):
-            return None  # the memory that it will free may be enough
-        workers = [worker for worker in workers if not (worker.attempt.stop and worker.attempt.stop.killed)]
-    elif stopping := [worker for worker in workers if worker.life.has_turn and worker.life.state is not State.STUCK]:
-        workers = stopping
-    else:
-        workers = [worker for worker in workers if not worker.life.has_turn]
-    size = pool.memory.estimate_of
-    return max(workers, key=lambda worker: size(worker) + sum(map(size, worker.descendants.values())), default=None)
+    staying = [worker for worker in workers if not worker.life.has_turn]
+    if not (going := [one for one in workers if one.life.has_turn and one.life.state is not State.STUCK]):
+        return _largest(pool, staying)
+    rest = min(offence.value, pool.memory.estimate) - sum(_size(pool, worker) for worker in going)
+    latest = max(worker.stopping_since for worker in going)
+    # Earlier choices stand, or none would wait long enough to go out of turn, nor keep its turn once it has it.
+    chosen = pool.verdict.victims
+    victims = [worker for worker in going if worker.pid in chosen] or _largest(pool, going)
+    if staying and rest > offence.limit and step.passed(pool.name, latest + pool.config.max_defer):
+        return victims + _largest(pool, [worker for worker in staying if worker.pid in chosen] or staying)
+    pool.verdict.hold = awaited_drain(pool, going, offence, step)
+    return victims
+
+
+def _largest(pool: Pool, workers: list[Member]) -> list[Member]:
+    return [max(workers, key=lambda worker: _size(pool, worker))] if workers else []
+
+
+def _size(pool: Pool, worker: Member) -> int:
+    return sum(map(pool.memory.estimate_of, (worker, *worker.descendants.values())))
