@@ -43,7 +43,6 @@ class ProcessView:
     warning: str = ""  # what a recycle would cost, though it is not held
     ceiling: int | None = None  # of its cgroup, where that has one
     cgroup: Cgroup | None = None  # the one that sets that ceiling
-    runtime: str = ""
     history: History | None = None  # a copy
     family_history: History | None = None  # with its descendants, where a rule counts them
 

@@ -1,13 +1,12 @@
 """How the watchdogs of many pods keep from recycling at once: by eviction, else by a delay of each pod's own."""
 
-from hashlib import blake2b
 from math import ceil, inf
 
 from watchdog_sidecar.config.rules import MANUAL
 from watchdog_sidecar.messages.actions import Evict
 from watchdog_sidecar.messages.events import Advice
 from watchdog_sidecar.messages.readings import CGROUP
-from watchdog_sidecar.policy.limit import Offence
+from watchdog_sidecar.policy.limit import Offence, fraction
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.pressure import Pressure
@@ -75,7 +74,7 @@ def note_eviction(pool: Pool, refusal: str | None, plan: StopPlan, step: Step) -
     if "eviction" in pool.holds.active and message != step.eviction.refusal:  # a hold is logged only as it begins
         pool.notices.once(step, message, Advice(pool.name, message))
     step.eviction.refusal = message
-    step.eviction.retry_at = step.now + _RETRY_AFTER * (1 + _fraction(f"{step.pod} {step.now}"))
+    step.eviction.retry_at = step.now + _RETRY_AFTER * (1 + fraction(f"{step.pod} {step.now}"))
 
 
 def spread_until(pool: Pool, worker: Member, offence: Offence, step: Step) -> float:
@@ -85,7 +84,7 @@ def spread_until(pool: Pool, worker: Member, offence: Offence, step: Step) -> fl
     rule = offence.rule
     looks = rule.times[1] if rule.times else 0
     judged_by = pool.loaded_at + rule.held_for + looks * (rule.every or step.interval)
-    until = judged_by + SPREAD_OVER * _fraction(step.pod)
+    until = judged_by + SPREAD_OVER * fraction(step.pod)
     if step.now >= until or worker.verdict.offending_since > judged_by + 2 * step.interval:
         return -inf
     _watch_cgroup(worker, step)
@@ -112,7 +111,3 @@ def _pressures(pool: Pool, worker: Member) -> list[Pressure]:
 def _watch_cgroup(worker: Member, step: Step) -> None:
     """While it waits. Nothing else reads the cgroup again where all limits are sizes."""
     worker.samples.has_fresh(worker.process, CGROUP, _CGROUP_READ_EVERY, step)
-
-
-def _fraction(seed: str) -> float:
-    return int.from_bytes(blake2b(seed.encode(), digest_size=4).digest(), "big") / 2**32

@@ -12,12 +12,16 @@ _SETTLES_IN = 0.5
 _FURTHER = 0.25
 
 
+def fraction(seed: str) -> float:
+    """From 0 to 1, evenly spread, and always the same for one seed."""
+    return int.from_bytes(blake2b(seed.encode(), digest_size=6).digest(), "big") / 2**48
+
+
 def draw(rule: Rule, seed: str) -> float:
     """A value from the rule's range. It is a hash, so it survives reloads and restarts without being stored."""
     if rule.low == rule.high:
         return rule.low
-    digest = blake2b(f"{seed} {rule.kind.key}".encode(), digest_size=6).digest()
-    limit = rule.low + (rule.high - rule.low) * int.from_bytes(digest, "big") / 2**48
+    limit = rule.low + (rule.high - rule.low) * fraction(f"{seed} {rule.kind.key}")
     return round(limit) if isinstance(rule.low, int) else limit
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from watchdog_sidecar.messages.readings import CLOCK_SLACK
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.step import Step
 
@@ -109,5 +110,4 @@ class Places:
 
 
 def _arrived_after(worker: Member, moment: float) -> bool:
-    # Start times are rounded down to a clock tick.
-    return worker.process.started > moment - 0.02 and worker.seen_at > moment
+    return worker.process.started > moment - CLOCK_SLACK and worker.seen_at > moment

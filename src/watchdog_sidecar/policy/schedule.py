@@ -1,6 +1,6 @@
 """How soon to look at a process again: sooner as its headroom shrinks and as it grows."""
 
-from math import ceil, inf, log2
+from math import inf
 
 from watchdog_sidecar.messages.actions import SmallJob, Watch
 from watchdog_sidecar.messages.readings import REPORT, RSS
@@ -35,8 +35,7 @@ def schedule(pool: Pool, member: Member, step: Step) -> None:
             moved_at = member.samples.read_at(figure)
             if not step.passed(member.pid, moved_at + max(4 * soon, STEADY_FLOOR)):
                 wanted = soon
-    # Halves of the interval, so that all processes that are due share one wake-up.
-    period = interval / 2 ** ceil(log2(interval / wanted) - 0.01) if wanted < interval else interval
+    period = step.shared_period(wanted)
     report_is_urgent = is_changing or (period < interval and jobs_left < 2 * interval * member.progress.job_rate)
     small_job, last = (
         _small_job(pool, member, step) if member.runtime and member.runtime.job_processes else None,

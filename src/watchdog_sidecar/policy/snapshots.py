@@ -91,7 +91,6 @@ def _member(pool: Pool, member: Member, tree: Tree, now: float) -> ProcessView:
         ceiling=cgroup.ceiling if cgroup else None,
         cgroup=cgroup,
         warning=missing_handler(pool, member),
-        runtime=member.runtime.name if member.runtime else "",
         history=History(member.progress.history),
         family_history=verdict.family_history and History(verdict.family_history),
     )

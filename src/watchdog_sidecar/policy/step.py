@@ -3,7 +3,7 @@
 import heapq
 from dataclasses import dataclass, field
 from itertools import count
-from math import inf
+from math import ceil, inf, log2
 
 from watchdog_sidecar.discovery.pools import Discovery
 from watchdog_sidecar.messages.actions import Action
@@ -77,6 +77,10 @@ class Step:
         if self.now < deadline:
             self.timers.set(whom, deadline)
         return self.now >= deadline
+
+    def shared_period(self, longest: float) -> float:
+        """The interval, halved until it is that short, so that all looks that are due share one wake-up."""
+        return self.interval / 2.0 ** ceil(log2(max(self.interval / longest, 1)) - 0.01)
 
     def save(self, within: float = 0.0) -> None:
         """Something has changed that must survive a restart."""

@@ -5,7 +5,6 @@ from watchdog_sidecar.messages.readings import CLOCK_SLACK
 from watchdog_sidecar.runtimes.model import Evidence
 
 
-
 def serving(seen: Evidence) -> Serving:
     return seen.inspection.serving if seen.inspection else Serving()
 

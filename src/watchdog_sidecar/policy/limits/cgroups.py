@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from math import ceil, log2
 
 from watchdog_sidecar.config.rules import KINDS, Rule
 from watchdog_sidecar.messages.readings import CGROUP, NEIGHBOURS
@@ -59,8 +58,7 @@ def _keep_reading(pool: Pool, workers: list[Member], pressures: list[Pressure], 
         sudden = max(left / min(SUDDEN_LEAK, pressure.cgroup.ceiling), STEADY_FLOOR)
         return min(max(soon, _FILLING_PERIOD), sudden, step.interval)
 
-    # Halves of the interval, so that it shares a wake-up with other looks.
-    every = step.interval / 2 ** ceil(log2(step.interval / min(map(period, pressures))) - 0.01)
+    every = step.shared_period(min(map(period, pressures)))
     read_at = min(pressure.read_at for pressure in pressures)
     due = min([(read_at // every + 1) * every, *(one.valid_after for one in pressures if one.valid_after > read_at)])
     if step.passed(pool.name, due):
