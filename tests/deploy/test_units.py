@@ -1,7 +1,6 @@
 """The systemd units, before systemd's own offline tools."""
 
 import re
-import sys
 from pathlib import Path
 
 import pytest
@@ -25,7 +24,7 @@ def systemd(tool, *words):
 def test_verify_is_clean(tmp_path, name):
     """It checks that the programs exist, so the units are pointed at this installation."""
     text = (UNITS / name).read_text().replace("/opt/watchdog-sidecar/bin", str(Path(COMMAND[0]).parent))
-    (tmp_path / name).write_text(text.replace("/srv/shop/venv/bin/rq", sys.executable))
+    (tmp_path / name).write_text(text)
     assert systemd("analyze", "verify", "--recursive-errors=no", tmp_path / name) == ""
 
 
