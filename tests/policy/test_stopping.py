@@ -129,6 +129,17 @@ def test_the_signal_waits_for_the_before_hook_and_the_after_hook_for_the_exit():
     assert [order.when for order in machine.run(5).hooks] == ["before", "after"]
 
 
+@pytest.mark.parametrize(("hooks", "waits"), [("", False), ("hooks: {before: [restart-it]}", True)])
+def test_a_worker_that_leaves_before_its_signal_is_waited_for_only_if_a_hook_may_have_ended_it(hooks, waits):
+    machine = Machine(f"match: {{cmdline: app}}, max_rss: 100MiB, {hooks}")
+    _, (worker, _) = machine.server(2, respawn_in=inf)
+    machine.run(2)
+    worker.rss, worker.reads = 110 * MIB, 0 if hooks else 1.5
+    assert machine.run(1.2).view(worker).state == ("hook" if hooks else "confirming")
+    machine.exit(worker)
+    assert (machine.run(30).signalled, machine.holds()) == ([], {"no_replacement"} if waits else set())
+
+
 def test_a_veto_postpones_a_graceful_recycle_only():
     machine, worker = offender("hard_rss: 190MiB, hooks: {before: {run: [ask], veto: true}}")
     answer_hook(machine.run(1), False)
@@ -195,3 +206,29 @@ def test_a_refused_reload_is_not_taken_for_one_under_way(at_once):
         machine.fork(master, age=100, rss=150 * MIB, report=Report(1, ready=True, adapter="granian"))
     assert machine.run(60).signalled == []
     assert machine.holds() == {"permission"}
+
+
+@pytest.mark.parametrize("runtime", ["granian", "hypercorn"])
+@pytest.mark.parametrize(("hard_rss", "signals"), [("off", []), ("300MiB", ["KILL"])])
+def test_where_a_kill_ends_the_server_only_a_hard_limit_cuts_a_runaways_reload_short(runtime, hard_rss, signals):
+    machine = Machine(f"runtime: {runtime}, max_rss: 100MiB, hard_rss: {hard_rss}")
+    master = machine.spawn(f"{runtime} app:app", age=101, drains_in=inf)
+    worker = machine.spawn("python -c spawn_main() --multiprocessing-fork", parent=master, age=100, rss=210 * MIB)
+    machine.leak(worker, 12 * MIB)
+    machine.run(25)
+    assert (master.signals, worker.signals) == (["HUP"], signals)
+
+
+def test_a_worker_that_a_reload_starts_within_one_clock_tick_gets_a_reload_of_its_own():
+    machine = Machine("runtime: granian, max_rss: 100MiB")
+    master = machine.spawn("granian app:app", age=101, drains_in=inf)
+    workers = [machine.fork(master, age=100, rss=210 * MIB)]
+
+    def reload(*_):
+        machine.exit(workers[-1])
+        workers.append(machine.fork(master, age=0.009))  # as its rounded start time reads
+
+    machine.on_signal = reload
+    machine.run(20)
+    workers[-1].rss = 210 * MIB
+    assert (machine.run(60).signalled, master.signals) == ([master], ["HUP", "HUP"])

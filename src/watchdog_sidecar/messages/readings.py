@@ -32,6 +32,9 @@ class Process:
     def identity(self) -> Identity:
         return self.pid, self.start
 
+    def started_since(self, moment: float) -> bool:
+        return self.started > moment - CLOCK_SLACK
+
     def has_execed_since(self, earlier: "Process") -> bool:
         return self.forked != earlier.forked or bool(self.image and earlier.image and self.image != earlier.image)
 

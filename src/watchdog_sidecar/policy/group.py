@@ -32,3 +32,7 @@ class Group:
 
     def serving(self) -> list[Member]:
         return [worker for worker in self.workers.values() if worker.serving]
+
+    def is_reloading(self, worker: Member) -> bool:
+        """Whether its master has been asked to replace it along with all the others."""
+        return bool(worker.runtime and worker.runtime.reloads) and not worker.process.started_since(self.reloaded_at)

@@ -59,7 +59,7 @@ class Parents:
             if not (worker_lives := tree.find(worker.identity)):
                 watch.exited_at = min(watch.exited_at, step.now)
             if tree.find(watch.parent.identity):
-                replaced = any(one.process.started > watch.signalled_at for one in self._workers_of(watch.parent))
+                replaced = any(one.process.started_since(watch.signalled_at) for one in self._workers_of(watch.parent))
                 if worker_lives or not (replaced or step.passed(self._pool, watch.exited_at + _FOLLOWS_WITHIN)):
                     continue
             elif not worker_lives:

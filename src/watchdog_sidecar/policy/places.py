@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from watchdog_sidecar.messages.readings import CLOCK_SLACK
+from watchdog_sidecar.policy.lifecycle import State
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.step import Step
 
@@ -84,7 +84,9 @@ class Places:
 
     def note_departure(self, worker: Member, step: Step, *, exited: bool) -> None:
         self.replacements.discard(worker.pid)
-        if not exited:  # it lives on, as something else
+        untouched = worker.life.state is State.CONFIRMING and not worker.attempt.hook_done
+        # It lives on as something else, or it left by itself: then a reload may have started its successor long ago.
+        if not exited or untouched:
             self.give_back(worker.pid, step)
         for place in self._open:
             if place.worker == worker.pid and place.exited_at is None:
@@ -110,4 +112,4 @@ class Places:
 
 
 def _arrived_after(worker: Member, moment: float) -> bool:
-    return worker.process.started > moment - CLOCK_SLACK and worker.seen_at > moment
+    return worker.process.started_since(moment) and worker.seen_at > moment

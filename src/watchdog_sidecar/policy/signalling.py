@@ -10,6 +10,7 @@ from watchdog_sidecar.policy.lifecycle import State, Trigger
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.parents import parent_of
 from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.readiness import stop_plan
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.policy.stopping import Stop
 from watchdog_sidecar.runtimes.model import Role
@@ -31,7 +32,8 @@ def advance(pool: Pool, member: Member, stop: Stop, step: Step) -> None:
         stop.step_began = step.now
     stop.runaway.follow(offence, member.pid, step)
     hurried = stop.cause.reason == "no_jobs" or bool(offence and (offence.runaway or offence.at_once))
-    longest_wait = 0.0 if stop.runaway.growing else inf
+    is_denied_waits = stop.runaway.growing and not stop_plan(member, step.discovery.tree).outwaits_runaway
+    longest_wait = 0.0 if is_denied_waits else inf
     if offence and offence.rule.kind.scope == "job" and report and report.busy == 1:
         longest_wait = _JOB_GRACE
     busy = not hurried and _is_busy(member, stop, step)
@@ -82,7 +84,7 @@ def _is_busy(member: Member, stop: Stop, step: Step) -> bool:
 def _send(pool: Pool, member: Member, stop: Stop, signal: Signal, step: Step) -> None:
     group = pool.group_of(member)
     reloads = signal.to_parent and member.runtime and member.runtime.reloads
-    is_reloading = reloads and group and group.reloaded_at > member.process.started
+    is_reloading = signal.to_parent and group and group.is_reloading(member)
     if (member.draining or is_reloading) and not stop.announced and signal != KILL:
         stop.announced = True
         message = f"{describe(member, stop.cause, step.now)}; it is already draining, so no {signal} is sent"

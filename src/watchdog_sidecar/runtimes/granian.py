@@ -2,19 +2,8 @@
 
 import re
 
-from watchdog_sidecar.runtimes.holds import held_note, unless_adapted
-from watchdog_sidecar.runtimes.model import (
-    RELOAD,
-    STOP,
-    Adapter,
-    Evidence,
-    Role,
-    Runtime,
-    StopPlan,
-    Worker,
-    program,
-    when_booted,
-)
+from watchdog_sidecar.runtimes.holds import adapted_or_reloaded, held_note
+from watchdog_sidecar.runtimes.model import Adapter, Evidence, Role, Runtime, program
 from watchdog_sidecar.runtimes.spawning import role_below_master
 
 _GRANIAN = program("granian")
@@ -34,15 +23,11 @@ def _role(seen: Evidence) -> Role | None:
     return Role.MASTER if _GRANIAN.search(seen.process.cmdline) and not has_workers_title else None
 
 
-def _stop_plan(worker: Worker) -> StopPlan:
-    return when_booted(worker, STOP if worker.has_adapter else RELOAD, unless_adapted(worker, _ADAPTER, _RISK))
-
-
 RUNTIME = Runtime(
     "granian",
     _GRANIAN,
     _role,
-    _stop_plan,
+    lambda worker: adapted_or_reloaded(worker, _ADAPTER, _RISK),
     booted=lambda seen: seen.catches("TERM"),
     reloads=True,
     inspects=True,

@@ -1,6 +1,8 @@
 """The hold of a runtime whose workers are safe to stop only through its adapter."""
 
-from watchdog_sidecar.runtimes.model import Adapter, Hold, Worker
+from dataclasses import replace
+
+from watchdog_sidecar.runtimes.model import RELOAD, STOP, Adapter, Hold, StopPlan, Worker, when_booted
 
 
 def unless_adapted(worker: Worker, adapter: Adapter, risk: str) -> Hold | None:
@@ -15,3 +17,11 @@ def unless_adapted(worker: Worker, adapter: Adapter, risk: str) -> Hold | None:
 def held_note(adapter: Adapter, risk: str) -> tuple[str, str]:
     """The row that `watchdog check` has for that hold."""
     return "without the adapter", f"{risk}, so graceful recycles are held. {adapter.advice}"
+
+
+def adapted_or_reloaded(worker: Worker, adapter: Adapter, risk: str) -> StopPlan:
+    """For a server whose master exits when a worker without the adapter does."""
+    hold = unless_adapted(worker, adapter, risk)
+    if worker.has_adapter or not worker.has_master:
+        return when_booted(worker, STOP, hold)
+    return replace(when_booted(worker, RELOAD, hold), outwaits_runaway=True)

@@ -2,19 +2,8 @@
 
 import re
 
-from watchdog_sidecar.runtimes.holds import held_note, unless_adapted
-from watchdog_sidecar.runtimes.model import (
-    RELOAD,
-    STOP,
-    Adapter,
-    Evidence,
-    Role,
-    Runtime,
-    StopPlan,
-    Worker,
-    program,
-    when_booted,
-)
+from watchdog_sidecar.runtimes.holds import adapted_or_reloaded, held_note
+from watchdog_sidecar.runtimes.model import Adapter, Evidence, Role, Runtime, program
 from watchdog_sidecar.runtimes.spawning import role_below_master
 
 _HYPERCORN = program("hypercorn")
@@ -35,16 +24,11 @@ def _role(seen: Evidence) -> Role | None:
     return Role.WORKER if _ONE_PROCESS.search(seen.process.cmdline) else Role.MASTER
 
 
-def _stop_plan(worker: Worker) -> StopPlan:
-    steps = STOP if worker.has_adapter or not worker.has_master else RELOAD
-    return when_booted(worker, steps, unless_adapted(worker, _ADAPTER, _RISK))
-
-
 RUNTIME = Runtime(
     "hypercorn",
     _HYPERCORN,
     _role,
-    _stop_plan,
+    lambda worker: adapted_or_reloaded(worker, _ADAPTER, _RISK),
     reloads=True,
     adapter=_ADAPTER,
     notes=(held_note(_ADAPTER, _RISK),),

@@ -83,6 +83,8 @@ class StopPlan:
     wait: bool = False  # it is still booting, and would lose the signal
     hold: Hold | None = None
     presumed_busy: bool = False  # without a report, `idle` waits for as long as it may
+    # The steps take it out of service, which ends a leak in requests, and a KILL would end the whole server.
+    outwaits_runaway: bool = False
 
 
 def when_booted(worker: Worker, steps: Steps, hold: Hold | None = None) -> StopPlan:
