@@ -68,9 +68,10 @@ class ProcessTable:
 
     def _may_have_changed(self, watched: Collection[int]) -> set[int]:
         """A process must run to exec, or to take a new title, user or session. Only its cgroup is changed by others."""
-        newly_watched = {pid for pid in watched if pid not in self._watched}  # and so never checked in every detail
-        doubted = set(self.processes) if "cgroup" in self._details else newly_watched
+        doubted = {pid for pid in watched if pid not in self._watched}  # these were never checked in every detail
         self._watched = set(watched)
+        if "cgroup" in self._details:
+            return set(self.processes)
         for pid in self.processes:
             used = self._source.cpu_time(pid)
             if used is None or used != self._cpu_times.get(pid):
