@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 
+from harness.asking import ask_to_drain
 from harness.sandbox import alive
 
 
@@ -22,7 +23,7 @@ def held_request(server):
 
 
 def stop_and_see_it_drain(server, worker, stop=signal.SIGTERM):
-    worker.send_signal(stop)
+    ask_to_drain(worker.pid, server.report(worker.pid), stop)
     server.wait(lambda: server.report(worker.pid).get("draining") == "1", "the worker to drain")
 
 

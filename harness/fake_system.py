@@ -136,7 +136,7 @@ class FakeSignaller:
         fake = self._machine.living.get(pid)
         return "gone" if not fake else None if fake.permitted else "denied"
 
-    def send(self, process, name, *, await_exit):
+    def send(self, process, name, *, await_exit, ask=None):
         if refusal := self.probe(process.pid):
             return refusal
         fake = self._machine.living[process.pid]

@@ -8,6 +8,9 @@ DEFAULT_COUNTER_DIR = "/dev/shm/watchdog-sidecar" if sys.platform == "linux" els
 MAX_FILE_BYTES = 4096
 MAX_NAME_CHARS = 80
 MAX_SUSPECTS = 3
+# The signals on which an adapter may listen for the watchdog. On Linux they are real-time signals, clear of both ends
+# of that range, which C libraries, systemd, Java and emulators use. macOS has none, and nothing there sends its EMT.
+SPARE_SIGNALS = range(50, 58) if sys.platform == "linux" else range(7, 8)
 
 
 def counter_dir() -> str:

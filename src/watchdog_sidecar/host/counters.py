@@ -40,6 +40,7 @@ def parse_report(content: bytes) -> tuple[Report, int | None] | None:
             _number(fields["gc_ms"]) / 1000 if "gc_ms" in fields else 0.0,
             get("kept", ""),
             get("drains") != "0",
+            get("asks", ""),
         )
         return report, _number(fields["start"]) if "start" in fields else None
     except (ValueError, IndexError):
@@ -57,6 +58,7 @@ class _File:
     name: int
     inode: int = -1  # once it is known to be this process's own
     content: bytes | None = None
+    asks: str = ""  # of its last report
     refused: bytes | None = None  # the last content that had another owner than the process
     descriptor: int | None = None  # kept for a writer that works in place, since opening costs five reads
     complained: bool = False
@@ -106,7 +108,7 @@ class Counters:
             if content == file.content:
                 return
             if (parsed := parse_report(content)) and parsed[1] == process.start:
-                file.content, file.outdated = content, False
+                file.content, file.outdated, file.asks = content, False, parsed[0].asks
                 readings.append((process.pid, REPORT, parsed[0]))
                 return
             file.close()
@@ -150,10 +152,14 @@ class Counters:
             if status.st_ino != file.inode or file.outdated:
                 file.image = self._image_of(process.pid)
             file.inode, file.content, file.outdated, self._shares_our_pids = status.st_ino, content, False, True
+            file.asks = report.asks
             readings.append((process.pid, REPORT, report))
             if start is not None and b" sum=" in content:
                 file.descriptor = keep_open(path, status)
         return None
+
+    def asks_of(self, pid: int) -> str:
+        return file.asks if (file := self.files.get(pid)) and not file.outdated else ""
 
     def repeat(self, pid: int) -> None:
         """Pass the next report on, even if it has not changed."""

@@ -6,6 +6,7 @@ from math import inf
 from typing import Any
 
 from watchdog_sidecar.config.model import Config
+from watchdog_sidecar.host.asking import drain_signal
 from watchdog_sidecar.host.background import SLOW_AFTER
 from watchdog_sidecar.host.counters import Counters
 from watchdog_sidecar.host.notes import keep_note
@@ -212,8 +213,9 @@ class Host:
     def _send(self, order: actions.Send) -> None:
         pid = order.process.pid
         awaited = pid == order.about and pid in self._sampler.watched and order.signal not in ("TTIN", "TTOU")
+        ask = drain_signal(self._counters.asks_of(pid), in_place_of=order.signal)
         try:
-            refusal = self._signaller.send(order.process, order.signal, await_exit=awaited)
+            refusal = self._signaller.send(order.process, order.signal, await_exit=awaited, ask=ask)
         except OSError:  # out of descriptors or memory, so who has the pid is not known
             self._unsent.append(order)
             return

@@ -5,6 +5,7 @@ import selectors
 import signal
 from typing import Literal
 
+from watchdog_sidecar.host.asking import listens
 from watchdog_sidecar.host.source import GONE, Source
 from watchdog_sidecar.messages.readings import Process
 
@@ -31,9 +32,11 @@ class Signaller:
         self._use_pidfd = has_pidfd()
         self._pidfds: dict[int, int] = {}
 
-    def send(self, process: Process, name: str, *, await_exit: bool) -> Refusal | None:
-        pid, number, pidfd = process.pid, signal.Signals[f"SIG{name}"], None
+    def send(self, process: Process, name: str, *, await_exit: bool, ask: int | None = None) -> Refusal | None:
+        """`ask` is the signal that its adapter wants in place of `name`."""
+        pid, pidfd = process.pid, None
         try:
+            number = ask if ask and listens(pid, ask) else signal.Signals[f"SIG{name}"]
             pidfd = self._open(pid)
             # Checked after the pidfd is open: if the start still agrees, the pidfd is of that very process.
             if self._source.start_of(pid) != process.start:

@@ -54,6 +54,7 @@ class Report:
     gc_seconds: float = 0.0
     kept: str = ""  # memory kept by job name, as written; suspects.py reads it
     drains: bool = True  # False where the adapter does not know this server, and changes nothing
+    asks: str = ""  # what its adapter can be asked for, as written; host/asking.py reads it
 
 
 @dataclass(frozen=True, slots=True)

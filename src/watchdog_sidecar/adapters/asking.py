@@ -1,0 +1,28 @@
+"""The adapter's side of being asked for something by the watchdog (docs/counter-file.md)."""
+
+import os
+import signal
+from collections.abc import Callable
+
+from watchdog_sidecar.adapters.reporter import reporter
+from watchdog_sidecar.protocol import SPARE_SIGNALS
+
+
+def listen_for_drain(begin_drain: Callable[[], None], in_place_of: str = "TERM") -> int:
+    """Call it once, in the worker's main thread. Returns the signal, and raises LookupError if none is free.
+
+    `begin_drain` runs as a signal handler, for the first request only.
+    """
+    number = next((spare for spare in SPARE_SIGNALS if signal.getsignal(spare) == signal.SIG_DFL), None)
+    if number is None:
+        raise LookupError("the app has taken every signal on which the watchdog could ask for a drain")
+    unasked = {os.getpid()}  # a fork inherits the handler, but is not the worker
+
+    def on_signal(*_: object) -> None:
+        if os.getpid() in unasked:
+            unasked.clear()
+            begin_drain()
+
+    signal.signal(number, on_signal)
+    reporter.announce(asks=f"drain:{number}:{in_place_of}")
+    return number

@@ -1,0 +1,23 @@
+"""The watchdog's side of asking an adapter for something (docs/counter-file.md)."""
+
+import re
+
+from watchdog_sidecar.protocol import SPARE_SIGNALS
+
+
+def drain_signal(asks: str, in_place_of: str) -> int | None:
+    """The signal that asks for a drain, going by the `asks` field of a report."""
+    if in_place_of == "KILL":  # nothing that a worker writes may spare it that
+        return None
+    found = re.search(rf"(?:^|,)drain:([0-9]{{1,2}}):{in_place_of}(?:,|$)", asks)
+    return int(found[1]) if found and int(found[1]) in SPARE_SIGNALS else None
+
+
+def listens(pid: int, number: int) -> bool:
+    """Without a handler, a spare signal would end the process at once. Where /proc cannot tell, its report stands."""
+    try:
+        with open(f"/proc/{pid}/status", "rb") as status:
+            caught = status.read().partition(b"\nSigCgt:")[2].split()
+    except (FileNotFoundError, PermissionError):
+        return True
+    return not caught or bool(int(caught[0], 16) >> (number - 1) & 1)
