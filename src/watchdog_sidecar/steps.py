@@ -8,6 +8,7 @@ from signal import Signals
 from watchdog_sidecar.units import parse_duration, show_duration
 
 MAX_REPEATS = 100
+SIGNAL_NAMES = frozenset(name.removeprefix("SIG") for name in Signals.__members__)
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def _parse_step(text: str) -> Steps:
     if found := re.fullmatch(r"idle\s+(.+)", text, re.I):
         return (Wait(parse_duration(found[1]), for_idle=True),)
     found = re.fullmatch(r"(parent\s*:\s*)?(?:sig)?(\w+)(?:\s+x\s*(\d{1,9})\s+every\s+(.+))?", text, re.I)
-    if not found or f"SIG{found[2].upper()}" not in Signals.__members__:
+    if not found or found[2].upper() not in SIGNAL_NAMES:
         raise ValueError(f"{text!r} is not a step. Write TERM, 30s, idle 1h, TERM x3 every 1s or parent:USR1")
     signal = Signal(found[2].upper(), to_parent=bool(found[1]))
     if not found[3]:

@@ -1,9 +1,13 @@
+import errno
 import os
 from dataclasses import replace
+from pathlib import Path
+from zlib import crc32
 
 import pytest
 
 from harness.simulation import config_of
+from harness.waiting import wait_for
 from watchdog_sidecar.host.state_file import StateFile
 
 
@@ -45,6 +49,34 @@ def test_a_damaged_one_costs_one_line(open_state, complaints, damage):
     path = written(open_state())
     path.write_text(damage(path.read_text()))
     assert (open_state().load(), len(complaints)) == ({}, 1)
+
+
+@pytest.mark.parametrize("body", [b"[]", b"null", b"[" * 100_000, b"\xff"], ids=lambda body: body[:4])
+def test_an_odd_one_with_a_right_checksum_costs_one_line(open_state, complaints, body):
+    written(open_state()).write_bytes(b"watchdog-state 1 %08x\n" % crc32(body) + body)
+    assert (open_state().load(), len(complaints)) == ({}, 1)
+
+
+def test_a_failed_save_leaves_no_old_state_and_is_tried_again(open_state, complaints, monkeypatch):
+    def disk_full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    written(open_state())
+    monkeypatch.setattr("watchdog_sidecar.host.state_file._RETRY_EVERY", 0.01)
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", disk_full)
+        open_state().keep("policy", {"paused": False})
+        wait_for(lambda: complaints, "the complaint")
+        assert open_state().load() == {}
+    wait_for(lambda: open_state().load() == {"policy": {"paused": False}}, "the next save")
+    assert len(complaints) == 1
+
+
+def test_one_that_could_not_have_been_kept_up_to_date_is_not_read(open_state, complaints, monkeypatch):
+    written(open_state())
+    monkeypatch.setattr(os, "access", lambda *_, **__: False)  # as for a disk that has been remounted read-only
+    assert open_state().load() == {}
+    assert "read-only" in complaints[0]
 
 
 def test_an_unwritable_one_costs_one_line(open_state, complaints):

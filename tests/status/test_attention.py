@@ -9,7 +9,7 @@ from harness.queues import Celery
 from harness.scene import Shown
 from harness.simulation import MIB, Machine
 from harness.watchdog import Watchdog
-from watchdog_sidecar.messages.events import ExitedUnasked
+from watchdog_sidecar.messages.events import ExitedUnasked, Recycled
 from watchdog_sidecar.report.recent import MOST, RecentRecycles
 
 APP = "match: {cmdline: app}"
@@ -119,11 +119,12 @@ def test_a_crash_is_listed_with_its_size_and_job():
 
 def test_routine_exits_push_out_nothing_else_and_are_not_saved():
     saves = []
-    recent = RecentRecycles([{"pid": 1, "stop_seconds": 1}], saves.append)
+    recent = RecentRecycles([], saves.append)
+    recent.take(Recycled("p", "", 1, "rss", "worker", MIB, None, 5, "rss 1 MiB > 1 KiB", ()))
     for pid, cause in enumerate(["oom", *["crash"] * 100, *["exit"] * 100]):
         recent.take(ExitedUnasked("p", "", pid, "worker", cause, MIB, "", 5))
     assert [row["cause"] for row in recent.exits] == [*["exit"] * MOST["exit"], *["crash"] * MOST["crash"], "oom"]
-    assert (len(recent.recycles), len(saves)) == (1, 101)
+    assert (len(recent.recycles), len(saves)) == (1, 102)
     assert RecentRecycles(saves[-1], print).exits == recent.exits[MOST["exit"] :]
 
 

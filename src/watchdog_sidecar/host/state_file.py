@@ -1,6 +1,10 @@
 """What survives a restart: one file for each config, replaced atomically and written off the loop.
 
 Its first line is `watchdog-state VERSION CRC32`, and the rest is a JSON object with one entry for each section.
+The sections' schema is in messages/state.py.
+
+A state that is out of date is worse than none: it could bring back a pause that has been ended. So a save that fails
+removes the file, and a file that could not have been removed is not read.
 """
 
 import json
@@ -19,6 +23,7 @@ from watchdog_sidecar.protocol import make_counter_dir
 
 VERSION = 1
 _MAX_BYTES = 64 * 2**20
+_RETRY_EVERY = 5.0
 
 
 def _header(body: bytes) -> bytes:
@@ -57,7 +62,7 @@ class StateFile:
         self._changed = threading.Event()
         self._writing = threading.Lock()
         self._writer: threading.Thread | None = None
-        self._failed = False
+        self._unsaved = self._complained = False
 
     def load(self) -> dict[str, Any]:
         try:
@@ -65,12 +70,14 @@ class StateFile:
             header, _, body = (content or b"").partition(b"\n")
             if status.st_uid != os.geteuid():
                 raise ValueError("it belongs to another user")
-            if header != _header(body):
+            if not os.access(self.path.parent, os.W_OK, effective_ids=True):
+                raise ValueError("its folder is read-only, so it may be out of date")
+            if header != _header(body) or not isinstance(sections := json.loads(body), dict):
                 raise ValueError("it is damaged, or of a newer version")
-            self.sections = json.loads(body)
+            self.sections = sections
         except (FileNotFoundError, NotADirectoryError):
             pass
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RecursionError) as error:
             self._complain(f"starting without the state in {self.path}: {getattr(error, 'strerror', error)}")
         return self.sections
 
@@ -84,31 +91,42 @@ class StateFile:
                 self._writer = writer
 
     def close(self) -> None:
-        if self._writer and self._writing.acquire(timeout=1):
+        if (self._writer or self._changed.is_set()) and self._writing.acquire(timeout=1):
             self._write()
 
     def _write_changes(self) -> None:
-        while self._changed.wait():
+        while True:
+            self._changed.wait(_RETRY_EVERY if self._unsaved else None)
             with self._writing:
                 self._changed.clear()
                 self._write()
 
     def _write(self) -> None:
         body = json.dumps(self.sections, separators=(",", ":")).encode()
-        draft = self.path.with_suffix(".draft")
         try:
             self._make_folder()
-            draft.unlink(missing_ok=True)
-            with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                file.write(_header(body) + b"\n" + body)
-            draft.replace(self.path)
+            self._replace_with(_header(body) + b"\n" + body)
+            self._unsaved = False
         except OSError as error:
-            if not self._failed:
-                self._failed = True
+            self._unsaved = True
+            if not self._complained:
+                self._complained = True
                 self._complain(
                     f"cannot write {self.path}: {error.strerror}. A restart would forget back-offs and missing "
                     "replacements. Set `state_dir` to a folder of the watchdog's own"
                 )
+
+    def _replace_with(self, content: bytes) -> None:
+        draft = self.path.with_suffix(".draft")
+        try:
+            draft.unlink(missing_ok=True)
+            with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                file.write(content)
+            draft.replace(self.path)
+        except OSError:
+            with suppress(OSError):
+                self.path.unlink()
+            raise
 
     def _make_folder(self) -> None:
         if self._in_shared_folder:

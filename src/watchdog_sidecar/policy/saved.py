@@ -1,14 +1,27 @@
 """What survives a restart: back-offs, operators' orders, open places, baselines and stops under way.
 
 Times are monotonic and processes are named by pid and start, so it all holds for one boot of the machine.
+This module translates between the policy's classes and the file's records (messages/state.py).
 """
 
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple, replace
 from typing import Any
 
+from watchdog_sidecar import records
 from watchdog_sidecar.config.rules import KINDS, MANUAL, Rule
 from watchdog_sidecar.messages.readings import Identity, SurgeNote
+from watchdog_sidecar.messages.state import (
+    SavedBackOff,
+    SavedCause,
+    SavedIdle,
+    SavedOrders,
+    SavedPlace,
+    SavedPolicy,
+    SavedProcess,
+    SavedStep,
+    SavedStop,
+)
 from watchdog_sidecar.policy.backoff import Record
 from watchdog_sidecar.policy.limit import Offence
 from watchdog_sidecar.policy.member import Member
@@ -16,91 +29,135 @@ from watchdog_sidecar.policy.places import Place
 from watchdog_sidecar.policy.pool import Orders, Pool
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.policy.stopping import Stop
-from watchdog_sidecar.steps import Signal, Wait
+from watchdog_sidecar.steps import SIGNAL_NAMES, Signal, Wait
 
-Json = dict[str, Any]
 # What no worker or master has claimed by then is of one that has gone.
 _CLAIMED_WITHIN = 60.0
-_CURSOR = ("began", "step_began", "presumed_busy", "index", "signals_sent", "announced", "killed", "jobs_killed")
 
 
 class Saved:
     """Each entry is taken out when the process that it is about has been found."""
 
-    def __init__(self, state: Json, notes: list[SurgeNote], boot_id: str, began: float) -> None:
-        state = state if state.get("boot_id") == boot_id else {}
-        self._boot_id, self._began = boot_id, began
-        self._back_offs: Json = dict(state.get("back_offs", {}))
-        self._orders: Json = dict(state.get("orders", {}))
-        self._places: Json = dict(state.get("places", {}))
-        self._baselines: Json = dict(state.get("baselines", {}))
-        self._stops: Json = dict(state.get("stops", {}))
-        self._stopping = set(self._stops)
+    def __init__(self, stored: object, notes: list[SurgeNote], boot_id: str, began: float) -> None:
+        state = records.read(SavedPolicy, stored if isinstance(stored, dict) else {})
+        self._unclaimed = state if state.boot_id == boot_id else SavedPolicy(boot_id)
+        self._began = began
+        self._stopping = set(self._unclaimed.stops)
         self.notes = {note.master: note for note in notes}
 
     def take_back_offs(self, pool: str) -> dict[str, Record]:
-        return {key: Record(**record) for key, record in self._back_offs.pop(pool, {}).items()}
+        return {
+            key: Record(one.strikes, one.pause, one.until, one.outgrown, one.times_outgrown)
+            for key, one in self._unclaimed.back_offs.pop(pool, {}).items()
+        }
 
     def take_orders(self, pool: str) -> Orders:
-        recycle, *pause = self._orders.pop(pool, ((),))
-        return Orders({(pid, start) for pid, start in recycle}, *pause)
+        saved = self._unclaimed.orders.pop(pool, SavedOrders([]))
+        return Orders(set(saved.recycle), saved.paused_until, saved.pauses_hard_limits)
 
     def take_baseline(self, worker: Member) -> int | None:
-        baseline: int | None = self._baselines.pop(_name(worker.process.identity), None)
-        return baseline
+        return self._unclaimed.baselines.pop(_name(worker.process.identity), None)
 
     def take_stop(self, worker: Member) -> Stop | None:
-        if not (saved := self._stops.pop(_name(worker.process.identity), None)):
-            return None
-        key, value, limit = saved["cause"]
-        steps = tuple(Signal(*step) if isinstance(step[0], str) else Wait(*step) for step in saved["steps"])
-        cause, idle = (
-            Offence(Rule(KINDS.get(key, MANUAL), limit, limit), value, limit),
-            saved["idle"] and tuple(saved["idle"]),
-        )
-        return Stop(cause, steps, idle=idle, **{field: saved[field] for field in _CURSOR})
+        saved = self._unclaimed.stops.pop(_name(worker.process.identity), None)
+        return _stop_from(saved, self._began) if saved else None
 
     def take_places(self, pool: str, master: Identity | None, step: Step) -> list[Place]:
-        places = []
-        for saved in self._places.pop(f"{_name(master)} {pool}", ()):
-            place = replace(Place(**saved), replacement=None)
+        places = [_place_from(one, self._began) for one in self._unclaimed.places.pop(f"{_name(master)} {pool}", ())]
+        for place in places:
             process = step.discovery.tree.processes.get(place.worker)
             if place.exited_at is None and not (process and _name(process.identity) in self._stopping):
                 place.exited_at = place.vacant_since = step.now
-            places.append(place)
         return places
 
-    def state_of(self, pools: Iterable[Pool], now: float) -> Json:
+    def state_of(self, pools: Iterable[Pool], now: float) -> dict[str, Any]:
         if now > self._began + _CLAIMED_WITHIN:
-            self._places, self._baselines, self._stops = {}, {}, {}
-        places, baselines, stops = dict(self._places), dict(self._baselines), dict(self._stops)
-        back_offs, orders = {}, {}
+            self._unclaimed = replace(self._unclaimed, places={}, baselines={}, stops={})
+        left = self._unclaimed
+        state = SavedPolicy(left.boot_id, places={**left.places}, baselines={**left.baselines}, stops={**left.stops})
         for pool in pools:
-            back_offs[pool.name] = {key: asdict(record) for key, record in pool.back_off.records.items()}
-            orders[pool.name] = list(pool.orders.recycle), pool.orders.paused_until, pool.orders.pauses_hard_limits
-            for master, group in pool.groups.items():
-                # A place counts from the first signal.
-                taken = (one for one in group.places if one.exited_at or _is_signalled(group.places.occupant(one)))
-                places[f"{_name(master)} {pool.name}"] = list(map(asdict, taken))
-                for worker in group.workers.values():
-                    if worker.readiness.ready:
-                        baselines[_name(worker.process.identity)] = worker.readiness.baseline
-                    if stop := worker.attempt.stop:
-                        stops[_name(worker.process.identity)] = _stop_as_json(stop)
-        of_processes = {"places": places, "baselines": baselines, "stops": stops}
-        return {"boot_id": self._boot_id, "back_offs": back_offs, "orders": orders, **of_processes}
+            _add_pool(state, pool)
+        return asdict(state)
+
+
+def _add_pool(state: SavedPolicy, pool: Pool) -> None:
+    state.back_offs[pool.name] = {
+        key: SavedBackOff(one.strikes, one.pause, one.until, one.outgrown, one.times_outgrown)
+        for key, one in pool.back_off.records.items()
+    }
+    to_recycle = [SavedProcess(*identity) for identity in pool.orders.recycle]
+    state.orders[pool.name] = SavedOrders(to_recycle, pool.orders.paused_until, pool.orders.pauses_hard_limits)
+    for master, group in pool.groups.items():
+        # A place counts from the first signal.
+        taken = (one for one in group.places if one.exited_at or _is_signalled(group.places.occupant(one)))
+        state.places[f"{_name(master)} {pool.name}"] = list(map(_saved_place, taken))
+        for worker in group.workers.values():
+            if worker.readiness.ready and worker.readiness.baseline is not None:
+                state.baselines[_name(worker.process.identity)] = worker.readiness.baseline
+            if stop := worker.attempt.stop:
+                state.stops[_name(worker.process.identity)] = _saved_stop(stop)
 
 
 def _name(identity: Identity | None) -> str:
     return f"{identity[0]}:{identity[1]}" if identity else "-"
 
 
-def _stop_as_json(stop: Stop) -> Json:
-    steps = [list(asdict(step).values()) for step in stop.steps]
-    cause = stop.cause.rule.kind.key, stop.cause.value, stop.cause.limit
-    return {"cause": cause, "steps": steps, "idle": stop.idle, **{field: getattr(stop, field) for field in _CURSOR}}
-
-
 def _is_signalled(worker: Member | None) -> bool:
     """One that has not been found again since the restart was signalled before it."""
     return worker is None or worker.attempt.stop is not None
+
+
+def _saved_place(place: Place) -> SavedPlace:
+    return SavedPlace(
+        place.worker, place.opened_at, place.exited_at, place.vacant_since, place.tried_since, place.failed
+    )
+
+
+def _place_from(saved: SavedPlace, now: float) -> Place:
+    """A moment in the future counts as now, or the pool would wait for it."""
+    return Place(
+        worker=saved.worker,
+        opened_at=min(saved.opened_at, now),
+        exited_at=saved.exited_at and min(saved.exited_at, now),
+        vacant_since=saved.vacant_since and min(saved.vacant_since, now),
+        tried_since=saved.tried_since and min(saved.tried_since, now),
+        failed=saved.failed,
+    )
+
+
+def _saved_stop(stop: Stop) -> SavedStop:
+    return SavedStop(
+        cause=SavedCause(stop.cause.rule.kind.key, stop.cause.value, stop.cause.limit),
+        steps=tuple(SavedStep(*astuple(step)) for step in stop.steps),
+        index=stop.index,
+        began=stop.began,
+        step_began=stop.step_began,
+        idle=SavedIdle(*stop.idle) if stop.idle else None,
+        presumed_busy=stop.presumed_busy,
+        signals_sent=stop.signals_sent,
+        announced=stop.announced,
+        killed=stop.killed,
+        jobs_killed=stop.jobs_killed,
+    )
+
+
+def _stop_from(saved: SavedStop, now: float) -> Stop | None:
+    """None for a stop that could not be carried on. Its worker is then judged anew."""
+    key, value, limit = saved.cause
+    steps = tuple(Signal(what, flag) if isinstance(what, str) else Wait(what, flag) for what, flag in saved.steps)
+    if not steps or any(isinstance(step, Signal) and step.name not in SIGNAL_NAMES for step in steps):
+        return None
+    waits_for_idle = [index for index, step in enumerate(steps) if isinstance(step, Wait) and step.for_idle]
+    return Stop(
+        cause=Offence(Rule(KINDS.get(key, MANUAL), limit, limit), value, limit),
+        steps=steps,
+        index=saved.index,
+        began=min(saved.began, now),
+        step_began=min(saved.step_began, now),
+        idle=saved.idle if saved.idle and saved.idle.step in waits_for_idle else None,
+        presumed_busy=saved.presumed_busy,
+        signals_sent=saved.signals_sent,
+        announced=saved.announced,
+        killed=saved.killed,
+        jobs_killed=saved.jobs_killed,
+    )

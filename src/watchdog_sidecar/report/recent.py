@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict
 
+from watchdog_sidecar import records
 from watchdog_sidecar.messages.events import Event, Exited, ExitedUnasked, Recycled, Signalled
+from watchdog_sidecar.messages.state import SavedExit, SavedRecycle
 from watchdog_sidecar.report.status_words import Row
 
 # By an exit's cause, None being a recycle. Each has its own room, so that a flood of one pushes out no other.
@@ -15,8 +17,9 @@ MOST = {None: 50, "oom": 20, "crash": 20, "exit": 10}
 class RecentRecycles:
     """Only the loop calls `take`. It replaces what it changes, so clients' threads can read at any time."""
 
-    def __init__(self, saved: list[Row], save: Callable[[list[Row]], None]) -> None:
-        self._rows = saved  # the newest first
+    def __init__(self, saved: object, save: Callable[[list[Row]], None]) -> None:
+        rows = records.read(list[SavedRecycle | SavedExit], saved if isinstance(saved, list) else [])
+        self._rows: list[Row] = list(map(asdict, rows))  # the newest first
         self.counts: dict[str, Counter[str]] = {}  # of recycles by pool and reason, since the start
         self._save = save
 
