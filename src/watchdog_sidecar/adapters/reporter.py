@@ -20,12 +20,12 @@ _MAX_KEPT_BYTES = 1500  # the longest name fits, and the line stays within the f
 _OUR_POSITION = 0x77646F67
 
 
-def _encoded(name: str) -> str:
+def encoded(name: str) -> str:
     return quote(str(name)[: protocol.MAX_NAME_CHARS], safe="/:<>{}", errors="replace")
 
 
 def _kept_field(suspects: list[tuple[str, int, int]]) -> str:
-    text = ",".join(f"{_encoded(name)}:{kept}:{jobs}" for name, kept, jobs in suspects[: protocol.MAX_SUSPECTS])
+    text = ",".join(f"{encoded(name)}:{kept}:{jobs}" for name, kept, jobs in suspects[: protocol.MAX_SUSPECTS])
     return text if len(text) <= _MAX_KEPT_BYTES else _kept_field(suspects[:-1])
 
 
@@ -101,7 +101,7 @@ class Reporter:
             return b""
         if len(self._name_fields) >= _MAX_CACHED_NAMES:
             self._name_fields.clear()
-        return self._name_fields.setdefault(name, f" job={_encoded(name)}".encode())
+        return self._name_fields.setdefault(name, f" job={encoded(name)}".encode())
 
     def _write(self, now: int) -> None:
         self._writes = mine = self._writes + 1

@@ -41,6 +41,7 @@ def parse_report(content: bytes) -> tuple[Report, int | None] | None:
             get("kept", ""),
             get("drains") != "0",
             get("asks", ""),
+            unquote(get("why", ""))[: protocol.MAX_NAME_CHARS],
         )
         return report, _number(fields["start"]) if "start" in fields else None
     except (ValueError, IndexError):

@@ -55,6 +55,7 @@ class Report:
     kept: str = ""  # memory kept by job name, as written; suspects.py reads it
     drains: bool = True  # False where the adapter does not know this server, and changes nothing
     asks: str = ""  # what its adapter can be asked for, as written; host/asking.py reads it
+    why: str = ""  # its adapter stays out
 
 
 @dataclass(frozen=True, slots=True)

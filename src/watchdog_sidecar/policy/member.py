@@ -22,6 +22,7 @@ class Progress:
     job_rate: float = 0.0
     advanced_at: float = 0.0  # when it last finished a job, began to report, or got ready
     history: History | None = None
+    stays_out: str = ""  # what to say of an adapter that has reported that
 
 
 @dataclass(slots=True)

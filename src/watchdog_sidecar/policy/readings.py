@@ -3,7 +3,7 @@
 from typing import Any
 
 from watchdog_sidecar.history import History
-from watchdog_sidecar.messages.events import Worked
+from watchdog_sidecar.messages.events import Advice, Worked
 from watchdog_sidecar.messages.readings import (
     CGROUP,
     CPU_TIME,
@@ -28,6 +28,8 @@ ACCESS_ADVICE = "Run the watchdog with the workers' uid and gid, or CAP_SYS_PTRA
 
 def take_reading(pool: Pool, member: Member, figure: Figure[Any], value: Any, step: Step, began: float) -> None:
     """`began` is when the watchdog started."""
+    if figure is REPORT and value and not value.drains:
+        _note_adapter_stays_out(pool, member, value, step)
     if figure is REPORT and value and not (value.drains or value.jobs or value.busy):
         value = None  # an adapter that does not know its server counts nothing
     if figure is REPORT and value and member.role is Role.WORKER:
@@ -54,6 +56,12 @@ def permission_advice(member: Member) -> str:
     return (
         f"may not signal {member}, of uid {member.process.uid}. Run the watchdog as that user, or as root with CAP_KILL"
     )
+
+
+def _note_adapter_stays_out(pool: Pool, member: Member, report: Report, step: Step) -> None:
+    why = report.why or "it does not know this version or worker class"
+    member.progress.stays_out = note = f"the {report.adapter} adapter stays out: {why}"
+    pool.notices.once(step, "stays out", Advice(pool.name, f"in {member}, {note}. See docs/adapters.md"))
 
 
 def _take_report(pool: Pool, worker: Member, report: Report, step: Step, began: float) -> None:

@@ -90,7 +90,7 @@ def _member(pool: Pool, member: Member, tree: Tree, now: float) -> ProcessView:
         unsafe=plan.hold.message if plan and plan.hold else "",
         ceiling=cgroup.ceiling if cgroup else None,
         cgroup=cgroup,
-        warning=missing_handler(pool, member),
+        warning=member.progress.stays_out or missing_handler(pool, member),
         history=History(member.progress.history),
         family_history=verdict.family_history and History(verdict.family_history),
     )
