@@ -6,6 +6,8 @@ import sys
 import time
 
 kept = [b"x" * (int(os.environ.get("BALLAST", 0)) << 20)]
+if os.path.exists("broken"):
+    raise ImportError("broken on purpose")
 
 
 def note(*words):

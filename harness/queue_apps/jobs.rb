@@ -7,6 +7,7 @@ require "resque-multi-job-forks" if ENV["JOBS_PER_FORK"]
 Resque.redis = Redis.new(url: ENV.fetch("REDIS_URL"))
 KEPT = ["x" * (ENV["BALLAST"].to_i << 20)]
 sleep 0.02 while File.exist?("booting")
+raise "broken on purpose" if File.exist?("broken")
 
 class Mail
   # Without `seconds`, it runs until the file `release` exists.

@@ -2,6 +2,7 @@
 
 # The jobs that Sidekiq runs. Each writes its start and its end to the file `ledger`.
 sleep 0.02 while File.exist?("booting")
+raise "broken on purpose" if File.exist?("broken")
 
 class Mail
   include Sidekiq::Worker

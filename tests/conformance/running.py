@@ -1,0 +1,135 @@
+"""One start of a server, stock or under the launcher."""
+
+import os
+import re
+import shlex
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from harness.launching import launcher, without_package
+from harness.programs import need_program
+from harness.sandbox import alive
+from harness.waiting import wait_for
+from harness.watchdog import Watchdog
+from watchdog_sidecar.host.counters import parse_report
+
+_LOOKS_EVERY = 0.05
+_VARIABLE = re.compile(r"([A-Z_]+)=(.*)")
+
+
+class Running:
+    """`image` holds what all starts share: the launcher, and a Python that lacks this package."""
+
+    def __init__(self, server, sandbox, image, launched, env=None):
+        self.server, self.sandbox, self.launched = server, sandbox, launched
+        self._image = image
+        self._env = env or {}
+        self._known = set()
+
+    def start(self, *options, **settings):
+        """Start the server with these options of its declaration, and return its clients."""
+        self.clients = self.server.clients(self, options, **settings)
+        line = " ".join([self.server.command, *self.clients.options]).format(**self.clients.placeholders)
+        words = shlex.split(line)
+        variables = [match for match in map(_VARIABLE.fullmatch, words) if match]
+        name, *arguments = [word for word in words if not _VARIABLE.fullmatch(word)]
+        program, version_env = self.server.version.find(name) if self.server.version else (None, {})
+        command = without_package(self._image, [program or need_program(name, self.server.install), *arguments])
+        env = _joined(self._env, version_env, self.clients.env) | dict(match.groups() for match in variables)
+        self.process = self.sandbox.start([launcher(self._image), *command] if self.launched else command, env=env)
+        self._known.add(psutil.Process(self.process.pid))
+        return self.clients
+
+    @property
+    def log(self):
+        return self.process.log.read_text(errors="replace")
+
+    def signal(self, number):
+        """Signal the main process, and let the server react."""
+        self.process.send_signal(number)
+        self.rest()
+
+    def processes(self):
+        """Those that are alive, orphans included."""
+        for process in list(self._known):
+            if process.pid == self.process.pid:
+                with suppress(psutil.NoSuchProcess):
+                    self._known.update(process.children(recursive=True))
+        self._known = set(filter(alive, self._known))
+        return self._known
+
+    def has_process(self, pid):
+        return pid in {process.pid for process in self.processes()}
+
+    def wait(self, condition, what):
+        def look():
+            self.clients.pump()
+            return condition()
+
+        side = "launched" if self.launched else "stock"
+        return wait_for(look, lambda: f"{what}; the {side} server said:\n{self.log[-3000:]}", timeout=120)
+
+    def rest(self, seconds=None, until=lambda: False):
+        """Wait until the server has done all that it will do by itself: it has ended, or has been idle for `seconds`.
+
+        Time counts only while none of its threads wants the CPU, so a slow machine gets longer.
+        """
+        looks_left = (seconds or self.server.reacts_in) / _LOOKS_EVERY
+
+        def has_rested():
+            nonlocal looks_left
+            if until() or not (processes := self.processes()):
+                return True
+            looks_left -= not any(map(_is_working, processes))
+            time.sleep(_LOOKS_EVERY - 0.02)  # `wait` sleeps for the rest
+            return looks_left <= 0
+
+        self.wait(has_rested, "the server to come to rest")
+        self.clients.pump()
+
+    def exit_status(self):
+        """Wait for the end of a server that should have nothing left to do."""
+        self.rest(20, until=lambda: self.process.poll() is not None)
+        return "it keeps running" if self.process.poll() is None else self.process.returncode
+
+    def marked(self, mark):
+        """The pids for which the app has created a file `mark.PID`."""
+        return {int(path.suffix[1:]) for path in self.sandbox.folder.glob(f"{mark}.*")}
+
+    def reports(self):
+        """What each adapter says, by pid."""
+        files = (path for path in self.sandbox.counter_dir.iterdir() if path.name.isdigit())
+        parsed = {int(path.name): parse_report(path.read_bytes()) for path in files}
+        return {pid: found[0] for pid, found in parsed.items() if found}
+
+    def watch(self):
+        match = {"pidfile": str(self.sandbox.write("server.pid", f"{self.process.pid}\n"))}
+        pool = {"runtime": self.server.runtime, "match": match, "max_rss": "10GiB"}
+        self.watchdog = Watchdog(self.sandbox, {"app": pool})
+        self.watchdog.wait_log(r"watching \d+ worker")
+
+    def recycle(self, pid):
+        """Order a recycle. Returns whether the watchdog took the order."""
+        try:
+            self.watchdog.ask("recycle", str(pid))
+        except subprocess.CalledProcessError:
+            return False
+        return True
+
+
+def _joined(*environments):
+    """Each variable here is a search path, or is set only once."""
+    names = {name for env in environments for name in env}
+    return {name: os.pathsep.join(env[name] for env in environments if name in env) for name in names}
+
+
+def _is_working(process):
+    try:
+        threads = [path.read_text() for path in Path(f"/proc/{process.pid}/task").glob("*/stat")]
+    except OSError:  # a thread has just ended
+        return True
+    return any(stat.rpartition(")")[2].split()[0] in "RD" for stat in threads)

@@ -1,0 +1,265 @@
+"""The servers that the suite runs, and what each of them has.
+
+To add a web server, declare it here, and put an app that does what apps/app.py does beside that one.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from signal import SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, Signals
+
+from harness import newer_ruby
+from harness.old_versions import OLDEST, installed
+from harness.queues import APPS, QUEUE, RQ, Celery, Resque
+from harness.threaded_queues import Dramatiq, Huey, Sidekiq
+from tests.conformance.job_clients import JobClients
+from tests.conformance.web_clients import WebClients
+
+
+class FromPip:
+    def __init__(self, *requirements):
+        self.requirements = requirements
+
+    def find(self, _program):
+        """The program, unless it is the usual one, and what it needs in its environment."""
+        return None, {"PYTHONPATH": str(installed(*self.requirements))}
+
+
+class FromDebian:
+    def __init__(self, major):
+        self.major = major
+
+    def find(self, program):
+        return newer_ruby.program(program, self.major), {}
+
+
+@dataclass(frozen=True)
+class Server:
+    """In a command or an option, a word such as `NAME=value` sets a variable.
+
+    The command turns the server's own time-outs off, or makes them longer than any test. An option that is None is
+    something that the server does not have, and the behaviours that need it are left out.
+    """
+
+    name: str
+    runtime: str
+    command: str
+    clients: Callable = WebClients
+    install: str = "pip install '.[peers]'"
+    version: FromPip | FromDebian | None = None  # None is the one that is installed
+    is_newest: bool = True
+
+    workers: int = 1
+    has_master: bool = True
+    concurrent: bool = True  # a web worker keeps connections, and serves several at once
+    forks_jobs: bool = False
+    reacts_in: float = 0.5  # seconds: more than the timers that stand between a signal and its whole effect
+
+    stop: Signals = SIGTERM  # the graceful one
+    reload: Signals | None = None
+    listen: str | None = None
+    tls: str | None = None  # in place of `listen`
+    http2: str | None = None
+    stop_timeout: str | None = None  # ends a stop after a second or so
+    work_timeout: str | None = None  # ends a request or a job after a few seconds
+    keep_alive_timeout: str | None = None
+    work_limit: str | None = None  # ends a worker after a few requests or jobs
+
+    # The docs promise that a second stop signal, unlike in the stock server, does not end the work.
+    ignores_second_stop: bool = False
+
+    def variant(self, name, arguments="", **changes):
+        return replace(self, name=f"{self.name}-{name}", command=f"{self.command} {arguments}", **changes)
+
+    def older(self, name, version, **changes):
+        return self.variant(name, version=version, is_newest=False, **changes)
+
+
+GUNICORN = Server(
+    "gunicorn",
+    "gunicorn",
+    "gunicorn --timeout 600 --graceful-timeout 600 --keep-alive 600",
+    reacts_in=1.5,
+    reload=SIGHUP,
+    listen="-b 127.0.0.1:{port}",
+    tls="-b 127.0.0.1:{port} --certfile cert.pem --keyfile key.pem",
+    stop_timeout="--graceful-timeout 1",
+    keep_alive_timeout="--keep-alive 1",
+    work_limit="--max-requests 4",
+)
+GUNICORN_HTTP2 = "--http-protocols h2,h1 --http2-cleartext both"
+GUNICORN_20 = FromPip(*OLDEST["gunicorn"])
+SYNC = GUNICORN.variant(
+    "sync", "-w 2 app:wsgi", workers=2, concurrent=False, keep_alive_timeout=None, work_timeout="--timeout 5"
+)
+GTHREAD = GUNICORN.variant("gthread", "--threads 16 app:wsgi", http2=GUNICORN_HTTP2)
+GEVENT = GUNICORN.variant("gevent", "-k gevent app:wsgi", http2=GUNICORN_HTTP2)
+
+UVICORN = Server(
+    "uvicorn",
+    "uvicorn",
+    "uvicorn app:asgi --timeout-keep-alive 600",
+    reacts_in=1,
+    listen="--port {port}",
+    tls="--port {port} --ssl-certfile cert.pem --ssl-keyfile key.pem",
+    stop_timeout="--timeout-graceful-shutdown 1",
+    keep_alive_timeout="--timeout-keep-alive 1",
+    work_limit="--limit-max-requests 4",
+)
+UVICORN_WORKERS = UVICORN.variant("workers", "--workers 2", workers=2, reload=SIGHUP)
+
+GRANIAN = Server(
+    "granian",
+    "granian",
+    "granian --http1-header-read-timeout 60000 --respawn-interval 0.1",
+    reload=SIGHUP,
+    listen="--port {port}",
+    tls="--port {port} --ssl-certificate cert.pem --ssl-keyfile key.pem",
+    http2="--http auto",
+    stop_timeout="--workers-kill-timeout 1",
+)
+GRANIAN_ASGI = GRANIAN.variant("asgi", "--interface asgi app:asgi")
+GRANIAN_WSGI = GRANIAN.variant("wsgi", "--interface wsgi --blocking-threads 16 app:wsgi")
+
+HYPERCORN = Server(
+    "hypercorn",
+    "hypercorn",
+    "hypercorn app:asgi --graceful-timeout 600 --keep-alive 600",
+    reload=SIGHUP,
+    listen="-b 127.0.0.1:{port}",
+    tls="-b 127.0.0.1:{port} --certfile cert.pem --keyfile key.pem",
+    http2="",
+    stop_timeout="--graceful-timeout 1",
+    keep_alive_timeout="--keep-alive 1",
+    work_limit="--max-requests 4",
+)
+
+PUMA = Server(
+    "puma",
+    "puma",
+    "puma -e production -C puma.rb -t 16:16",
+    install="apt install puma",
+    version=FromDebian(8),
+    listen="-b tcp://127.0.0.1:{port}",
+    tls="-b ssl://127.0.0.1:{port}?cert=cert.pem&key=key.pem",
+    keep_alive_timeout="KEEP_ALIVE=1",
+)
+PUMA_CLUSTER = PUMA.variant("cluster", "-w 1", reload=SIGUSR1, stop_timeout="WORKER_SHUTDOWN_TIMEOUT=1")
+PUMA_SINGLE = PUMA.variant("single", has_master=False, reload=SIGUSR2, stop_timeout="FORCE_SHUTDOWN_AFTER=1")
+
+UNICORN = Server(
+    "unicorn",
+    "unicorn",
+    "unicorn -E none -c unicorn.rb",
+    install="apt install unicorn",
+    workers=2,
+    concurrent=False,
+    stop=SIGQUIT,
+    reload=SIGHUP,
+    listen="-l 127.0.0.1:{port}",
+    work_timeout="TIMEOUT=5",
+)
+
+CELERY = Server(
+    "celery",
+    "celery",
+    "celery -A tasks worker -c 1 --without-mingle --without-gossip --without-heartbeat",
+    partial(JobClients, Celery),
+    reacts_in=1.5,
+    reload=SIGHUP,
+)
+PREFORK = CELERY.variant("prefork", work_timeout="--time-limit 3", work_limit="--max-tasks-per-child 2")
+
+RQ_WORKER = Server(
+    "rq",
+    "rq",
+    f"rq worker --url {{url}} --config jobs {QUEUE}",
+    partial(JobClients, RQ),
+    has_master=False,
+    forks_jobs=True,
+    work_limit="--max-jobs 2",
+    ignores_second_stop=True,
+)
+
+DRAMATIQ = Server(
+    "dramatiq",
+    "dramatiq",
+    "dramatiq dramatiq_app -p 1 -t 2",
+    partial(JobClients, Dramatiq),
+    reacts_in=2.5,
+    reload=SIGHUP,
+    stop_timeout="--worker-shutdown-timeout 1000",
+)
+
+HUEY = Server(
+    "huey",
+    "huey",
+    "huey_consumer huey_app.huey -w 2",
+    partial(JobClients, Huey),
+    reacts_in=1.5,
+    stop=SIGINT,
+    reload=SIGHUP,
+    stop_timeout="--shutdown-timeout 1",
+)
+HUEY_THREADS = HUEY.variant("threads", has_master=False)
+
+SIDEKIQ = Server(
+    "sidekiq",
+    "sidekiq",
+    f"sidekiq -r {APPS / 'sidekiq_jobs.rb'} -q {QUEUE} -c 2 -t 600",
+    partial(JobClients, Sidekiq),
+    install="apt install ruby-sidekiq",
+    version=FromDebian(8),
+    has_master=False,
+    reacts_in=2.5,
+    stop_timeout="-t 1",
+)
+
+RESQUE = Server(
+    "resque",
+    "resque",
+    f"rake -f {APPS / 'Rakefile'} resque:work",
+    partial(JobClients, Resque),
+    install="apt install rake",
+    has_master=False,
+    forks_jobs=True,
+    stop=SIGQUIT,
+)
+
+SERVERS = [
+    SYNC,
+    SYNC.older("20", GUNICORN_20),
+    GTHREAD,
+    GTHREAD.older("20", GUNICORN_20, http2=None),
+    GEVENT,
+    GUNICORN.variant("asgi", "-k asgi app:asgi", http2=GUNICORN_HTTP2),
+    GUNICORN.variant("uvicorn", "-k uvicorn_worker.UvicornWorker app:asgi"),
+    GUNICORN.variant("tornado", "-k tornado tornado_app:app", reacts_in=2.5),
+    GUNICORN.variant("aiohttp", "-k aiohttp.GunicornWebWorker aiohttp_app:app"),
+    GUNICORN.variant("eventlet", "-k eventlet app:wsgi").older("25", FromPip("gunicorn==25.3.0", "setuptools<80")),
+    UVICORN_WORKERS,
+    UVICORN_WORKERS.older("0.30", FromPip("uvicorn==0.30.0")),
+    UVICORN.variant("single", has_master=False, http2="--http zttp --http2"),
+    GRANIAN_ASGI,
+    GRANIAN_ASGI.older("2", FromPip("granian==2.8.10")),
+    GRANIAN_WSGI,
+    HYPERCORN,
+    HYPERCORN.older("0.17", FromPip("hypercorn==0.17.3")),
+    PUMA_CLUSTER,
+    PUMA_CLUSTER.older("5", FromDebian(5)),
+    PUMA_SINGLE,
+    UNICORN,
+    PREFORK,
+    PREFORK.older("5.2", FromPip(*OLDEST["celery"])),
+    CELERY.variant("threads", "-P threads", has_master=False),
+    RQ_WORKER,
+    RQ_WORKER.older("1.16", FromPip(*OLDEST["rq"])),
+    DRAMATIQ,
+    DRAMATIQ.older("1.17", FromPip("dramatiq==1.17.1", "redis<6")),
+    HUEY_THREADS,
+    HUEY_THREADS.older("2.5", FromPip("huey==2.5.0"), stop_timeout=None),
+    HUEY.variant("processes", "-k process", work_limit="--max-tasks 2"),
+    SIDEKIQ,
+    SIDEKIQ.older("6", FromDebian(6)),
+    RESQUE,
+]
