@@ -1,8 +1,10 @@
 """The ASGI servers that run by themselves, and servers of one process, on the app in web_apps/."""
 
+import os
 import sys
 from pathlib import Path
 
+from harness import newer_ruby
 from harness.launching import launched
 from harness.old_versions import installed
 from harness.programs import need_program
@@ -67,13 +69,14 @@ class FastApi(Uvicorn):
 class Granian(_Server):
     runtime = "granian"
 
-    def __init__(self, sandbox, *arguments, workers=3, adapter=True, interface="asgi", titles=True):
+    def __init__(self, sandbox, *arguments, workers=3, adapter=True, interface="asgi", titles=True, version=None):
         super().__init__(sandbox, workers)
-        program, _ = _python_server("granian", None)
+        program, env = _python_server("granian", version)
+        path = os.pathsep.join([str(self.folder), *env.values()])
         if not titles:
             sandbox.write("setproctitle.py", "raise ImportError")
         command = [program, "--interface", interface, "--host", "127.0.0.1", "--port", self.port, "--workers", workers]
-        self._launch([*command, *arguments, f"app:{interface}"], adapter, {"PYTHONPATH": str(self.folder)})
+        self._launch([*command, *arguments, f"app:{interface}"], adapter, {"PYTHONPATH": path})
 
 
 class Hypercorn(_Server):
@@ -90,8 +93,8 @@ class SinglePuma(_Server):
 
     runtime = "puma"
 
-    def __init__(self, sandbox, workers=3, adapter=True):
+    def __init__(self, sandbox, workers=3, adapter=True, version=5):
         super().__init__(sandbox, workers)
-        program = need_program("puma", "apt install puma")
+        program = newer_ruby.program("puma", version)
         command = [program, "-e", "production", "-b", f"tcp://127.0.0.1:{self.port}", "-t", "4:4", "app.ru"]
         self._launch(command, adapter, copies=workers)

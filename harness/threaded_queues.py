@@ -7,6 +7,7 @@ import sys
 import uuid
 from types import SimpleNamespace
 
+from harness import newer_ruby
 from harness.launching import launched
 from harness.old_versions import installed
 from harness.programs import need_module, need_program
@@ -27,8 +28,8 @@ class _Queue(Queue):
 class Sidekiq(_Queue):
     runtime = "sidekiq"
 
-    def __init__(self, sandbox):
-        self.program = need_program("sidekiq", "apt install ruby-sidekiq")
+    def __init__(self, sandbox, version=6):
+        self.program = newer_ruby.program("sidekiq", version)
         super().__init__(sandbox)
         self.env = {"REDIS_URL": self.url}
 

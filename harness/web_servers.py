@@ -6,12 +6,15 @@ import os
 import shutil
 import sys
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
+from harness import newer_ruby
 from harness.fastcgi import FastCgiConnection
+from harness.http2 import Http2Connection
 from harness.http_load import HttpLoad
 from harness.launching import launched
 from harness.old_versions import installed
@@ -42,6 +45,7 @@ GUNICORN_CLASSES = {
     "tornado": WorkerClass("-k tornado", "tornado_app:app", "tornado"),
     "aiohttp": WorkerClass("-k aiohttp.GunicornWebWorker", "aiohttp_app:app", "aiohttp"),
 }
+GUNICORN_HTTP2 = ("--http-protocols", "h2,h1", "--http2-cleartext", "both")
 # As `adapter`, in place of True: through DIR/exec, with the app in an environment that lacks the package.
 EXEC = "exec"
 
@@ -129,8 +133,9 @@ class WebServer:
             assert reply.status == 200
             return reply.read()
 
-    def load(self, **options):
-        return HttpLoad(self.port, connection=self.connection, **options)
+    def load(self, http2=False, **options):
+        connection = partial(Http2Connection, self.port) if http2 else self.connection
+        return HttpLoad(self.port, connection=connection, **options)
 
 
 class Gunicorn(WebServer):
@@ -188,9 +193,9 @@ class Unicorn(WebServer):
 class Puma(WebServer):
     runtime = "puma"
 
-    def __init__(self, sandbox, config="", workers=3, adapter=True, app="app.ru", env=None):
+    def __init__(self, sandbox, config="", workers=3, adapter=True, app="app.ru", env=None, version=5):
         super().__init__(sandbox, workers)
-        program = need_program("puma", "apt install puma")
+        program = newer_ruby.program("puma", version)
         sandbox.write(
             "puma.rb", f"workers {workers}\nthreads 4, 4\npidfile '{self.pidfile}'\npreload_app! false\n{config}\n"
         )

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import psutil
@@ -15,11 +15,26 @@ from benchmarks.loss.rows import Mode, Result, Row
 from harness.http_load import HttpLoad
 from harness.nginx import PhpBehindNginx
 from harness.sandbox import Sandbox, alive
-from harness.web_servers import EXEC, Gunicorn, PhpFpm, Puma, Unicorn, Uwsgi, WebServer
+from harness.web_servers import EXEC, GUNICORN_HTTP2, Gunicorn, PhpFpm, Puma, Unicorn, Uwsgi, WebServer
 
 BUILT_IN_REQUESTS = 50
 
 Start = Callable[[Sandbox, Mode], WebServer]
+
+
+@dataclass(frozen=True)
+class Clients:
+    suffix: str  # of the row's name
+    keep_alive: bool = False
+    http2: bool = False
+
+    def load(self, server: WebServer, **options: object) -> HttpLoad:
+        return server.load(keep_alive=self.keep_alive, http2=self.http2, **options)
+
+
+CLOSING = Clients("")
+KEEP_ALIVE = Clients(", keep-alive", keep_alive=True)
+HTTP2 = Clients(", HTTP/2", keep_alive=True, http2=True)
 
 
 def adapter(mode: Mode) -> str | bool:
@@ -39,8 +54,8 @@ def unicorn(sandbox: Sandbox, mode: Mode) -> WebServer:
     return Unicorn(sandbox, "preload_app true", adapter=adapter(mode))
 
 
-def puma(sandbox: Sandbox, mode: Mode) -> WebServer:
-    return Puma(sandbox, adapter=adapter(mode))
+def puma(version: int, sandbox: Sandbox, mode: Mode) -> WebServer:
+    return Puma(sandbox, adapter=adapter(mode), version=version)
 
 
 def uwsgi(threads: int, sandbox: Sandbox, mode: Mode) -> WebServer:
@@ -107,30 +122,29 @@ def event_source(server: WebServer) -> Iterator[None]:
         stop.set()
 
 
-def run(start: Start, keep_alive: bool, streaming: bool, sandbox: Sandbox, mode: Mode, recycles: int) -> Result:
+def run(start: Start, clients: Clients, streaming: bool, sandbox: Sandbox, mode: Mode, recycles: int) -> Result:
     server = start(sandbox, mode)
     server.post()
     server.wait(lambda: len(server.children()) == server.workers, "the workers")
-    load: HttpLoad = server.load(keep_alive=keep_alive, paths=("/", "/stream"))
+    load = clients.load(server, paths=("/", "/stream"))
     with event_source(server) if streaming else nullcontext(), load:
         done = RECYCLERS[mode](server, recycles)
     return Result(done, load.served + load.failed, {"failed": load.failed})
 
 
-def row(name: str, start: Start, built_in: str | None = None, keep_alive: bool = False, share: float = 1) -> Row:
-    name = f"{name}, keep-alive" if keep_alive else name
-    return Row(name, partial(run, start, keep_alive, False), built_in, share=share)
+def row(name: str, start: Start, built_in: str | None = None, clients: Clients = CLOSING, share: float = 1) -> Row:
+    return Row(name + clients.suffix, partial(run, start, clients, False), built_in, share=share)
 
 
 def both(name: str, start: Start, built_in: str | None = None, share: float = 1) -> list[Row]:
-    return [row(name, start, built_in, keep_alive, share) for keep_alive in (False, True)]
+    return [row(name, start, built_in, clients, share) for clients in (CLOSING, KEEP_ALIVE)]
 
 
 def lone_worker_with_stream(worker_class: str) -> Row:
     """Without the adapter each recycle would wait for gunicorn's time-outs, so there is nothing to compare."""
     start = gunicorn(worker_class, workers=1)
     name = f"gunicorn {worker_class}, lone worker, open stream"
-    return Row(name, partial(run, start, True, True), share=SLOWEST, compared=False)
+    return Row(name, partial(run, start, KEEP_ALIVE, True), share=SLOWEST, compared=False)
 
 
 # Shares of the recycles, for rows in which each takes a second or more, or several.
@@ -143,24 +157,31 @@ ROWS = [
     *both("gunicorn gthread", gunicorn("gthread"), LIMIT),
     *both("gunicorn gevent", gunicorn("gevent"), LIMIT, SLOW),
     # Without the adapter, each recycle would wait for `graceful_timeout`.
-    replace(row("gunicorn gevent_pywsgi", gunicorn("gevent_pywsgi"), keep_alive=True, share=SLOW), compared=False),
-    row("gunicorn eventlet", gunicorn("eventlet"), LIMIT, keep_alive=True, share=SLOW),
+    replace(row("gunicorn gevent_pywsgi", gunicorn("gevent_pywsgi"), clients=KEEP_ALIVE, share=SLOW), compared=False),
+    row("gunicorn eventlet", gunicorn("eventlet"), LIMIT, KEEP_ALIVE, share=SLOW),
     *both("gunicorn asgi", gunicorn("asgi"), LIMIT),
-    row("gunicorn asgi, no uvloop", gunicorn("asgi", uvloop=False), LIMIT, keep_alive=True),
+    row("gunicorn asgi, no uvloop", gunicorn("asgi", uvloop=False), LIMIT, KEEP_ALIVE),
     *both("gunicorn uvicorn", gunicorn("uvicorn"), LIMIT),
-    row("gunicorn uvicorn, no uvloop", gunicorn("uvicorn", uvloop=False), LIMIT, keep_alive=True),
-    row("gunicorn tornado", gunicorn("tornado"), keep_alive=True, share=SLOW),
-    row("gunicorn aiohttp", gunicorn("aiohttp"), LIMIT, keep_alive=True),
+    row("gunicorn uvicorn, no uvloop", gunicorn("uvicorn", uvloop=False), LIMIT, KEEP_ALIVE),
+    row("gunicorn tornado", gunicorn("tornado"), clients=KEEP_ALIVE, share=SLOW),
+    row("gunicorn aiohttp", gunicorn("aiohttp"), LIMIT, KEEP_ALIVE),
     row("gunicorn sync, reuse_port", gunicorn("sync", "--reuse-port"), LIMIT),
     row("gunicorn gthread, reuse_port", gunicorn("gthread", "--reuse-port"), LIMIT),
-    row("gunicorn 20.1 gthread", gunicorn("gthread", version="20.1.0"), LIMIT, keep_alive=True),
+    row("gunicorn 20.1 gthread", gunicorn("gthread", version="20.1.0"), LIMIT, KEEP_ALIVE),
+    # Without the adapter these send no GOAWAY to a busy client, so each recycle would wait for `graceful_timeout`.
+    *(
+        replace(row(f"gunicorn {name}", gunicorn(name, *GUNICORN_HTTP2), clients=HTTP2, share=SLOW), compared=False)
+        for name in ("gthread", "gevent")
+    ),
+    row("gunicorn asgi", gunicorn("asgi", *GUNICORN_HTTP2), LIMIT, HTTP2, SLOW),
     *map(lone_worker_with_stream, ("gthread", "gevent", "uvicorn")),
     row("gunicorn sync, no adapter", gunicorn("sync", with_adapter=False), LIMIT),
-    row("gunicorn gthread, no adapter", gunicorn("gthread", with_adapter=False), LIMIT, keep_alive=True),
-    row("gunicorn gevent, no adapter", gunicorn("gevent", with_adapter=False), LIMIT, keep_alive=True, share=SLOW),
+    row("gunicorn gthread, no adapter", gunicorn("gthread", with_adapter=False), LIMIT, KEEP_ALIVE),
+    row("gunicorn gevent, no adapter", gunicorn("gevent", with_adapter=False), LIMIT, KEEP_ALIVE, share=SLOW),
     row("unicorn", unicorn),
     replace(row("unicorn, no adapter", lambda sandbox, _: unicorn(sandbox, Mode.TERM)), compared=False),
-    *both("puma", puma),
+    *both("puma 5", partial(puma, 5)),
+    *both("puma 8", partial(puma, 8)),
     row("uWSGI", partial(uwsgi, 1), "max-requests"),
     row("uWSGI threads", partial(uwsgi, 4), "max-requests"),
     row("php-fpm", partial(php_fpm, PhpFpm), "pm.max_requests"),

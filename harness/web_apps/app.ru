@@ -9,7 +9,7 @@ sleep ENV["BOOT_SECONDS"].to_f
 File.write("stalled.#{Process.pid}", "") && sleep(0.02) while File.exist?("stall")
 
 run(lambda do |env|
-  env["rack.input"].read
+  env["rack.input"]&.read
   case env["PATH_INFO"]
   when "/stream"
     next [200, {}, Enumerator.new { |out| out << Process.pid.to_s; sleep 0.002; out << "\n" }]

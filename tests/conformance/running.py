@@ -100,10 +100,12 @@ class Running:
         """The pids for which the app has created a file `mark.PID`."""
         return {int(path.suffix[1:]) for path in self.sandbox.folder.glob(f"{mark}.*")}
 
+    def counter_files(self):
+        return [path for path in self.sandbox.counter_dir.iterdir() if path.name.isdigit()]
+
     def reports(self):
         """What each adapter says, by pid."""
-        files = (path for path in self.sandbox.counter_dir.iterdir() if path.name.isdigit())
-        parsed = {int(path.name): parse_report(path.read_bytes()) for path in files}
+        parsed = {int(path.name): parse_report(path.read_bytes()) for path in self.counter_files()}
         return {pid: found[0] for pid, found in parsed.items() if found}
 
     def watch(self):

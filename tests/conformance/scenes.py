@@ -1,5 +1,7 @@
 """The steps that the behaviours are made of. Those that look return what was seen, by name."""
 
+import time
+
 
 def assert_alike(stock, launched):
     names = [name for name in stock | launched if stock.get(name) != launched.get(name)]
@@ -59,3 +61,34 @@ def stop_during_work(running):
     seen |= labelled("more work", clients.seen())
     finish_work(running)
     return seen | the_end(running)
+
+
+def begin_recycle(running):
+    worker = running.clients.worker
+    assert running.recycle(worker), running.watchdog.log
+    running.wait(lambda: f"recycling worker {worker}" in running.watchdog.log, "the recycle to begin")
+
+
+def lost_in_a_recycle(running, recycle=True):
+    """Recycle the worker that has the clients, and offer more work meanwhile. Returns whatever went wrong."""
+    clients, has_master = running.clients, running.server.has_master
+    if recycle:
+        running.watch()
+    clients.begin_work(endless_streams=False)
+    if recycle:
+        begin_recycle(running)
+        time.sleep(0.3)  # in which a server that stops in its own way would close its idle connections
+    clients.offer_more_work()
+    running.rest()
+    finish_work(running)
+    faults = {name: outcome for name, outcome in clients.work().items() if outcome != "done"}
+    if recycle:
+        running.wait(lambda: not running.has_process(clients.worker), "the worker to exit")
+        assert "KILL" not in running.watchdog.log
+        faults |= dict.fromkeys(clients.not_told_to_leave(), "no GOAWAY")
+    if has_master:
+        assert clients.serve_one() == "done", running.log
+        running.rest(10, until=lambda: "not begun" not in clients.later_work().values())
+    # Without a master, newcomers are for another server. An HTTP/2 client that is told in time goes elsewhere too.
+    harmless = {"done", "sent away", "unprocessed"} | (set() if has_master else {"refused", "not begun"})
+    return faults | {name: outcome for name, outcome in clients.later_work().items() if outcome not in harmless}

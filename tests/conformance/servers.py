@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from signal import SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, Signals
 
-from harness import newer_ruby
+from harness import newer_ruby, web_servers
 from harness.old_versions import OLDEST, installed
 from harness.queues import APPS, QUEUE, RQ, Celery, Resque
 from harness.threaded_queues import Dramatiq, Huey, Sidekiq
@@ -87,7 +87,7 @@ GUNICORN = Server(
     keep_alive_timeout="--keep-alive 1",
     work_limit="--max-requests 4",
 )
-GUNICORN_HTTP2 = "--http-protocols h2,h1 --http2-cleartext both"
+GUNICORN_HTTP2 = " ".join(web_servers.GUNICORN_HTTP2)
 GUNICORN_20 = FromPip(*OLDEST["gunicorn"])
 SYNC = GUNICORN.variant(
     "sync", "-w 2 app:wsgi", workers=2, concurrent=False, keep_alive_timeout=None, work_timeout="--timeout 5"
@@ -263,3 +263,4 @@ SERVERS = [
     SIDEKIQ.older("6", FromDebian(6)),
     RESQUE,
 ]
+BY_NAME = {server.name: server for server in SERVERS}

@@ -1,11 +1,19 @@
 """One list of behaviours, on every server. Under the launcher, clients must see what they see of the stock server."""
 
-import time
 from signal import SIGINT
 
 import pytest
 
-from tests.conformance.scenes import adapted, assert_alike, finish_work, labelled, stop_during_work, the_end
+from tests.conformance.scenes import (
+    adapted,
+    assert_alike,
+    begin_recycle,
+    finish_work,
+    labelled,
+    lost_in_a_recycle,
+    stop_during_work,
+    the_end,
+)
 from tests.conformance.servers import SERVERS
 
 
@@ -179,41 +187,15 @@ def test_the_exit_status_when_the_app_cannot_load(server, side_by_side):
     assert_alike(*side_by_side(scene))
 
 
-def begin_recycle(running):
-    worker = running.clients.worker
-    assert running.recycle(worker), running.watchdog.log
-    running.wait(lambda: f"recycling worker {worker}" in running.watchdog.log, "the recycle to begin")
-
-
 @with_and_without_tls()
-def test_a_recycle_loses_nothing(server, side_by_side, transport):
+def test_a_recycle_loses_nothing(side_by_side, transport):
     """The control is the stock server, left in peace."""
 
     def scene(running):
-        clients = adapted(running, **transport)
-        if running.launched:
-            running.watch()
-        clients.begin_work(endless_streams=False)
-        if running.launched:
-            begin_recycle(running)
-            time.sleep(0.3)  # in which a stock server that stops would close its idle connections
-        clients.offer_more_work()
-        running.rest()
-        finish_work(running)
-        if running.launched:
-            running.wait(lambda: not running.has_process(clients.worker), "the worker to exit")
-            assert clients.not_told_to_leave() == []
-            assert "KILL" not in running.watchdog.log
-        if server.has_master:
-            assert clients.serve_one() == "done"
-            running.rest(10, until=lambda: "not begun" not in clients.later_work().values())
-        return clients.work(), clients.later_work()
+        adapted(running, **transport)
+        return lost_in_a_recycle(running, recycle=running.launched)
 
-    (stock_work, _), (work, later_work) = side_by_side(scene)
-    assert work == stock_work == dict.fromkeys(work, "done")
-    # Without a master, newcomers are for another server. An HTTP/2 client that is told in time goes elsewhere too.
-    harmless = {"done", "sent away", "unprocessed"} | (set() if server.has_master else {"refused", "not begun"})
-    assert {name: outcome for name, outcome in later_work.items() if outcome not in harmless} == {}
+    assert side_by_side(scene) == [{}, {}]
 
 
 @on_servers()
