@@ -100,7 +100,7 @@ def test_an_app_without_the_package_gets_the_adapter_and_job(sandbox, launch):
 
 def test_a_server_that_was_loaded_before_the_hook_gets_its_adapter(sandbox, launch, ruby):
     need_program("unicorn", "apt install unicorn")
-    assert output(sandbox, *launch, ruby, "-runicorn", "-e", "p WatchdogSidecar::UnicornHooks::KNOWN_VERSION") == "true"
+    assert output(sandbox, *launch, ruby, "-runicorn", "-e", "p WatchdogSidecar::UnicornHooks::WHY_NOT") == "nil"
 
 
 def test_an_adapter_that_fails_does_not_stop_its_server(sandbox, launch, ruby):

@@ -1,7 +1,9 @@
 # frozen_string_literal: true
 
+require_relative "watchdog_sidecar/asking"
 require_relative "watchdog_sidecar/deferred_term"
 require_relative "watchdog_sidecar/reporter"
+require_relative "watchdog_sidecar/whole"
 
 # Tells watchdog-sidecar about the jobs of this process.
 module WatchdogSidecar
@@ -9,12 +11,6 @@ module WatchdogSidecar
 
   class << self
     attr_reader :reporter
-
-    # An adapter relies on the insides of its server, so it leaves alone a version that it does not know.
-    def known_version?(version, oldest:, too_new:)
-      numbers = ->(text) { text.scan(/\d+/).map(&:to_i) }
-      (numbers[version] <=> numbers[oldest]) >= 0 && (numbers[version] <=> numbers[too_new]).negative?
-    end
 
     # Counts the block as one job, and reports it as in progress while it runs.
     def job(name = nil)

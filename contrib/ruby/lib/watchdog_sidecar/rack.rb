@@ -17,7 +17,7 @@ module WatchdogSidecar
     end
 
     def call(env)
-      return @app.call(env) if env.key?(Requests::TOKEN)
+      return @app.call(env) if Requests.begun?(env)
 
       Requests.begin(env)
       begin

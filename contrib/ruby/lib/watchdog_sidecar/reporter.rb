@@ -11,6 +11,11 @@ module WatchdogSidecar
     MAX_NAME_CHARS = 80
     MAX_CACHED_NAMES = 512
 
+    # As the value of a field.
+    def self.encoded(text)
+      text.to_s[0, MAX_NAME_CHARS].b.gsub(%r{[^\w.~/:<>{}-]}n) { |byte| format("%%%02X", byte.ord) }.encode("UTF-8")
+    end
+
     def initialize
       @name_fields = {}
       @pid = @file = nil
@@ -35,7 +40,17 @@ module WatchdogSidecar
       publish(now_ms)
     end
 
-    # Adds fields, such as `ready: 1`, to this report and all later ones.
+    # Reports the process as busy during the block, for work that is no job: it has no name, age or count.
+    def keep_busy
+      @kept_busy = true
+      announce
+      yield
+    ensure
+      @kept_busy = false
+      announce
+    end
+
+    # Adds fields, such as `ready: 1`, to this report and all later ones. One that is nil is left out.
     def announce(**fields)
       reset if @pid != Process.pid
       @fields.update(fields)
@@ -53,10 +68,10 @@ module WatchdogSidecar
 
     def reset
       pid, inherited = Process.pid, @file
-      fresh = [pid, CounterFile.new, Mutex.new, {}.compare_by_identity, start_field, nil, 0]
+      fresh = [pid, CounterFile.new, Mutex.new, {}.compare_by_identity, start_field, nil, 0, false]
       return if @pid == pid # another thread was first
 
-      @pid, @file, @writing, @running, @fields, @tail, @done = fresh
+      @pid, @file, @writing, @running, @fields, @tail, @done, @kept_busy = fresh
       inherited&.close
     end
 
@@ -71,9 +86,9 @@ module WatchdogSidecar
     end
 
     def name_field(name)
-      text = name.to_s[0, MAX_NAME_CHARS].b.gsub(%r{[^\w.~/:<>{}-]}n) { |byte| format("%%%02X", byte.ord) }
+      text = Reporter.encoded(name)
       @name_fields.clear if @name_fields.size >= MAX_CACHED_NAMES
-      @name_fields[name] = text.empty? ? "" : " job=#{text}".encode("UTF-8")
+      @name_fields[name] = text.empty? ? "" : " job=#{text}"
     end
 
     def publish(now)
@@ -94,7 +109,7 @@ module WatchdogSidecar
     end
 
     def line
-      return "#{@done} busy=0#{@tail || tail}" if @running.empty?
+      return "#{@done} busy=#{@kept_busy ? 1 : 0}#{@tail || tail}" if @running.empty?
 
       running = @running.keys
       return "#{@done} busy=1#{running[0]}#{@tail || tail}" if running.size == 1
@@ -104,7 +119,7 @@ module WatchdogSidecar
 
     def tail
       fields = @fields.dup
-      @tail = fields.map { |key, value| " #{key}=#{value}" }.join
+      @tail = fields.compact.map { |key, value| " #{key}=#{value}" }.join
       fields == @fields ? @tail : tail
     end
   end

@@ -7,7 +7,7 @@ module WatchdogSidecar
   # Extends each Resque::Worker. It runs in the worker, so a forked job is reported in the worker's file.
   # Resque's own hooks would not do: `before_fork` and `after_fork` are silent with FORK_PER_JOB=false.
   module ResqueWorker
-    KNOWN_VERSION = WatchdogSidecar.known_version?(::Resque::VERSION, oldest: "1.27", too_new: "4")
+    WHY_NOT = Whole.unknown_version("Resque", ::Resque::VERSION, 1..3) || Whole.lacking("resque")
 
     # The class that a payload runs, seen through ActiveJob's wrapper.
     def self.job_name(payload)
@@ -21,12 +21,16 @@ module WatchdogSidecar
     def startup
       @watchdog_pid = Process.pid
       WatchdogSidecar.reporter.announce(adapter: "resque", ready: 0)
-      super.tap { WatchdogSidecar.reporter.announce(ready: 1) }
+      super.tap do
+        Whole.or_stay_out("resque") { Asking.drain_by("resque", "QUIT") }
+        WatchdogSidecar.reporter.announce(ready: 1)
+      end
     end
 
     def working_on(job)
       WatchdogSidecar.reporter.finish(@watchdog_token) if @watchdog_token # the last one ended by raising
-      @watchdog_token = WatchdogSidecar.reporter.begin(ResqueWorker.job_name(job.payload))
+      name = Whole.or_stay_out("resque") { ResqueWorker.job_name(job.payload) }
+      @watchdog_token = WatchdogSidecar.reporter.begin(name)
       super
     end
 
@@ -55,13 +59,13 @@ module WatchdogSidecar
     # Not `prepend` on the class: a plugin that is loaded later and uses alias_method would recurse for ever.
     module Extending
       def new(...)
-        super.extend(KNOWN_VERSION ? ResqueWorker : Unchanged)
+        super.extend(WHY_NOT ? Unchanged : ResqueWorker)
       end
     end
 
     module Unchanged
       def work(...)
-        WatchdogSidecar.reporter.announce(adapter: "resque", drains: 0)
+        Whole.stay_out("resque", WHY_NOT)
         super
       end
     end

@@ -17,12 +17,19 @@ module WatchdogSidecar
         end
 
         @gc_after = after_seconds
-        ::Unicorn::HttpServer.prepend(GcBetweenRequests)
+        turn_on("gc_between_requests", GcBetweenRequests)
       end
 
       # Makes TERM, which platforms send to the master or to every process, finish requests as QUIT does.
       def term_as_quit
-        ::Unicorn::HttpServer.prepend(TermAsQuit)
+        turn_on("term_as_quit", TermAsQuit)
+      end
+
+      private
+
+      def turn_on(option, hooks)
+        why_not = Whole.lacking("unicorn #{option}")
+        why_not ? Whole.say_why(option, why_not) : ::Unicorn::HttpServer.prepend(hooks)
       end
     end
 
@@ -36,24 +43,28 @@ module WatchdogSidecar
 
       # GC is on again between requests, so that an idle worker's threads cannot fill its memory.
       def process_client(*)
-        start = time_now
+        start = watchdog_now
         begin
           GC.disable
           super
         ensure
           GC.enable
         end
-        @watchdog_request_time += time_now - start
+        @watchdog_request_time += watchdog_now - start
         watchdog_collect if @watchdog_request_time >= Unicorn.gc_after
       end
 
       def watchdog_collect
-        start = time_now
+        start = watchdog_now
         GC.start
         @watchdog_request_time = 0
         @watchdog_gc_runs += 1
-        @watchdog_gc_time += time_now - start
+        @watchdog_gc_time += watchdog_now - start
         WatchdogSidecar.reporter.announce(gc_runs: @watchdog_gc_runs, gc_ms: (@watchdog_gc_time * 1000).round)
+      end
+
+      def watchdog_now
+        Process.clock_gettime(Process::CLOCK_MONOTONIC)
       end
     end
 

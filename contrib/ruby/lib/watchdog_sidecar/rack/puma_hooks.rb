@@ -2,150 +2,194 @@
 
 require "puma"
 require "puma/server"
+require "puma/launcher"
+require_relative "puma_backlog"
+require_relative "puma_drain"
 require_relative "requests"
+require_relative "solid_queue_plugin"
 
 module WatchdogSidecar
   # On TERM puma closes connections on which a request may be on its way, and its master kills a worker that
-  # is still busy after `worker_shutdown_timeout`. So the adapter drains first: it stops accepting, answers
-  # with `Connection: close`, and lets puma shut down once the clients have gone.
+  # is still busy after `worker_shutdown_timeout`. So in a recycle the adapter drains first, and then sends TERM.
+  # Until then puma does not know that it will stop, and none of its time-outs runs.
   module PumaHooks
-    # How long a silent connection is kept for a request that its client may be about to send.
-    LINGER_SECONDS = 2
-    POLL_SECONDS = 0.02
-    RESPONSE = "watchdog_sidecar.response"
-    CUT_AT = "watchdog_sidecar.cut_at"
-    KNOWN_VERSION = WatchdogSidecar.known_version?(::Puma::Const::VERSION, oldest: "5.0", too_new: "9")
+    WHY_NOT = Whole.unknown_version("puma", ::Puma::Const::VERSION, 5..8) || Whole.lacking("puma")
+    # puma's accept loop takes commands of one byte, and ignores those that it does not know.
+    WAKE = "w"
+    # Holds the pid of a single puma that was asked to drain while it was restarting itself.
+    ASKED_BEFORE_RESTART = "WATCHDOG_ASKED"
+
+    @asked_pid = nil
 
     class << self
-      attr_accessor :single
+      def cluster_worker?
+        $PROGRAM_NAME.start_with?("puma: cluster worker")
+      end
+
+      def booting
+        WHY_NOT ? Whole.stay_out("rack", WHY_NOT) : WatchdogSidecar.reporter.announce(adapter: "rack", ready: 0)
+      end
+
+      def asked!
+        @asked_pid = Process.pid
+      end
+
+      def asked?
+        @asked_pid == Process.pid
+      end
     end
 
-    def self.cluster_worker?
-      $PROGRAM_NAME.start_with?("puma: cluster worker")
-    end
-
-    def self.booting
-      WatchdogSidecar.reporter.announce(adapter: "rack", **(KNOWN_VERSION ? { ready: 0 } : { drains: 0 }))
-    end
-
-    # For workers that are forked after this file was loaded.
-    module Worker
+    # Of a cluster's worker, or of a single puma, that starts after this file was loaded.
+    module Boot
       def run(...)
         PumaHooks.booting
         super
       end
     end
 
-    module Single
-      def run(...)
-        PumaHooks.single = true
-        PumaHooks.booting
+    # A hot restart keeps the pid, so the watchdog would go on waiting for the exit, and end with KILL.
+    module Launcher
+      # Whatever starts the next puma also loads the new code.
+      def restart(...)
+        super unless PumaHooks.asked?
+      end
+
+      private
+
+      def restart!(...)
+        ENV[ASKED_BEFORE_RESTART] = Process.pid.to_s if PumaHooks.asked?
         super
       end
     end
 
-    def run(*, **)
-      @watchdog_watching = !(defined?(::Puma::App::Status) && @app.is_a?(::Puma::App::Status))
-      @watchdog_closing = false
-      return super unless @watchdog_watching
+    module Server
+      # Only the app's server inherits its listeners. The control server and a plugin's have their own.
+      def inherit_binder(...)
+        super.tap { Whole.or_stay_out("rack") { watchdog_attach } }
+      end
 
-      watchdog_keep_responses if (PumaHooks.cluster_worker? || PumaHooks.single) && !@watchdog_app
-      @watchdog_after_drain = -> {} if PumaHooks.single # its own trap waits for the drain
-      super.tap do
-        watchdog_trap_term if PumaHooks.cluster_worker? && @watchdog_pid != Process.pid
+      # With `fork_worker` it runs several times, also in the forks.
+      def run(...)
+        return super unless watchdog_attached?
+
+        @watchdog_drain = @watchdog_backlog = nil
+        @watchdog_stopping = false
+        super.tap { Whole.or_stay_out("rack") { watchdog_ready } }
+      end
+
+      def stop(...)
+        watchdog_stopping(for_good: true)
+        super
+      end
+
+      def halt(...)
+        watchdog_stopping(for_good: true)
+        super
+      end
+
+      # With `fork_worker`, worker 0 restarts its server in order to fork. So the recycle of another worker would
+      # close its silent connections.
+      def begin_restart(...)
+        watchdog_stopping(for_good: false)
+        watchdog_begin_drain if watchdog_attached? && PumaHooks.cluster_worker?
+        super
+      end
+
+      def handle_request(*arguments)
+        return super unless watchdog_attached?
+
+        env = arguments.find { |argument| argument.is_a?(::Puma::Client) }&.env
+        begin
+          Requests.begin(env)
+          super
+        ensure
+          Requests.finish(env)
+          env&.delete(PumaDrain::RESPONSE) # or an idle connection would keep the body
+        end
+      end
+
+      # Runs in the thread that accepts connections. It reads one command, and returns true if that ends the server.
+      def handle_check
+        return true if super
+        return false if !watchdog_attached? || !@watchdog_drain || Whole.or_stay_out("rack") { watchdog_backlog? }
+
+        Whole.or_stay_out("rack") { @watchdog_drain.wait { @watchdog_stopping } }
+        Process.kill("TERM", Process.pid) unless @watchdog_stopping
+        nil until super
+        true
+      end
+
+      private
+
+      def watchdog_attached?
+        defined?(@watchdog_pid)
+      end
+
+      def watchdog_attach
+        own_app = app
+        self.app = lambda do |env|
+          env[PumaDrain::RESPONSE] = own_app.call(env)
+        ensure
+          env["HTTP_CONNECTION"] = "close" if @watchdog_drain && !env.key?("HTTP_UPGRADE")
+        end
+        @watchdog_pid = nil
+      end
+
+      def watchdog_ready
+        if @watchdog_pid != Process.pid
+          @watchdog_pid = Process.pid
+          @watchdog_jobs = !PumaHooks.cluster_worker? && SolidQueuePlugin.attach
+          Asking.listen_for_drain("rack", in_place_of: "TERM") { watchdog_asked }
+        end
+        watchdog_asked if PumaHooks.asked? || ENV.delete(ASKED_BEFORE_RESTART) == Process.pid.to_s
         WatchdogSidecar.reporter.announce(adapter: "rack", ready: 1)
       end
-    end
 
-    # Since puma 8, the client is the second argument.
-    def handle_request(first, second, *)
-      return super unless @watchdog_watching
+      def watchdog_asked
+        PumaHooks.asked!
+        return if @watchdog_stopping
+        return watchdog_begin_drain unless @watchdog_jobs
 
-      env = (second.is_a?(::Puma::Client) ? second : first).env
-      env["HTTP_CONNECTION"] = "close" if @watchdog_closing && !env.key?("HTTP_UPGRADE")
-      begin
-        Requests.begin(env)
-        super
-      ensure
-        Requests.finish(env)
-        env.delete(RESPONSE) # or an idle connection would keep the body
+        # It goes on serving meanwhile, since nothing can replace it before it has exited.
+        Thread.new do
+          Whole.or_stay_out("rack") { WatchdogSidecar.reporter.keep_busy { @watchdog_jobs.finish } }
+          watchdog_begin_drain
+        end
+      end
+
+      def watchdog_begin_drain
+        return if @watchdog_drain
+
+        @watchdog_drain = PumaDrain.new(stream_seconds: @options && @options[:worker_shutdown_timeout])
+        notify_safely(WAKE)
+      end
+
+      def watchdog_stopping(for_good:)
+        return unless watchdog_attached?
+
+        @watchdog_stopping = true
+        WatchdogSidecar.reporter.announce(draining: 1) if for_good
+      end
+
+      # Whether the accept loop has more clients to take first. In a cluster the other workers take them.
+      def watchdog_backlog?
+        return false if PumaHooks.cluster_worker?
+
+        @watchdog_backlog ||= PumaBacklog.new(binder.ios)
+        return false if @watchdog_backlog.empty?
+
+        notify_safely(WAKE)
+        true
       end
     end
 
-    # Runs in the thread that accepts connections, and returns true when that must stop.
-    def handle_check
-      stopping = super
-      watchdog_drain if stopping && @watchdog_watching && @status != :halt
-      stopping
+    [::Puma::Cluster::Worker, ::Puma::Single].each { |runner| runner.prepend(Boot) }
+    if WHY_NOT
+      Whole.say_why("rack", WHY_NOT)
+    else
+      ::Puma::Server.prepend(Server)
+      ::Puma::Launcher.prepend(Launcher)
     end
-
-    private
-
-    # For a drain to look at.
-    def watchdog_keep_responses
-      @watchdog_app = @app
-      @app = ->(env) { env[RESPONSE] = @watchdog_app.call(env) }
-    end
-
-    # puma's own trap tells the master, which starts its clock, so it is called only after the drain.
-    def watchdog_trap_term
-      @watchdog_pid = Process.pid
-      own_trap = Signal.trap("TERM") do
-        @watchdog_after_drain = own_trap
-        stop
-      end
-    end
-
-    def watchdog_drain
-      WatchdogSidecar.reporter.announce(draining: 1) if @status == :stop
-      @watchdog_closing = true
-      # puma hands clients between its threads and keeps no list. One walk of the heap spares each request that.
-      clients = ObjectSpace.each_object(::Puma::Client).to_a
-      give_up_at = watchdog_now + LINGER_SECONDS
-      while watchdog_now < give_up_at && clients.any? { |client| watchdog_open?(client) }
-        sleep POLL_SECONDS
-        clients.each { |client| watchdog_cut(client) if watchdog_overdue?(client.env) } if @watchdog_after_drain
-        give_up_at = watchdog_now + LINGER_SECONDS if watchdog_must_finish_requests?
-      end
-      return unless @watchdog_after_drain
-
-      clients.each { |client| watchdog_cut(client) if Requests.reconnects?(client.env) }
-      @watchdog_after_drain.call
-    end
-
-    # A response that has no length, and is no file to save, may never end. It gets the time that puma would give it.
-    def watchdog_overdue?(env)
-      _status, headers, body = env && env[RESPONSE]
-      return false if !headers || body.respond_to?(:to_ary) || body.respond_to?(:to_path)
-      return false if headers.any? { |name, _| name.to_s.match?(/\Acontent-(length|disposition)\z/i) }
-
-      watchdog_now >= (env[CUT_AT] ||= watchdog_now + (@options[:worker_shutdown_timeout] || 30))
-    end
-
-    # The app finds out when it next writes.
-    def watchdog_cut(client)
-      Requests.finish(client.env)
-      client.to_io.shutdown if watchdog_open?(client)
-    rescue SystemCallError, IOError
-      nil
-    end
-
-    def watchdog_open?(client)
-      !client.hijacked && !client.to_io.closed?
-    end
-
-    def watchdog_must_finish_requests?
-      limit = @options[:force_shutdown_after] # -1 means none, and is the default since puma 8
-      WatchdogSidecar.reporter.busy.positive? && (!limit || limit.negative?)
-    end
-
-    def watchdog_now
-      Process.clock_gettime(Process::CLOCK_MONOTONIC)
-    end
-
-    ::Puma::Server.prepend(self) if KNOWN_VERSION
-    ::Puma::Cluster::Worker.prepend(Worker) if defined?(::Puma::Cluster::Worker)
-    ::Puma::Single.prepend(Single) if defined?(::Puma::Single)
     booting if cluster_worker?
   end
 end

@@ -15,18 +15,29 @@ module WatchdogSidecar
 
     class << self
       def begin(env)
-        method = env["REQUEST_METHOD"]
-        env[TOKEN] = reconnects?(env) ? nil : WatchdogSidecar.reporter.begin(name(method, env))
+        Whole.or_stay_out("rack") do
+          env[TOKEN] = reconnects?(env) ? nil : WatchdogSidecar.reporter.begin(name(env["REQUEST_METHOD"], env))
+        end
       end
 
       def finish(env)
-        token = env[TOKEN]
-        WatchdogSidecar.reporter.finish(token) if token
+        return unless env && (token = env[TOKEN])
+
+        env[TOKEN] = nil
+        WatchdogSidecar.reporter.finish(token)
+      end
+
+      def begun?(env)
+        env.key?(TOKEN)
+      end
+
+      def running?(env)
+        !env[TOKEN].nil?
       end
 
       # A websocket or an EventSource: it never finishes, and its client reconnects.
       def reconnects?(env)
-        return false unless env && env["REQUEST_METHOD"] == "GET"
+        return false unless env["REQUEST_METHOD"] == "GET"
 
         env["HTTP_ACCEPT"] == "text/event-stream" || env["HTTP_UPGRADE"]&.casecmp?("websocket")
       end

@@ -5,14 +5,22 @@ require_relative "requests"
 module WatchdogSidecar
   # unicorn drains well on QUIT, so these only report. They work even when the app loads them, mid-boot.
   module UnicornHooks
-    KNOWN_VERSION = WatchdogSidecar.known_version?(::Unicorn::Const::UNICORN_VERSION, oldest: "5.0", too_new: "7")
+    WHY_NOT = Whole.unknown_version("unicorn", ::Unicorn::Const::UNICORN_VERSION, 5..6) || Whole.lacking("unicorn")
 
     def self.booting
       return unless $PROGRAM_NAME.include?(" worker[")
 
-      WatchdogSidecar.reporter.announce(adapter: "rack", **(KNOWN_VERSION ? { ready: 0 } : { drains: 0 }))
+      WHY_NOT ? Whole.stay_out("rack", WHY_NOT) : WatchdogSidecar.reporter.announce(adapter: "rack", ready: 0)
     end
 
+    def self.booted
+      return Whole.stay_out("rack", WHY_NOT) if WHY_NOT
+
+      Whole.or_stay_out("rack") { Asking.drain_by("rack", "QUIT") }
+      WatchdogSidecar.reporter.announce(adapter: "rack", ready: 1)
+    end
+
+    # This and `Worker` are there even when the adapter stays out, so that one of them says so.
     module Boot
       private
 
@@ -23,30 +31,6 @@ module WatchdogSidecar
       end
     end
 
-    module Server
-      private
-
-      def process_client(*)
-        super
-      ensure
-        Requests.finish(@request.env) if @request
-      end
-
-      def nuke_listeners!(readers)
-        WatchdogSidecar.reporter.announce(draining: 1)
-        super
-      end
-    end
-
-    module Request
-      # The first is its name after unicorn 6.1.
-      define_method(::Unicorn::HttpRequest.method_defined?(:read_headers) ? :read_headers : :read) do |*arguments|
-        env = super(*arguments)
-        Requests.begin(env)
-        env
-      end
-    end
-
     module Worker
       # The heartbeat, whose first beat comes just before the first accept.
       def tick=(time)
@@ -54,16 +38,38 @@ module WatchdogSidecar
         return if @watchdog_ready || time.zero?
 
         @watchdog_ready = true
-        WatchdogSidecar.reporter.announce(adapter: "rack", ready: 1)
+        UnicornHooks.booted
+      end
+    end
+
+    module Server
+      private
+
+      def process_client(*)
+        @watchdog_app ||= watchdog_wrap_app
+        super
+      ensure
+        Requests.finish(@watchdog_env)
+        @watchdog_env = nil
+      end
+
+      def nuke_listeners!(...)
+        WatchdogSidecar.reporter.announce(draining: 1)
+        super
+      end
+
+      def watchdog_wrap_app
+        own_app = app
+        self.app = lambda do |env|
+          Requests.begin(@watchdog_env = env)
+          own_app.call(env)
+        end
       end
     end
 
     ::Unicorn::HttpServer.prepend(Boot)
-    if KNOWN_VERSION
-      ::Unicorn::HttpServer.prepend(Server)
-      ::Unicorn::HttpRequest.prepend(Request)
-      ::Unicorn::Worker.prepend(Worker)
-    end
+    ::Unicorn::Worker.prepend(Worker)
+    WHY_NOT ? Whole.say_why("rack", WHY_NOT) : ::Unicorn::HttpServer.prepend(Server)
     booting
   end
 end

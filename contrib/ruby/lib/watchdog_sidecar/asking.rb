@@ -1,0 +1,46 @@
+# frozen_string_literal: true
+
+module WatchdogSidecar
+  # The adapter's side of being asked for something by the watchdog (docs/counter-file.md).
+  module Asking
+    SPARE_SIGNALS = RUBY_PLATFORM.include?("linux") ? 50..57 : 7..7
+
+    @signal = nil # a worker that is forked from another keeps its number
+
+    class << self
+      # Call it once in each worker. The block runs as a signal trap, for the first request only.
+      def listen_for_drain(adapter, in_place_of:, &begin_drain)
+        @signal ||= free_signal
+        unasked = Process.pid # a fork inherits the trap, but is not the worker
+        Signal.trap(@signal) do
+          next unless unasked == Process.pid
+
+          unasked = nil
+          WatchdogSidecar.reporter.announce(draining: 1)
+          Process.kill(in_place_of, Process.pid) unless Whole.or_stay_out(adapter) { begin_drain.call || true }
+        end
+        WatchdogSidecar.reporter.announce(asks: "drain:#{@signal}:#{in_place_of}")
+      end
+
+      # For a server whose own signal drains it well.
+      def drain_by(adapter, signal)
+        listen_for_drain(adapter, in_place_of: signal) { Process.kill(signal, Process.pid) }
+      end
+
+      private
+
+      def free_signal
+        taken = taken_signals
+        SPARE_SIGNALS.find { |number| taken[number - 1].zero? } or
+          raise "the app has taken every signal on which the watchdog could ask for a drain"
+      end
+
+      # As a bit mask. Ruby shows a trap only by replacing it, and cannot put back one that C code has set.
+      def taken_signals
+        File.binread("/proc/self/status").scan(/^Sig(?:Ign|Cgt):\s*(\h+)/).flatten.map(&:hex).reduce(0, :|)
+      rescue SystemCallError
+        0
+      end
+    end
+  end
+end
