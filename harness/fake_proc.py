@@ -26,7 +26,9 @@ class FakeProc:
         self.write(f"{pid}/stat", b"%d (%b) %b\n" % (pid, name, " ".join(map(str, fields)).encode()))
         self.write(f"{pid}/cmdline", cmdline)
         self.write(f"{pid}/statm", f"9999 {rss // PAGE} 0 0 0 0 0\n")
-        self.write(f"{pid}/status", f"Name:\tapp\nUid:\t{os.getuid()}\t{os.geteuid()}\t0\t0\n{status}")
+        self.write(
+            f"{pid}/status", f"Name:\tapp\nUid:\t{os.getuid()}\t{os.geteuid()}\t0\t0\nGid:\t0\t0\t0\t0\n{status}"
+        )
         return self.source.describe(pid, ())
 
     def remove(self, pid):

@@ -1,9 +1,8 @@
 """Which process each pidfile names."""
 
-import os
 from collections.abc import Mapping
 
-from watchdog_sidecar.host.files import read_small, written_in_life_of
+from watchdog_sidecar.host.files import View, written_in_life_of
 from watchdog_sidecar.messages.readings import Identity, Process
 
 
@@ -26,7 +25,7 @@ def _resolve(
     path: str, known: tuple[object, Identity | None], processes: Mapping[int, Process]
 ) -> tuple[object, Identity | None]:
     try:
-        status, content = read_small(path, 4096, os.O_RDONLY)
+        status, content = View().read(path, 4096)
     except OSError:
         return None, None
     # One writing of the file names one process for good, whoever gets its pid later and whatever the clock does.

@@ -42,14 +42,15 @@ def _serving(folder: str, marker: re.Pattern[str] | None, files: dict[int, str] 
         return Serving(software.celery_version(folder), launch.celery_options(folder))
     if marker not in (GUNICORN_MARKER, UWSGI_MARKER):
         return Serving()
-    options = launch.gunicorn_options(folder) if marker == GUNICORN_MARKER else launch.uwsgi_options(folder)
+    launched = launch.launched_as(folder)
+    options = launch.gunicorn_options(launched) if marker == GUNICORN_MARKER else launch.uwsgi_options(launched)
     if not files:
         return Serving(options=options)
     mapped = software.mapped_files(folder)
     version = software.gunicorn_version if marker == GUNICORN_MARKER else software.uwsgi_version
     pollers, own_listener = descriptors.listening(folder, files)
     return Serving(
-        version(folder, mapped),
+        version(launched, mapped if launched == folder else software.mapped_files(launched)),
         options,
         pollers,
         own_listener,

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import pairwise
 
-from watchdog_sidecar.host.files import read_small
+from watchdog_sidecar.host.files import View
+from watchdog_sidecar.host.inspection.descriptors import parent_folder
+from watchdog_sidecar.host.rights import users_of
 
 _MAX_CONFIG_BYTES = 1 << 20
 # Only these are kept, since others may be passwords.
@@ -36,9 +38,13 @@ def environment(folder: str) -> dict[str, str]:
     return dict(word.partition("=")[::2] for word in _words(f"{folder}/environ"))
 
 
-def path_of(folder: str, path: str) -> str:
-    """Where the watchdog finds what the process calls `path`. It may be in another container."""
-    return f"{folder}/root{path}" if os.path.isabs(path) else f"{folder}/cwd/{path}"
+def launched_as(folder: str) -> str:
+    """The process that loaded a worker's config and code: its master, if the worker has since become another user."""
+    with suppress(OSError):
+        master = parent_folder(folder)
+        if users_of(master) != users_of(folder) and arguments(master) == arguments(folder):
+            return master
+    return folder
 
 
 def _wanted(settings: Iterable[tuple[str, str]]) -> dict[str, str]:
@@ -61,7 +67,7 @@ def _from_file(folder: str, path: str) -> dict[str, str] | None:
     """A relative path is from where the server was started, and it may have changed its folder since."""
     for place in (os.path.join(environment(folder).get("PWD", ""), path), path):
         with suppress(OSError):
-            if (content := read_small(path_of(folder, place), _MAX_CONFIG_BYTES, flags=0)[1]) is not None:
+            if (content := View.of(folder).read(place, _MAX_CONFIG_BYTES)[1]) is not None:
                 return _wanted(_SETTING.findall(content.decode(errors="replace")))
     return None
 
