@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.simulation import MIB, Machine
 from watchdog_sidecar.config.load import parse
 from watchdog_sidecar.config.model import Config
 from watchdog_sidecar.discovery.matching import Matcher
@@ -19,9 +20,10 @@ from watchdog_sidecar.runtimes import RUNTIMES
 from watchdog_sidecar.servers.apps import sort_into_apps
 from watchdog_sidecar.servers.draft import draft
 from watchdog_sidecar.servers.finding import Found
+from watchdog_sidecar.servers.sizing import Memory
 from watchdog_sidecar.snapshot import ProcessView
 
-MIB = 2**20
+MACHINE_MIB = 64_000
 pids = count(100)
 
 
@@ -41,16 +43,22 @@ def server(cmdline="app", sizes=(200, 200), shared=0, cgroup="/", ceiling=None, 
     return found
 
 
-def written(*servers, available=2**36, **surroundings):
+def written(*servers, available=MACHINE_MIB, **surroundings):
     """The text, with its comments unwrapped, and the config that it gives."""
     apps = sort_into_apps([one for found in servers for one in found])
     surroundings = Config((), **{"counter_dir": DEFAULT_COUNTER_DIR, **surroundings})
-    text = "\n".join(draft(apps, surroundings, available))
+    text = "\n".join(draft(apps, surroundings, Memory(MACHINE_MIB * MIB, available * MIB)))
     return text.replace("\n    #", ""), parse("watchdog.yaml", text.encode())
 
 
 def limits(pool):
-    return {rule.kind.key: rule.high if rule.percent else rule.high / MIB for rule in pool.rules}
+    """Of one worker."""
+    return {rule.kind.key: rule.high / MIB for rule in pool.rules if not rule.percent}
+
+
+def pool_limit(pool):
+    [percent] = (rule.high for rule in pool.rules if rule.kind.key == "max_pool_memory")
+    return percent
 
 
 def pool_of(config, found):
@@ -65,30 +73,37 @@ def pool_of(config, found):
         ({"sizes": (20, 20)}, {"max_rss": 150}),
         ({"sizes": (500, 500), "shared": 450}, {"max_uss": 550}),
         ({"sizes": (200, 200, 900)}, {"max_rss": 1200}),
-        ({"ceiling": 4096, "used": 450}, {"max_rss": 400, "max_pool_memory": 85}),
-        ({"ceiling": 800, "used": 480}, {"max_rss": 300, "max_pool_memory": 85}),
-        ({"ceiling": 500, "used": 440}, {"max_rss": 250, "max_pool_memory": 93}),
-        ({"ceiling": 500, "used": 490}, {"max_rss": 250}),
+        ({"ready": False}, {}),
     ],
 )
-def test_limits_follow_from_sizes_sharing_and_the_ceiling(traits, expected):
+def test_a_workers_limit_follows_from_sizes_and_sharing(traits, expected):
     [pool] = written(server(**traits))[1].pools
     assert limits(pool) == expected
 
 
-def test_the_room_is_shared_among_all_workers_of_a_cgroup_or_of_the_machine():
-    cgroup = {"ceiling": 1400, "used": 830}
-    _, config = written(server(**cgroup), server(runtime="celery", **cgroup))
-    assert [limits(pool) for pool in config.pools] == [{"max_rss": 290, "max_pool_memory": 85}] * 2
-    assert limits(written(server(sizes=[200] * 17), available=2000 * MIB)[1].pools[0]) == {"max_rss": 300}
+@pytest.mark.parametrize(
+    ("traits", "available", "percent"),
+    [
+        ({}, 60_000, 85),
+        ({"ready": False}, 60_000, 85),
+        ({}, 6400, 95),
+        ({"ceiling": 4096, "used": 450}, 6400, 85),
+        ({"ceiling": 500, "used": 440}, 60_000, 93),
+        ({"ceiling": 500, "used": 490}, 60_000, 99),
+    ],
+)
+def test_the_cgroup_or_the_machine_is_always_guarded(traits, available, percent):
+    [pool] = written(server(**traits), available=available)[1].pools
+    assert (pool_limit(pool), pool.has_backstop, pool.observes) == (percent, True, False)
 
 
-@given(st.lists(st.integers(5, 5000), min_size=1, max_size=6), st.floats(0, 0.99), st.integers(1, 100))
+@given(st.lists(st.integers(5, 5000), min_size=1, max_size=6), st.floats(0, 0.99), st.integers(1, 98))
 def test_no_limit_is_broken_at_once(sizes, sharing, percent):
     shared = int(min(sizes) * sharing)
     [pool] = written(server(sizes=sizes, shared=shared, ceiling=10_000, used=100 * percent))[1].pools
-    now = {"max_rss": max(sizes), "max_uss": max(sizes) - shared, "max_pool_memory": percent}
+    now = {"max_rss": max(sizes), "max_uss": max(sizes) - shared}
     assert all(limit > now[key] for key, limit in limits(pool).items())
+    assert pool_limit(pool) > percent
 
 
 SECRET = "--password hunter2 -b redis://:hunter2@cache --auth admin:hunter2"
@@ -166,7 +181,7 @@ def test_copies_of_one_app_share_a_pool_and_so_take_turns():
 def test_the_missing_step_is_named(traits, step):
     text, config = written(server(**traits))
     assert f"TO DO: {step}" in text
-    assert (config.pools[0].observes, config.pools[0].allow_pid1) == ("ready" in traits, False)
+    assert not config.pools[0].allow_pid1
 
 
 def test_a_booting_worker_among_ready_ones_is_neither_measured_nor_missing_anything():
@@ -177,14 +192,27 @@ def test_a_booting_worker_among_ready_ones_is_neither_measured_nor_missing_anyth
     assert "TO DO" not in text
 
 
-@pytest.mark.parametrize(("available", "factor"), [(1000, 2), (4000, 4), (64_000, 10)])
-def test_a_large_job_is_no_runaway_while_memory_is_left(available, factor):
-    assert written(server(), available=available * MIB)[1].pools[0].runaway == factor
+def test_an_app_that_warms_up_to_many_times_its_idle_size_gets_no_kill():
+    machine = Machine("match: {cmdline: app}, max_age: 1h")
+    _, config = written(server(sizes=(20, 20)))
+    [pool] = config.pools
+    machine.config = replace(machine.config, pools=(replace(pool, runtime=None, match=machine.config.pools[0].match),))
+    machine.restart_watchdog()
+    _, workers = machine.server(2, rss=20 * MIB, drains_in=120)
+    machine.run(2)
+    for worker in workers:
+        machine.report(worker, busy=1)
+    for size in range(100, 4000, 100):
+        for worker in workers:
+            worker.rss = size * MIB
+        machine.run(1)
+    assert machine.recycles
+    assert not any("KILL" in worker.signals for worker in workers)
 
 
 def test_no_job_is_ended_for_a_size_that_was_never_measured():
-    [pool] = written(server(runtime="resque"))[1].pools
-    assert pool.job_rules("Mail", own_process=True) == {"max_job_rss": ()}
+    [pool] = written(server(runtime="resque", sizes=[20]))[1].pools
+    assert all(rule.high > MACHINE_MIB * MIB for rule in pool.job_rules("Mail", own_process=True)["max_job_rss"])
 
 
 def test_a_pod_listens_for_its_probes_and_a_counter_dir_is_kept():

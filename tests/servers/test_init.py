@@ -170,7 +170,7 @@ def test_a_ceiling_shows_in_both_commands(sandbox):
     Gunicorn(sandbox, workers=2).wait_ready(2)
     command = [sys.executable, "-c", UNDER_A_CEILING]
     init, ps = (subprocess.check_output([*command, name], env=sandbox.env, text=True) for name in ("init", "ps"))
-    assert "Each may grow by 100 MiB" in init
+    assert "a ceiling of 400 MiB, and 35% is in use" in init
     assert "max_pool_memory: 85%" in init
     assert ps.count("400 MiB") == 2
 

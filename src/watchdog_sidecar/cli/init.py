@@ -7,6 +7,7 @@ from watchdog_sidecar.servers.apps import sort_into_apps
 from watchdog_sidecar.servers.draft import draft
 from watchdog_sidecar.servers.finding import every_runtime, find, nothing_found
 from watchdog_sidecar.servers.obstacles import obstacle
+from watchdog_sidecar.servers.sizing import Memory
 from watchdog_sidecar.text import printable
 from watchdog_sidecar.units import counted
 
@@ -25,8 +26,9 @@ def command() -> None:
         apps = sort_into_apps(find(config, _WAIT_FOR_BOOT))
     if not apps:
         sys.exit(nothing_found(config))
+    memory = psutil.virtual_memory()
     # As bytes, since a config is UTF-8 whatever the locale.
-    click.echo("\n".join(draft(apps, config, psutil.virtual_memory().available)).encode())
+    click.echo("\n".join(draft(apps, config, Memory(memory.total, memory.available))).encode())
     for app in apps:
         verdict = f"to do: {missing}" if (missing := obstacle(app)) else "can be recycled safely"
         click.echo(printable(f"{app.name}: {counted(len(app.workers), 'worker')}; {verdict}"), err=True)

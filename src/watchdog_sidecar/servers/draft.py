@@ -10,7 +10,7 @@ from watchdog_sidecar import protocol
 from watchdog_sidecar.config.model import DEFAULT_LISTEN, Config
 from watchdog_sidecar.servers.apps import App
 from watchdog_sidecar.servers.obstacles import obstacle
-from watchdog_sidecar.servers.sizing import Room, limits_for
+from watchdog_sidecar.servers.sizing import Memory, limits_for
 from watchdog_sidecar.text import printable
 
 _HEAD = (
@@ -20,7 +20,7 @@ _HEAD = (
 _NO_MASTER = "No master replaces a recycled worker, so what started it must (under systemd: Restart=always)."
 
 
-def draft(apps: list[App], surroundings: Config, available: int) -> Iterator[str]:
+def draft(apps: list[App], surroundings: Config, machine: Memory) -> Iterator[str]:
     yield from _comment(_HEAD)
     yield "# defaults: {mode: observe}"
     if surroundings.pod:
@@ -28,13 +28,12 @@ def draft(apps: list[App], surroundings: Config, available: int) -> Iterator[str
     if surroundings.counter_dir != protocol.DEFAULT_COUNTER_DIR:
         yield f"counter_dir: {_flow([surroundings.counter_dir])[1:-1]}  # from WATCHDOG_COUNTER_DIR"
     yield "pools:"
-    room = Room([worker for app in apps for worker in app.workers], available)
     for app in apps:
         yield f"  {app.name}:"
-        yield from (f"    {line}" for line in _pool(app, room))
+        yield from (f"    {line}" for line in _pool(app, machine))
 
 
-def _pool(app: App, room: Room) -> Iterator[str]:
+def _pool(app: App, machine: Memory) -> Iterator[str]:
     if missing := obstacle(app):
         yield from _comment(f"TO DO: {missing}.")
     if any(len(worker.processes) == 1 for worker in app.workers):
@@ -42,7 +41,7 @@ def _pool(app: App, room: Room) -> Iterator[str]:
     yield f"runtime: {app.runtime.name}"
     if app.match:
         yield f"match: {_flow(app.match)}"
-    for setting in limits_for(app, room):
+    for setting in limits_for(app, machine):
         yield from _comment(setting.reason)
         yield f"{setting.key}: {setting.value}"
 

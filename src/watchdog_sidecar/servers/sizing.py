@@ -1,12 +1,14 @@
-"""First limits for an app, from one measurement. They err on the high side: observing gives closer ones."""
+"""First limits for an app, from one measurement.
 
-from collections import Counter
+An idle app may be a fraction of its warm size, so a worker's limit is only a guess. Breaking it leads to a graceful
+recycle and nothing worse. What guards the memory is the limit on the cgroup or the machine, which is no guess.
+"""
+
 from collections.abc import Iterator
 from math import ceil
 from statistics import median_low
 from typing import NamedTuple
 
-from watchdog_sidecar.messages.memory import Cgroup
 from watchdog_sidecar.messages.readings import Process
 from watchdog_sidecar.servers.apps import SAME_SIZE, App
 from watchdog_sidecar.servers.finding import Found
@@ -15,8 +17,9 @@ from watchdog_sidecar.units import counted, show_size
 _MIB = 2**20
 _LEAST_GROWTH = 128 * _MIB  # however small an app starts, its first requests can take this much
 _WORTH_SHARING = 32 * _MIB  # any two processes share some libraries
-_USUAL_PERCENT, _HIGHEST_PERCENT = 85, 95
-_HIGHEST_RUNAWAY = 10
+_USUAL_PERCENT, _HIGHEST_PERCENT = 85, 99
+# Not `off`, which would turn the backstop off too.
+_NO_RUNAWAY = "1000x"
 
 
 class Setting(NamedTuple):
@@ -25,33 +28,21 @@ class Setting(NamedTuple):
     reason: str
 
 
-class Room:
-    """How far a worker can grow, if all that share its machine or a cgroup with it grow as far."""
+class Memory(NamedTuple):
+    """Of the machine."""
 
-    def __init__(self, workers: list[Found], available: int) -> None:
-        self._on_machine = available * _USUAL_PERCENT / 100 / max(len(workers), 1)
-        self._workers_in = Counter(cgroup.name for worker in workers for cgroup in worker.limited)
-
-    def of(self, worker: Found) -> float:
-        parts = (
-            (cgroup.ceiling * _USUAL_PERCENT / 100 - cgroup.used) / self._workers_in[cgroup.name]
-            for cgroup in worker.limited
-        )
-        return min([self._on_machine, *parts])
+    total: int
+    available: int
 
 
-def limits_for(app: App, room: Room) -> Iterator[Setting]:
+def limits_for(app: App, machine: Memory) -> Iterator[Setting]:
     if ready := [one for one in app.workers if one.view.ready and one.view.rss]:
-        yield from _worker_limits(app, ready, min(map(room.of, ready)))
-        if app.runtime.job_processes:
-            yield Setting("max_job_rss", "off", "A job may need far more than its worker, so none is ended for that.")
-    else:
-        yield Setting("mode", "observe", "No ready worker could be measured, so this pool is only observed.")
-    if limited := [cgroup for worker in app.workers for cgroup in worker.limited]:
-        yield _pool_limit(max(limited, key=lambda cgroup: cgroup.used / cgroup.ceiling))
+        yield _worker_limit(app, ready)
+        yield Setting("runaway", _NO_RUNAWAY, "That limit is a guess, so no job is cut short for passing it.")
+    yield _pool_limit(app, machine)
 
 
-def _worker_limits(app: App, ready: list[Found], room: float) -> Iterator[Setting]:
+def _worker_limit(app: App, ready: list[Found]) -> Setting:
     by_master: dict[tuple[Process, ...], list[Found]] = {}
     for one in ready:
         by_master.setdefault(one.processes[1:], []).append(one)
@@ -70,15 +61,8 @@ def _worker_limits(app: App, ready: list[Found], room: float) -> Iterator[Settin
     if by_uss:
         reason += f", of which {show_size(shared)} is shared, so the limit is on the rest, which a recycle frees"
     # Its whole size also under max_uss, since a healthy worker may come to write to every page that it shares.
-    growth, least = max(rss, _LEAST_GROWTH), rss / 4
-    if room >= growth:
-        reason += f". Each may grow by {show_size(growth)}."
-    elif room >= least:
-        growth = int(room)
-        reason += f". Each may grow by {show_size(growth)}, its part of the memory that is left."
-    else:
-        growth = int(least)
-        reason += ". Each may grow by a quarter, though the memory that is left does not let all of them."
+    growth = max(rss, _LEAST_GROWTH)
+    reason += f". Each may grow by {show_size(growth)}."
     limit = usual + growth
     if (above_largest := size(largest) + (largest.view.rss or 0) / 4) > limit + _MIB:
         reason += (
@@ -86,24 +70,23 @@ def _worker_limits(app: App, ready: list[Found], room: float) -> Iterator[Settin
             "If that is a leak, lower the limit."
         )
         limit = int(above_largest)
-    yield Setting("max_uss" if by_uss else "max_rss", _written(limit), reason)
-    # A runaway can be killed in mid-job, which one look at idle workers is no ground for while memory is left.
-    if (factor := min(int((usual + room) / limit), _HIGHEST_RUNAWAY)) > 2:
-        yield Setting(
-            "runaway", f"{factor}x", "There is memory to wait for a large job up to this multiple of the limit."
-        )
+    return Setting("max_uss" if by_uss else "max_rss", _written(limit), reason)
 
 
 def _usual_rss(workers: list[Found]) -> int:
     return median_low(one.view.rss or 0 for one in workers)
 
 
-def _pool_limit(fullest: Cgroup) -> Setting:
-    used = ceil(100 * fullest.used / fullest.ceiling)
-    reason = f"Its cgroup has a ceiling of {show_size(fullest.ceiling)}, and {used}% is in use."
-    if (percent := max(_USUAL_PERCENT, used + 5)) > _HIGHEST_PERCENT:
-        return Setting("max_pool_memory", "off", f"{reason} Any limit would act at once: raise the ceiling first.")
-    return Setting("max_pool_memory", f"{percent}%", f"{reason} This acts before the kernel does.")
+def _pool_limit(app: App, machine: Memory) -> Setting:
+    if limited := [cgroup for worker in app.workers for cgroup in worker.limited]:
+        fullest = max(limited, key=lambda cgroup: cgroup.used / cgroup.ceiling)
+        share, whole = fullest.used / fullest.ceiling, f"Its cgroup has a ceiling of {show_size(fullest.ceiling)}"
+    else:
+        share, whole = 1 - machine.available / machine.total, f"The machine has {show_size(machine.total)}"
+    used = round(100 * share)
+    percent = min(max(_USUAL_PERCENT, used + 5), _HIGHEST_PERCENT)
+    verdict = "This acts before the kernel does" if used + 5 <= percent else "That leaves too little: add memory"
+    return Setting("max_pool_memory", f"{percent}%", f"{whole}, and {used}% is in use. {verdict}.")
 
 
 def _written(size: float) -> str:
