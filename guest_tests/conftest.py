@@ -16,7 +16,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "scenario(scenario): what the guest plays for this test")
+    config.addinivalue_line("markers", "scenario(scenario, control=None): what the guest plays for this test")
 
 
 def pytest_collection_modifyitems(items):
@@ -33,22 +33,29 @@ def _scenario(item):
 @pytest.fixture(scope="session")
 def guests(request):
     """{scenario's name: the future results of its guest}"""
-    by_boot = {}
-    for scenario in map(_scenario, request.session.items):
-        by_boot.setdefault(scenario.boot, {})[scenario.name] = scenario
+    marks = (mark for item in request.session.items for mark in item.iter_markers("scenario"))
+    scenarios = {scenario.name: scenario for mark in marks for scenario in mark.args}
     pool = ThreadPoolExecutor(request.config.getoption("--guests"))
     futures = {}
-    for boot, scenarios in by_boot.items():
-        for number, share in enumerate(shared_out(list(scenarios.values()))):
-            future = pool.submit(run_guest, f"{boot}-{number}", share)
-            futures |= {scenario.name: future for scenario in share}
+    for number, share in enumerate(shared_out(list(scenarios.values()))):
+        future = pool.submit(run_guest, f"{share[0].boot}-{number}", share)
+        futures |= {scenario.name: future for scenario in share}
     yield futures
     pool.shutdown(cancel_futures=True)
 
 
 @pytest.fixture
 def result(request, guests):
-    name = _scenario(request.node).name
-    result = guests[name].result()[name]
+    return _result_of(_scenario(request.node), guests)
+
+
+@pytest.fixture
+def control(request, guests):
+    """What came of the mark's second scenario."""
+    return _result_of(request.node.get_closest_marker("scenario").args[1], guests)
+
+
+def _result_of(scenario, guests):
+    result = guests[scenario.name].result()[scenario.name]
     print(result.report())  # pytest shows it if the test fails
     return result

@@ -20,7 +20,13 @@ from harness.programs import need_program
 # For each boot, the guest's console, and all that each scenario brought back.
 RUNS = ROOT / ".tools/guest-runs"
 
-_PREPARE = {"systemd": systemd.prepare, "kubelet": kubelet.prepare}
+# The kinds of guest: what prepares each, and its own kernel options.
+BOOTS = {
+    "systemd": (systemd.prepare, []),
+    "systemd_v1": (systemd.prepare, ["systemd.unified_cgroup_hierarchy=0"]),
+    "systemd_swap": (systemd.prepare_with_swap, []),
+    "kubelet": (kubelet.prepare, []),
+}
 _GIVE_UP_AFTER = 1800
 # More would keep the guest's one core so busy that they delay each other.
 _SCENARIOS_PER_GUEST = 14
@@ -37,9 +43,13 @@ _KERNEL_OPTIONS = [
 
 
 def shared_out(scenarios, most=_SCENARIOS_PER_GUEST):
-    """The scenarios as lists of like length, one for each guest."""
-    guests = math.ceil(len(scenarios) / most)
-    return [scenarios[first::guests] for first in range(guests)]
+    """The scenarios as lists, one for each guest. Those that need one kind of guest are spread evenly."""
+    shares = []
+    for boot in BOOTS:
+        alike = [scenario for scenario in scenarios if scenario.boot == boot]
+        guests = math.ceil(len(alike) / most)
+        shares += [alike[first::guests] for first in range(guests)]
+    return shares
 
 
 def run_guest(name, scenarios, make_images=product_images):
@@ -47,15 +57,17 @@ def run_guest(name, scenarios, make_images=product_images):
     qemu = need_program("qemu-system-x86_64", "apt install qemu-system-x86")
     debugfs = need_program("debugfs", "apt install e2fsprogs")
     need_namespaces()
+    [(prepare, kernel_options)] = [BOOTS[boot] for boot in {scenario.boot for scenario in scenarios}]
     kept = RUNS / name
     shutil.rmtree(kept, ignore_errors=True)
     kept.mkdir(parents=True)
     console = kept / "console.log"
     with tempfile.TemporaryDirectory() as scratch:
         files, disk = Path(scratch, "files"), Path(scratch, "test.img")
-        _fill(files, scenarios, make_images)
-        make_disk(files, disk, "1G")
-        subprocess.run([*new_pid_namespace(), qemu, *_options(disk, console)], check=True, timeout=_GIVE_UP_AFTER)
+        _fill(files, scenarios, make_images, prepare)
+        make_disk(files, disk, "2G")
+        options = _options(disk, console, kernel_options)
+        subprocess.run([*new_pid_namespace(), qemu, *options], check=True, timeout=_GIVE_UP_AFTER)
         text = subprocess.run([debugfs, "-R", "cat results.json", disk], capture_output=True).stdout
     assert text, f"the guest left no results. Its console:\n{console.read_text(errors='replace')[-8000:]}"
     results = {name: Result(**fields) for name, fields in json.loads(text).items()}
@@ -66,23 +78,22 @@ def run_guest(name, scenarios, make_images=product_images):
     return results
 
 
-def _fill(files, scenarios, make_images):
+def _fill(files, scenarios, make_images, prepare):
     """Gather what the guest will have in /mnt."""
     shutil.copytree(Path(__file__).with_name("inside"), files / "inside")
     compile_for_guest(files / "inside")
     images = make_images(files / "images")
-    [boot] = {scenario.boot for scenario in scenarios}
-    plan = {"prepare": _PREPARE[boot](files, images), "scenarios": [asdict(scenario) for scenario in scenarios]}
+    plan = {"prepare": prepare(files, images), "scenarios": [asdict(scenario) for scenario in scenarios]}
     (files / "plan.json").write_text(json.dumps(plan))
 
 
-def _options(disk, console):
+def _options(disk, console, kernel_options):
     kernel, root = kernel_and_root()
     return [
         # Each instruction takes 1 ns of the guest's time, however busy this machine is, and idle time is skipped.
         *("-accel", "tcg", "-icount", "shift=0,sleep=off", "-rtc", "clock=vm"),
         *("-smp", "1", "-m", "3072", "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot"),
-        *("-serial", f"file:{console}", "-kernel", kernel, "-append", " ".join(_KERNEL_OPTIONS)),
+        *("-serial", f"file:{console}", "-kernel", kernel, "-append", " ".join(_KERNEL_OPTIONS + kernel_options)),
         *("-device", "nvme,serial=guest"),
         *("-drive", f"file={root},format=raw,if=none,id=root,snapshot=on", "-device", "nvme-ns,drive=root,nsid=1"),
         *("-drive", f"file={disk},format=raw,if=none,id=test,cache=unsafe", "-device", "nvme-ns,drive=test,nsid=2"),

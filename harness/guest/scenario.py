@@ -33,7 +33,7 @@ def stream(port, path, until, start=0, per_second=4):
 @dataclass
 class Scenario:
     name: str
-    boot: str  # "systemd" or "kubelet"; scenarios of one kind share a guest
+    boot: str  # a key of machine.BOOTS; scenarios of one kind share a guest
     files: dict  # {path in the guest: text}
     start_servers: str  # shell, like the next four
     start_watchdog: str
@@ -45,6 +45,7 @@ class Scenario:
     seconds: float  # on the guest's clock; requests and commands that are under way then are waited for
     requests: list = field(default_factory=list)  # the clock starts when all their ports answer
     commands: dict = field(default_factory=dict)  # {name: (at, shell)}
+    looks: dict = field(default_factory=dict)  # {name: [when to read the cgroup's use]}
 
 
 @dataclass
@@ -58,6 +59,7 @@ class Result:
     served: int
     failed: list  # a line for each request
     commands: dict  # {name: {"status": exit status, "output": text}}
+    looks: dict  # {name: [bytes that the kernel could not reclaim]}
 
     def metric(self, name, **labels):
         """The sum of the series that have these labels."""
@@ -79,6 +81,10 @@ class Result:
             "summary": self.summary(),
             "watchdog's log": self.watchdog_log,
             "servers' log": self.server_log,
+            **{
+                f"use at {name}, MiB": " ".join(f"{use / 2**20:.1f}" for use in uses)
+                for name, uses in self.looks.items()
+            },
             "first failed requests": "\n".join(self.failed[:10]),
             **{f"{name}: exit {done['status']}": done["output"] for name, done in self.commands.items()},
         }

@@ -30,6 +30,11 @@ def prepare(files, images):
     """
 
 
+def prepare_with_swap(files, images):
+    """Every unit may use it, unless its MemorySwapMax says otherwise."""
+    return prepare(files, images) + "fallocate --length=600MiB /mnt/swap; mkswap /mnt/swap; swapon /mnt/swap"
+
+
 def gunicorn(port, workers=3, options=ADAPTER):
     """The command that serves inside/leaks.py. A request may take a minute."""
     return f"/venv/bin/gunicorn --bind=127.0.0.1:{port} --workers={workers} --timeout=60 {options} leaks:app"
@@ -39,11 +44,12 @@ def config_path(name):
     return f"/etc/watchdog-sidecar/{name}.yaml"
 
 
-def under_systemd(name, services, pools, limits=None, instances=("1", "2"), files=None, **timeline):
+def under_systemd(name, services, pools, limits=None, instances=("1", "2"), files=None, boot="systemd", **timeline):
     """
     `services` is {"web": the settings of NAME_web.service}. One whose name ends in @ is started once for each instance.
     `pools` go to the config of watchdog_NAME.service, which sees only this slice. With none, there is no watchdog.
     `limits` are the slice's settings, and `timeline` the remaining fields of `Scenario`.
+    `boot` may also be "systemd_v1" for cgroup v1, or "systemd_swap" for a machine with swap.
     """
     files = {**(files or {}), f"{_UNITS}/{name}.slice": _unit_file({"Slice": limits or {}})}
     units = []
@@ -62,7 +68,7 @@ def under_systemd(name, services, pools, limits=None, instances=("1", "2"), file
         files[f"{_UNITS}/watchdog_{name}.service"] = shipped.replace(_SHIPPED_CONFIG, config_path(name))
     return Scenario(
         name=name,
-        boot="systemd",
+        boot=boot,
         files=files,
         start_servers=f"systemctl start {' '.join(units)}",
         start_watchdog=f"systemctl start watchdog_{name}" if pools else "",

@@ -8,6 +8,7 @@ import time
 import traceback
 from pathlib import Path
 
+import accounts
 from leaks import BEGAN
 
 START_SECONDS = 120
@@ -60,7 +61,7 @@ async def until_it_answers(scenario, port, path):
 
 async def play(scenario):
     began = time.monotonic()
-    cgroup = Path("/sys/fs/cgroup", (await must(f"cd /sys/fs/cgroup; echo {scenario['cgroup']}")).strip())
+    cgroup = accounts.ROOT / (await must(f"cd {accounts.ROOT}; echo {scenario['cgroup']}")).strip()
 
     async def until(at):
         await asyncio.sleep(began + at - time.monotonic())
@@ -69,11 +70,15 @@ async def play(scenario):
         await until(at)
         return name, await shell(script)
 
+    async def look(name, times):
+        return name, [await until(at) or accounts.use(cgroup) for at in times]
+
     async def send(at, port, path, upload_seconds):
         error = await failure(port, path, upload_seconds)
         return error and f"{path} sent at {at:.1f}s, failed at {time.monotonic() - began:.1f}s: {error}"
 
     commands = asyncio.gather(*(command(name, *when) for name, when in scenario["commands"].items()))
+    looks = asyncio.gather(*(look(name, times) for name, times in scenario["looks"].items()))
     sent = []
     for request in sorted(scenario["requests"], key=lambda request: request["at"]):
         await until(request["at"])
@@ -82,10 +87,11 @@ async def play(scenario):
     errors = await asyncio.gather(*sent)
     result = {
         "commands": dict(await commands),
+        "looks": dict(await looks),
         "served": errors.count(None),
         "failed": [error for error in errors if error],
-        "events": memory_events(cgroup),
-        "peak": int((cgroup / "memory.peak").read_text()),
+        "events": accounts.events(cgroup),
+        "peak": accounts.peak(cgroup),
         "metrics": await watchdog_page(scenario, "/metrics"),
         "status": await watchdog_page(scenario, "/status.json"),
         "watchdog_log": (await shell(scenario["watchdog_log"]))["output"],
@@ -94,10 +100,6 @@ async def play(scenario):
     await shell(scenario["stop"])
     say(f"{scenario['name']} is done")
     return result
-
-
-def memory_events(cgroup):
-    return {name: int(count) for name, count in map(str.split, (cgroup / "memory.events").read_text().splitlines())}
 
 
 async def watchdog_page(scenario, path):

@@ -1,0 +1,22 @@
+"""A sample of the healthy mixes of `make bench-oom`, each beside its control."""
+
+import pytest
+
+from harness.guest.healthy_mixes import Outcome, draw, scenario
+
+# Between them: rests above the rule's limit, each way of warming up, preloading, fork-per-job, page cache,
+# memory.high, swap and cgroup v1.
+SEEDS = 3, 7, 13, 19, 25
+
+
+def case(mix):
+    scenarios = scenario(mix, watched=True), scenario(mix, watched=False)
+    return pytest.param(mix, id=mix.name, marks=pytest.mark.scenario(*scenarios))
+
+
+@pytest.mark.parametrize("mix", [case(draw(seed)) for seed in SEEDS])
+def test_a_healthy_app_fares_no_worse_than_alone(mix, result, control):
+    alone = Outcome.of(mix, control)
+    assert not alone.harms(), "the mix is not healthy"
+    assert (alone.rest, alone.peak) == pytest.approx((mix.rest, mix.peak), abs=0.03), "the mix is not as it was drawn"
+    assert not Outcome.of(mix, result).harms(alone)
