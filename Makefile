@@ -1,12 +1,23 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-guest lint bench bench-loss bench-oom soak
+.PHONY: demo test test-conformance test-older test-guest lint bench bench-loss bench-oom soak
 
 demo: .venv-demo/installed
 	@.venv-demo/bin/python demo/run.py
 
+# With ARGS, pytest runs what they select. Without, the conformance suite gets a run of its own.
 test: .venv/installed
-	.venv/bin/pytest -n 4 --dist worksteal $(ARGS)
+	.venv/bin/pytest -n 4 --dist worksteal $(or $(ARGS),--ignore tests/conformance)
+	$(if $(ARGS),,$(MAKE) test-conformance)
+
+# These mostly wait for the servers' timers, so more of them run at a time.
+CONFORMANCE = .venv/bin/pytest -n 8 --dist worksteal tests/conformance
+
+test-conformance: .venv/installed
+	$(CONFORMANCE) -m 'not older' $(ARGS)
+
+test-older: .venv/installed
+	$(CONFORMANCE) -m older $(ARGS)
 
 test-guest: .venv/installed
 	.venv/bin/pytest guest_tests $(ARGS)
