@@ -6,6 +6,7 @@ To add a web server, declare it here, and put an app that does what apps/app.py 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from signal import SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, Signals
 
 from harness import newer_ruby, web_servers
@@ -31,6 +32,9 @@ class FromDebian:
 
     def find(self, program):
         return newer_ruby.program(program, self.major), {}
+
+    def ruby(self, program):
+        return Path(newer_ruby.program(program, self.major)).with_name("ruby")
 
 
 @dataclass(frozen=True)
