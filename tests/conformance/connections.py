@@ -124,4 +124,6 @@ class Connection:
         return "done" if reply.body.endswith(b"\n") else "cut"
 
     def __str__(self):
-        return self.outcome + (", told to leave" if self.session.told_to_leave else "")
+        # A GOAWAY that follows the reply races with the client's own hanging up.
+        is_determined = self.waiting or isinstance(self.session, Http1Session)
+        return self.outcome + (", told to leave" if self.session.told_to_leave and is_determined else "")

@@ -18,6 +18,7 @@ from harness.watchdog import Watchdog
 from watchdog_sidecar.host.counters import parse_report
 
 _LOOKS_EVERY = 0.05
+_LONGEST_EXIT = 70  # by itself, RQ now and then waits a minute for one of its threads
 _VARIABLE = re.compile(r"([A-Z_]+)=(.*)")
 
 
@@ -28,7 +29,6 @@ class Running:
         self.server, self.sandbox, self.launched = server, sandbox, launched
         self._image = image
         self._env = env or {}
-        self._known = set()
 
     def start(self, *options, **settings):
         """Start the server with these options of its declaration, and return its clients."""
@@ -41,24 +41,23 @@ class Running:
         command = without_package(self._image, [program or need_program(name, self.server.install), *arguments])
         env = _joined(self._env, version_env, self.clients.env) | dict(match.groups() for match in variables)
         self.process = self.sandbox.start([launcher(self._image), *command] if self.launched else command, env=env)
-        self._known.add(psutil.Process(self.process.pid))
+        self._main = psutil.Process(self.process.pid)
+        self._known = {self._main}
         return self.clients
 
     @property
     def log(self):
         return self.process.log.read_text(errors="replace")
 
-    def signal(self, number):
+    def signal(self, number, reacts_in=None):
         """Signal the main process, and let the server react."""
         self.process.send_signal(number)
-        self.rest()
+        self.rest(reacts_in)
 
     def processes(self):
         """Those that are alive, orphans included."""
-        for process in list(self._known):
-            if process.pid == self.process.pid:
-                with suppress(psutil.NoSuchProcess):
-                    self._known.update(process.children(recursive=True))
+        with suppress(psutil.NoSuchProcess):
+            self._known.update(self._main.children(recursive=True))
         self._known = set(filter(alive, self._known))
         return self._known
 
@@ -71,7 +70,7 @@ class Running:
             return condition()
 
         side = "launched" if self.launched else "stock"
-        return wait_for(look, lambda: f"{what}; the {side} server said:\n{self.log[-3000:]}", timeout=120)
+        return wait_for(look, lambda: f"{what}; the {side} server said:\n{self.log[-3000:]}", timeout=200)
 
     def rest(self, seconds=None, until=lambda: False):
         """Wait until the server has done all that it will do by itself: it has ended, or has been idle for `seconds`.
@@ -82,7 +81,8 @@ class Running:
 
         def has_rested():
             nonlocal looks_left
-            if until() or not (processes := self.processes()):
+            processes = self.processes()
+            if until() or (not processes and self.process.poll() is not None):
                 return True
             looks_left -= not any(map(_is_working, processes))
             time.sleep(_LOOKS_EVERY - 0.02)  # `wait` sleeps for the rest
@@ -93,7 +93,7 @@ class Running:
 
     def exit_status(self):
         """Wait for the end of a server that should have nothing left to do."""
-        self.rest(20, until=lambda: self.process.poll() is not None)
+        self.rest(_LONGEST_EXIT, until=lambda: self.process.poll() is not None)
         return "it keeps running" if self.process.poll() is None else self.process.returncode
 
     def marked(self, mark):

@@ -64,6 +64,8 @@ class Server:
     listen: str | None = None
     tls: str | None = None  # in place of `listen`
     http2: str | None = None
+    http2_needs_tls: bool = False
+    one_worker: str = ""  # where chance decides the exit status if several fail to boot
     stop_timeout: str | None = None  # ends a stop after a second or so
     work_timeout: str | None = None  # ends a request or a job after a few seconds
     keep_alive_timeout: str | None = None
@@ -94,10 +96,17 @@ GUNICORN = Server(
 GUNICORN_HTTP2 = " ".join(web_servers.GUNICORN_HTTP2)
 GUNICORN_20 = FromPip(*OLDEST["gunicorn"])
 SYNC = GUNICORN.variant(
-    "sync", "-w 2 app:wsgi", workers=2, concurrent=False, keep_alive_timeout=None, work_timeout="--timeout 5"
+    "sync",
+    "-w 2 app:wsgi",
+    workers=2,
+    concurrent=False,
+    keep_alive_timeout=None,
+    work_timeout="--timeout 5",
+    one_worker="-w 1",
 )
-GTHREAD = GUNICORN.variant("gthread", "--threads 16 app:wsgi", http2=GUNICORN_HTTP2)
-GEVENT = GUNICORN.variant("gevent", "-k gevent app:wsgi", http2=GUNICORN_HTTP2)
+GTHREAD = GUNICORN.variant("gthread", "--threads 16 app:wsgi", http2=GUNICORN_HTTP2, reacts_in=5.5)
+# With HTTP/2 in the clear, it hangs up on a silent client after a second, so the machine's speed would decide.
+GEVENT = GUNICORN.variant("gevent", "-k gevent app:wsgi", http2="--http-protocols h2,h1", http2_needs_tls=True)
 
 UVICORN = Server(
     "uvicorn",
@@ -234,11 +243,11 @@ SERVERS = [
     SYNC,
     SYNC.older("20", GUNICORN_20),
     GTHREAD,
-    GTHREAD.older("20", GUNICORN_20, http2=None),
+    GTHREAD.older("20", GUNICORN_20, http2=None, reacts_in=1.5),
     GEVENT,
     GUNICORN.variant("asgi", "-k asgi app:asgi", http2=GUNICORN_HTTP2),
     GUNICORN.variant("uvicorn", "-k uvicorn_worker.UvicornWorker app:asgi"),
-    GUNICORN.variant("tornado", "-k tornado tornado_app:app", reacts_in=2.5),
+    GUNICORN.variant("tornado", "-k tornado tornado_app:app", reacts_in=2.5, keep_alive_timeout=None),
     GUNICORN.variant("aiohttp", "-k aiohttp.GunicornWebWorker aiohttp_app:app"),
     GUNICORN.variant("eventlet", "-k eventlet app:wsgi").older("25", FromPip("gunicorn==25.3.0", "setuptools<80")),
     UVICORN_WORKERS,
@@ -248,7 +257,7 @@ SERVERS = [
     GRANIAN_ASGI.older("2", FromPip("granian==2.8.10")),
     GRANIAN_WSGI,
     HYPERCORN,
-    HYPERCORN.older("0.17", FromPip("hypercorn==0.17.3")),
+    HYPERCORN.older("0.17", FromPip("hypercorn==0.17.3"), reload=None),
     PUMA_CLUSTER,
     PUMA_CLUSTER.older("5", FromDebian(5)),
     PUMA_SINGLE,

@@ -75,7 +75,7 @@ def test_a_second_signal_and_ctrl_c_during_work(server, side_by_side, transport)
         if running.launched or not server.ignores_second_stop:
             running.signal(server.stop)
         seen = labelled("second signal", clients.seen())
-        running.signal(SIGINT)
+        running.signal(SIGINT, reacts_in=3)  # gunicorn gives its workers 2 s
         seen |= labelled("Ctrl+C", clients.seen())
         finish_work(running)
         return seen | the_end(running)
@@ -152,22 +152,22 @@ def test_its_own_time_out_closes_an_idle_connection(server, side_by_side):
 @on_servers(having="work_limit")
 def test_its_own_limit_ends_a_worker(server, side_by_side):
     def scene(running):
-        clients = running.start(server.work_limit)
-        clients.wait_until_served()
+        clients = adapted(running, server.work_limit)
         first = set(running.processes())
 
         def one_has_ended():
             return not first <= running.processes()
 
         for _ in range(12):
-            if one_has_ended():
+            if one_has_ended() or clients.serve_one() != "done":
                 break
-            clients.serve_one()
             running.rest(0.2, until=one_has_ended)
+        if not server.has_master:
+            return {"exit status": running.exit_status()}
         running.rest(10, until=one_has_ended)
         seen = {"a worker has ended": one_has_ended()}
         running.rest()
-        return seen | ({"afterwards": clients.serve_one()} if server.has_master else the_end(running))
+        return seen | {"afterwards": clients.serve_one()}
 
     assert_alike(*side_by_side(scene))
 
@@ -176,7 +176,7 @@ def test_its_own_limit_ends_a_worker(server, side_by_side):
 def test_the_exit_status_when_the_app_cannot_load(server, side_by_side):
     def scene(running):
         running.sandbox.write("broken", "")
-        running.start()
+        running.start(server.one_worker)
 
         def keeps_trying():
             return len(running.marked("loaded")) > 3 * server.workers

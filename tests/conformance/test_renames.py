@@ -71,8 +71,8 @@ def assert_as_stock(side_by_side, env, word):
         serving(running)
         seen = stop_during_work(running)
         if running.launched:
-            [line] = re.findall(r"watchdog-sidecar: .*", running.log)
-            assert "stays out" in line and word in line
+            said = re.findall(r"watchdog-sidecar: .*", running.log)
+            assert len(said) == 1 and "stays out" in said[0] and word in said[0], said
         return seen
 
     assert_alike(*side_by_side(scene, env))

@@ -21,7 +21,8 @@ class WebClients:
         shutil.copytree(APPS, folder, dirs_exist_ok=True)
         self._port = free_port()
         self._certificate = make_certificate(folder)[0] if tls else None
-        self._protocols = ["http/1.1"] if server.http2 is None else ["http/1.1", "h2"]
+        has_http2 = server.http2 is not None and (tls or not server.http2_needs_tls)
+        self._protocols = ["http/1.1", "h2"] if has_http2 else ["http/1.1"]
         self._working, self._idle, self._late = {}, {}, {}
         self._all = []
         self.worker = None  # the pid that has the long request
