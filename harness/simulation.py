@@ -52,6 +52,7 @@ class Fake:
 def _counter_line(report, start):
     fields = {"busy": report.busy, "since": report.since and round(report.since * 1000), "job": quote(report.job)}
     fields |= {"ready": report.ready, "draining": report.draining, "adapter": report.adapter, "kept": report.kept}
+    fields["master"] = report.master
     words = (
         f"{key}={value:d}" if isinstance(value, int) else f"{key}={value}"
         for key, value in fields.items()

@@ -4,6 +4,7 @@ In the prefork pool each child reports and retires on its own. In the other pool
 TERM cannot be the signal: Celery itself sends it to a child to abort a task.
 """
 
+import os
 import select
 import signal
 import sys
@@ -55,6 +56,7 @@ class _Child:
 
     def _work(self, *args: Any, **kwargs: Any) -> Any:
         # Not sooner: billiard resets signal handlers after `worker_process_init`.
+        reporter.announce(master=os.getppid())
         _serve(self._retire)
         try:
             return self._workloop(*args, **kwargs)

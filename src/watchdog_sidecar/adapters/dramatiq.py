@@ -4,6 +4,7 @@ from typing import Any
 
 import dramatiq
 
+from watchdog_sidecar.adapters.masters import master_if_started_with
 from watchdog_sidecar.adapters.reporter import reporter
 
 
@@ -12,7 +13,7 @@ class Watching(dramatiq.Middleware):
         self._tokens: dict[int, object] = {}
 
     def after_worker_boot(self, broker: Any, worker: Any) -> None:
-        reporter.announce(adapter="dramatiq", ready=1)
+        reporter.announce(adapter="dramatiq", ready=1, master=master_if_started_with("dramatiq.cli.worker_process"))
 
     def before_worker_shutdown(self, broker: Any, worker: Any) -> None:
         reporter.announce(draining=1)

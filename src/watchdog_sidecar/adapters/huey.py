@@ -36,7 +36,7 @@ def _announce_in_children() -> None:
 
     def announce() -> None:
         if os.getppid() == consumer:  # not in what a task forks
-            reporter.announce(adapter="huey", ready=1)
+            reporter.announce(adapter="huey", ready=1, master=consumer)
 
     os.register_at_fork(after_in_child=announce)
 

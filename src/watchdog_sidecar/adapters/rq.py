@@ -14,6 +14,7 @@ from rq.job import Job
 from rq.queue import Queue
 from rq.worker import BaseWorker, WorkerStatus
 
+from watchdog_sidecar.adapters.masters import master_if_started_with
 from watchdog_sidecar.adapters.reporter import reporter
 from watchdog_sidecar.adapters.rq_version import KNOWN_VERSION
 
@@ -46,7 +47,7 @@ class _Draining(BaseWorker):
     _interrupted = False
 
     def bootstrap(self, *args: Any, **kwargs: Any) -> None:
-        reporter.announce(adapter="rq", ready=0)
+        reporter.announce(adapter="rq", ready=0, master=master_if_started_with("rq.worker_pool.run_worker"))
         super().bootstrap(*args, **kwargs)
 
     def _install_signal_handlers(self) -> None:

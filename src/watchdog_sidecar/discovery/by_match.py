@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from watchdog_sidecar.config.model import PoolConfig
 from watchdog_sidecar.discovery.finder import Finder
 from watchdog_sidecar.discovery.placement import Placement
-from watchdog_sidecar.discovery.supervisors import WRAPPERS, Supervisors, runs_same_program
+from watchdog_sidecar.discovery.supervisors import WRAPPERS, Supervisors, is_well_known, runs_same_program
 from watchdog_sidecar.discovery.tree import Tree
 from watchdog_sidecar.messages.readings import Process
 from watchdog_sidecar.runtimes.model import Role
@@ -125,7 +125,7 @@ class MatchFinder(Finder):
     def _supervises(self, process: Process, supervised: bool) -> bool:
         if self.config.select == "top" or process.pid in self._tree.adapters:
             return False
-        if self._supervisors.is_known(process):
+        if is_well_known(process):
             return True
         return not supervised and not self._owns_children and self._supervisors.keeps_children(process)
 

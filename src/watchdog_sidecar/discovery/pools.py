@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Container, Iterable, Iterator
 from itertools import chain
 
-from watchdog_sidecar.config.model import PoolConfig
+from watchdog_sidecar.config.model import Match, PoolConfig
 from watchdog_sidecar.discovery.by_match import owns_its_children
 from watchdog_sidecar.discovery.finder import Finder
 from watchdog_sidecar.discovery.placement import Placement
@@ -14,6 +14,10 @@ from watchdog_sidecar.messages.readings import DESCRIPTION, INSPECTION, REPORT, 
 from watchdog_sidecar.runtimes.model import Role
 
 Changes = dict[int, Placement | None]
+NOT_RECOGNISED = (
+    "`match` holds for it, but its runtime does not recognise it. "
+    "If the app starts its server from code, start the app with `watchdog exec -- COMMAND`"
+)
 
 
 class Discovery:
@@ -93,10 +97,20 @@ class Discovery:
                 reasons[pid] = "a regex of `match` takes too long on it"
             elif not runtime and match.exclude and finder.matcher.includes(match, process):
                 reasons[pid] = "excluded by `exclude`"
+            elif not taken and self._is_unrecognised(finder, process):
+                reasons[pid] = NOT_RECOGNISED
             elif runtime and runtime.name in process.cmdline and not taken and pid != tree.own_pid:
                 wraps = any(below.pid in finder.found for below in tree.subtree(process))
                 reasons[pid] = f"{'a wrapper: it only starts' if wraps else 'only mentions'} {runtime.name}"
         return reasons
+
+    def _is_unrecognised(self, finder: Finder, process: Process) -> bool:
+        """Whether the pool's `match` holds for it, while the pool's runtime has found nothing in or below it."""
+        config = finder.config
+        if not config.runtime or config.match == Match() or process.pid in self._own_family:
+            return False
+        below = self.tree.subtree(process)
+        return finder.matcher.holds(config.match, process) and not any(one.pid in finder.found for one in below)
 
     def _all_finders(self) -> Iterator[Finder]:
         return chain.from_iterable(self.finders.values())
@@ -107,8 +121,8 @@ class Discovery:
             if pid in gone or pid not in tree.processes:  # a process's last word says nothing of its pid's next owner
                 continue
             if figure is REPORT:
-                if value and tree.adapters.get(pid) != value.adapter:
-                    tree.adapters[pid] = value.adapter
+                if value and (tree.adapters.get(pid), tree.named_masters.get(pid)) != (value.adapter, value.master):
+                    tree.adapters[pid], tree.named_masters[pid] = value.adapter, value.master
                     touched.add(pid)
             elif figure is INSPECTION and value not in (Failure.GONE, Failure.TIMED_OUT):
                 tree.inspections[pid] = None if value is Failure.UNREADABLE else value

@@ -18,14 +18,15 @@ _KEPT_AFTER = 1.0, 600.0
 _RESTARTED_WITHIN = 60.0
 
 
+def is_well_known(process: Process) -> bool:
+    return bool(_KNOWN.search(process.cmdline))
+
+
 class Supervisors:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._kept: dict[Identity, set[str]] = {}  # supervisor -> the command lines of its children
         self._waits: dict[Identity, float] = {}  # one of those has exited, and may come back until then
-
-    def is_known(self, process: Process) -> bool:
-        return bool(_KNOWN.search(process.cmdline))
 
     def keeps_children(self, process: Process) -> bool:
         """One kept child of another program is more likely a worker's helper, such as a browser."""

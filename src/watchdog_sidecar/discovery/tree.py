@@ -17,6 +17,7 @@ class Tree:
         self.processes: dict[int, Process] = {}
         self.pidfiles: dict[str, Identity | None] = {}
         self.adapters: dict[int, str] = {}  # of the processes that have a counter file, which may name none
+        self.named_masters: dict[int, int | None] = {}  # `Report.master` of each of those
         self.inspections: dict[int, Inspection | None] = {}
         self._children: dict[int, dict[int, None]] = {}  # half the size of sets
         self._killed: dict[int, tuple[int, float]] = {}  # image -> start of the process, and time of its exit
@@ -25,20 +26,22 @@ class Tree:
         if old := self.processes.get(process.pid):
             self._unlink(old)
             if process.has_execed_since(old):
-                self.inspections.pop(process.pid, None)
-                self.adapters.pop(process.pid, None)
+                self._forget_readings(process)
         self.processes[process.pid] = process
         self._children.setdefault(process.ppid, {})[process.pid] = None
 
     def remove(self, process: Process, killed: bool) -> None:
         del self.processes[process.pid]
         self._unlink(process)
-        self.adapters.pop(process.pid, None)
-        self.inspections.pop(process.pid, None)
+        self._forget_readings(process)
         if killed:
             recent = self.now - _KILLS_REMEMBERED_FOR
             self._killed = {image: kill for image, kill in self._killed.items() if kill[1] > recent}
             self._killed[process.image] = process.start, self.now
+
+    def _forget_readings(self, process: Process) -> None:
+        for readings in (self.adapters, self.named_masters, self.inspections):
+            readings.pop(process.pid, None)
 
     def _unlink(self, process: Process) -> None:
         siblings = self._children[process.ppid]

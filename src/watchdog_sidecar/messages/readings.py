@@ -56,6 +56,7 @@ class Report:
     drains: bool = True  # False where the adapter does not know this server, and changes nothing
     asks: str = ""  # what its adapter can be asked for, as written; host/asking.py reads it
     why: str = ""  # its adapter stays out
+    master: int | None = None  # the pid of the process that replaces it, as it sees pids; 0 if none does
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,7 +34,7 @@ def _role(seen: Evidence) -> Role | None:
         return Role.HELPER
     if seen.parent_role is Role.WORKER:
         return None
-    if seen.adapter == "celery" or (seen.parent_role is Role.MASTER and "PoolWorker-" in cmdline):
+    if seen.parent_role is Role.MASTER and "PoolWorker-" in cmdline:
         return Role.WORKER
     if seen.forked_by_master or (seen.parent_role is Role.MASTER and cmdline.endswith(" --billiard-fork")):
         if not seen.inspection:

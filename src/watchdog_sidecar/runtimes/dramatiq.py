@@ -1,10 +1,27 @@
 """Dramatiq. Its master exits when a worker does, so it is asked to reload, which lets every job finish."""
 
-from watchdog_sidecar.runtimes.model import RELOAD, Adapter, Evidence, Role, Runtime, program, when_booted
+from watchdog_sidecar.runtimes.model import (
+    RELOAD,
+    STOP,
+    Adapter,
+    Evidence,
+    Hold,
+    Role,
+    Runtime,
+    StopPlan,
+    Worker,
+    program,
+    when_booted,
+)
 from watchdog_sidecar.runtimes.spawning import role_below_master
 
 _DRAMATIQ = program("dramatiq(?:-gevent)?")
 _ADAPTER = Adapter("dramatiq")
+_NO_MASTER = Hold(
+    "unsafe",
+    "this worker names no master that could be asked to reload. Start it through Dramatiq's command or its `main`, "
+    "with the adapters of this release",
+)
 
 
 def _role(seen: Evidence) -> Role | None:
@@ -13,7 +30,7 @@ def _role(seen: Evidence) -> Role | None:
     if seen.parent_role is not Role.MASTER:
         return Role.MASTER if _DRAMATIQ.search(seen.process.cmdline) and not seen.adapter else None
     role = role_below_master(seen)
-    if role is not Role.WORKER or seen.adapter or seen.previous_role is Role.WORKER:
+    if role is not Role.WORKER or seen.previous_role is Role.WORKER:
         return role
     if not seen.inspected:
         return Role.UNSURE
@@ -22,11 +39,15 @@ def _role(seen: Evidence) -> Role | None:
     return Role.HELPER if seen.inspection and seen.inspection.threads == 1 and not is_green else Role.WORKER
 
 
+def _stop_plan(worker: Worker) -> StopPlan:
+    return when_booted(worker, RELOAD) if worker.has_master else when_booted(worker, STOP, _NO_MASTER)
+
+
 RUNTIME = Runtime(
     "dramatiq",
     _DRAMATIQ,
     _role,
-    lambda worker: when_booted(worker, RELOAD),
+    _stop_plan,
     stop=RELOAD,
     booted=lambda seen: seen.catches("TERM"),
     reloads=True,

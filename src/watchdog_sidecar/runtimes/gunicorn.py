@@ -25,18 +25,14 @@ _WALL_CLOCK_FROM = 1e9
 # As in `gevent`, `egg:gunicorn#gevent` and `gunicorn.workers.ggevent.GeventWorker`, in lower case.
 _CLASS_NAMES = re.compile(r"(?:^|#|^gunicorn\.workers\.\w+\.)(sync|g?thread|gevent)\w*$")
 _DEFAULT_TIMEOUT = 30
-# The adapter gives this process name to a gunicorn that an app embeds, whose command line is the app's.
-_NAME = "gunicorn"
 
 
 def _role(seen: Evidence) -> Role | None:
     title = seen.process.cmdline
     if seen.parent_role is Role.WORKER:
         return None
-    if seen.adapter == "gunicorn":
-        return Role.WORKER
     if not seen.forked_by_master:
-        return _top_role(seen) if _GUNICORN.search(title) or seen.process.name == _NAME else None
+        return _top_role(seen) if _GUNICORN.search(title) else None
     if title.startswith(("gunicorn: worker ", "gunicorn: dirty")):
         return Role.WORKER if title.startswith("gunicorn: worker ") else Role.HELPER
     if not seen.inspected:
@@ -105,7 +101,7 @@ def _risk(seen: Evidence) -> str | None:
     return None
 
 
-_ADAPTER = Adapter("gunicorn")
+_ADAPTER = Adapter("gunicorn", implies_master=lambda worker: worker.forked)
 
 
 def _stop_plan(worker: Worker) -> StopPlan:
@@ -130,7 +126,6 @@ RUNTIME = Runtime(
     booted=_booted,
     inspects=True,
     marker=GUNICORN_MARKER,
-    process_name=re.compile(f"^{_NAME}$"),
     adapter=_ADAPTER,
     spare=Spare(needs_adapter=True),
     notes=(("without the adapter", f"{_HELD}. {_ADAPTER.advice}"),),

@@ -31,7 +31,7 @@ def _role(seen: Evidence) -> Role | None:
         return None
     if seen.parent_role is Role.MASTER:
         return Role.WORKER if seen.forked_by_master else None
-    if seen.adapter != _ADAPTER.name and not _HUEY.search(line):
+    if not _HUEY.search(line):
         return None
     return Role.MASTER if _PROCESSES.search(line) else Role.WORKER
 

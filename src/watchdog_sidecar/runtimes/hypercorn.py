@@ -4,19 +4,17 @@ import re
 
 from watchdog_sidecar.runtimes.holds import adapted_or_reloaded, held_note
 from watchdog_sidecar.runtimes.model import Adapter, Evidence, Role, Runtime, program
-from watchdog_sidecar.runtimes.spawning import role_below_master
+from watchdog_sidecar.runtimes.spawning import is_spawned, role_below_master
 
 _HYPERCORN = program("hypercorn")
 _ONE_PROCESS = re.compile(r" (?:-w ?|--workers[ =])0\b")
-_ADAPTER = Adapter("hypercorn")
+_ADAPTER = Adapter("hypercorn", implies_master=is_spawned)
 _RISK = "TERM ends a hypercorn worker at once and its master with it, and a reload cuts requests at graceful_timeout"
 
 
 def _role(seen: Evidence) -> Role | None:
     if seen.parent_role is Role.WORKER:
         return None
-    if seen.adapter == _ADAPTER.name:
-        return Role.WORKER
     if seen.parent_role is Role.MASTER:
         return None if seen.process.forked else role_below_master(seen)
     if not _HYPERCORN.search(seen.process.cmdline):

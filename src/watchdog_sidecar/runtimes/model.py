@@ -96,6 +96,9 @@ def when_booted(worker: Worker, steps: Steps, hold: Hold | None = None) -> StopP
 class Adapter:
     name: str  # in the counter file
     advice: str = "Start the server with `watchdog exec -- COMMAND`"
+    is_shared: bool = False  # by several servers, so its report does not say whose worker a process is
+    # Whether the parent of a worker whose report has no `master` field is its master.
+    implies_master: Callable[[Process], bool] = lambda worker: False
 
     def missing(self, risk: str) -> Hold:
         return Hold("needs_adapter", f"{risk}. {self.advice}, and let it write to the watchdog's counter_dir")
@@ -121,8 +124,8 @@ class Runtime:
     name: str
     # Found in the command line or title of its processes.
     program: re.Pattern[str]
-    # Asked about each process that `program` finds or that has the adapter, and each child of a master or a
-    # worker. None means "not mine", or for a worker's child "belongs to the worker".
+    # Asked about each process that `program` finds, and each child of a master or a worker, unless a report has
+    # settled its role. None means "not mine", or for a worker's child "belongs to the worker".
     role: Callable[[Evidence], Role | None]
     stop_plan: Callable[[Worker], StopPlan]
     # The steps of its usual plan, for `watchdog check`.

@@ -2,4 +2,4 @@
 
 from watchdog_sidecar.runtimes.model import Adapter
 
-RACK_ADAPTER = Adapter("rack")
+RACK_ADAPTER = Adapter("rack", is_shared=True)

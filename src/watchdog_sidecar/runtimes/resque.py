@@ -33,7 +33,7 @@ def _role(seen: Evidence) -> Role | None:
         # The worker's title may have been read before it forked.
         forked_for_a_job = state == "Processing" and _activity(seen.parent.cmdline) != "Processing"
         return Role.JOB if forked_for_a_job or f": Forked {process.pid} at" in seen.parent.cmdline else None
-    if seen.adapter == "resque" or seen.previous_role is Role.WORKER:
+    if seen.previous_role is Role.WORKER:
         return Role.WORKER
     if not _RESQUE.search(process.cmdline):
         return None

@@ -30,7 +30,7 @@ def _role(seen: Evidence) -> Role | None:
         if not (process.forked or ".main_work_horse(" in process.cmdline or _RQ.search(process.cmdline)):
             return None
         return Role.JOB if process.pgid == process.pid else Role.HELPER
-    if seen.adapter == "rq" or seen.forked_by_master:
+    if seen.forked_by_master:
         return Role.WORKER
     if not _RQ.search(process.cmdline):
         return None

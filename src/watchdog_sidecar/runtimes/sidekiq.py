@@ -20,9 +20,7 @@ _STOP_WHILE_BOOTING = parse_steps("TERM, 30s, KILL")
 def _role(seen: Evidence) -> Role | None:
     if seen.parent_role is Role.WORKER:
         return None
-    is_sidekiq = (
-        seen.adapter == _ADAPTER.name or seen.previous_role is Role.WORKER or _SIDEKIQ.search(seen.process.cmdline)
-    )
+    is_sidekiq = seen.previous_role is Role.WORKER or _SIDEKIQ.search(seen.process.cmdline)
     return Role.WORKER if is_sidekiq else None
 
 

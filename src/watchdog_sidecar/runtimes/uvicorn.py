@@ -16,12 +16,12 @@ from watchdog_sidecar.runtimes.model import (
     program,
     when_booted,
 )
-from watchdog_sidecar.runtimes.spawning import role_below_master
+from watchdog_sidecar.runtimes.spawning import is_spawned, role_below_master
 
 _UVICORN = program("uvicorn|fastapi (?:run|dev)")
 _SEVERAL_WORKERS = re.compile(r" --workers[ =](?![01]\b)\d")
 _RELOADER = re.compile(r" --reload(?: |$)|fastapi dev\b(?!.* --no-reload)")
-_ADAPTER = Adapter("uvicorn")
+_ADAPTER = Adapter("uvicorn", implies_master=is_spawned)
 _RISK = "on TERM, uvicorn drops clients that are about to send a request"
 _NOT_REPLACED = Hold("unsafe", "uvicorn's reloader does not replace a worker that exits. Run it without --reload")
 
@@ -30,7 +30,7 @@ def _role(seen: Evidence) -> Role | None:
     line = seen.process.cmdline
     if seen.parent_role is Role.WORKER:
         return None
-    if seen.adapter == _ADAPTER.name or seen.previous_role is Role.WORKER:
+    if seen.previous_role is Role.WORKER:
         return Role.WORKER
     if seen.parent_role is Role.MASTER:
         return None if seen.process.forked else role_below_master(seen)
