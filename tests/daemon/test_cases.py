@@ -310,6 +310,7 @@ def test_only_the_children_that_hog_are_ended(sandbox, how):
     dog = Watchdog(sandbox, {"p": {"match": match, "max_rss": "80MiB", "max_defer": "1s"}})
     parent = sandbox.start([sys.executable, script, how])
     dog.wait(lambda: dog.log.count("exited") == 2, "two exits")
+    dog.wait(lambda: (sandbox.folder / "children").read_text().count("\n") == 3, "the small child too")
     dog.wait_polls()
     children = dict(map(str.split, (sandbox.folder / "children").read_text().splitlines()))
     assert all(f"worker {children[size]} exited" in dog.log for size in ("100", "110"))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 from contextlib import ExitStack, suppress
@@ -109,7 +110,7 @@ def test_a_pause_shows_everywhere_and_survives_a_restart(sandbox):
     dog.wait_metric("pool_held", 1, cause="paused")
     assert dog.metric("pool_paused") == 1
     listing = dog.ask("ps")
-    assert "p: 2 workers; paused for another 1h5" in listing
+    assert re.search(r"p: 2 workers; paused for another (2h|1h5\dm)", listing)
     assert "held: the pool is paused" in listing
     assert family.signals() == []
     assert dog.ask("resume", "p") == "p: resumed by hand\n"

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -153,8 +154,10 @@ def test_the_apps_folder_for_multiprocess_metrics_is_left_alone(sandbox):
 def test_a_pool_that_nothing_refills_loses_one_worker_however_often_the_watchdog_is_killed(sandbox):
     family = Family(sandbox, 3, master="respawn = False")
     dog = Watchdog(sandbox, {"p": family.pool(max_age="100ms", boot_time="100ms")})
+    saved = partial(sandbox.counter_dir.glob, "state-*/*.state")
     for _ in range(3):
         dog.wait_log("nothing has replaced")
+        dog.wait(lambda: any('"exited_at":' in file.read_text() for file in saved()), "the state to be written")
         dog.process.kill()
         dog.process.wait()
         dog.start()

@@ -38,7 +38,7 @@ class DryRun:
 def test_an_impossible_age_causes_no_signal(proc, tmp_path):
     proc.add(PID, age=1)
     proc.add(PID + 1, age=-86400)
-    run = DryRun(proc, tmp_path, "max_age: 8s")
+    run = DryRun(proc, tmp_path, "max_age: 30m")
     run.until(lambda: run.judged(PID) and run.judged(PID + 1))
     proc.add(PID + 2, age=3600)  # it was not there a moment ago
     run.until(lambda: run.judged(PID + 2))

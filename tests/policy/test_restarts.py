@@ -4,6 +4,8 @@ import json
 from math import inf
 
 from harness.simulation import MIB, Machine
+from watchdog_sidecar.messages.events import Worked
+from watchdog_sidecar.messages.readings import Report
 
 APP = "match: {cmdline: app}"
 
@@ -50,3 +52,14 @@ def test_the_state_of_another_boot_is_not_used():
     machine.saved = json.dumps({**json.loads(machine.saved), "boot_id": "earlier"})
     machine.restart_watchdog()
     assert len(machine.run(2).signalled) == 2
+
+
+def test_only_the_jobs_from_before_the_watchdog_began_are_left_out_of_the_count():
+    machine = Machine(f"{APP}, max_age: 1h")
+    machine.spawn("app", age=5, report=Report(100))
+    machine.now += 0.5  # so that the next look comes within one interval
+    machine.restart_watchdog()
+    machine.run(0.002)
+    machine.spawn("app", age=0.009, report=Report(3))  # it starts now, but start times are rounded down to a tick
+    machine.run(3)
+    assert sum(event.jobs for event in machine.events if isinstance(event, Worked)) == 3

@@ -67,7 +67,7 @@ def _note_adapter_stays_out(pool: Pool, member: Member, report: Report, step: St
 def _take_report(pool: Pool, worker: Member, report: Report, step: Step, began: float) -> None:
     progress = worker.progress
     # What was done before the watchdog started would look like a burst of jobs after each restart.
-    was_there_before = worker.process.started < began and step.now < began + step.interval
+    was_there_before = not worker.process.started_since(began) and step.now < began + step.interval
     old = progress.report or (report if was_there_before else Report(0))
     jobs, gc_runs = max(report.jobs - old.jobs, 0), max(report.gc_runs - old.gc_runs, 0)
     if gc_runs:
