@@ -52,6 +52,16 @@ def slow_drain():
     return in_a_pod("pod_slow_drain", spec, config_maps, seconds=35, requests=requests)
 
 
+def pod_level_limit():
+    """Only the pod has a limit. A second container holds a third of it, so the app's alone never gets to 85%."""
+    spec, app, config_maps, port = on_other_ports()
+    spec["resources"], app["resources"] = {"limits": {"memory": "400Mi"}}, {}
+    holder = {"command": ["/usr/bin/python3", "-S", "leaks.py", "heap=133000"], "workingDir": INSIDE}
+    spec["containers"].append({"name": "cache", "image": app["image"], **holder})
+    requests = stream(port, "/leak", 30, per_second=1)
+    return in_a_pod("pod_level_limit", spec, config_maps, seconds=35, requests=requests)
+
+
 def crash_loop():
     """The kubelet restarts a container at once the first time, and after 10 and then 20 s the next."""
     spec, app, config_maps, _ = on_other_ports(pools={"jobs": lone_pool({"max_rss": "14MiB", "boot_time": "2s"})})
@@ -94,6 +104,12 @@ def test_the_shipped_pod_is_ready_and_confined(result):
 @cases(slow_drain())
 def test_a_slow_request_does_not_cost_the_container(result):
     assert_recycled_in_time(result)
+
+
+@cases(pod_level_limit())
+def test_a_limit_on_the_pod_is_shared_with_its_other_containers(result):
+    assert_recycled_in_time(result)
+    assert result.metric("watchdog_recycles_total", reason="pool_memory") >= 1
 
 
 @cases(crash_loop())

@@ -62,6 +62,9 @@ spec:
             - name: watchdog-config
               mountPath: /etc/watchdog-sidecar
               readOnly: true
+            - name: watchdog-pod-limit
+              mountPath: /run/watchdog-pod-limit
+              readOnly: true
             - name: watchdog-counters
               mountPath: /run/watchdog
         - name: watchdog-adapters
@@ -91,6 +94,10 @@ spec:
             optional: true  # or a missing one would keep the pod from starting
         - name: watchdog-adapters
           emptyDir: {}
+        # It stays empty. Its size is the pod's memory limit, which shows nowhere else, so give it no sizeLimit.
+        - name: watchdog-pod-limit
+          emptyDir:
+            medium: Memory
         - name: watchdog-counters
           emptyDir:
             medium: Memory

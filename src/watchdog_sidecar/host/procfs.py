@@ -14,6 +14,7 @@ from watchdog_sidecar.host.cgroups import Cgroups
 from watchdog_sidecar.host.files import may_keep
 from watchdog_sidecar.host.holdings import read_held
 from watchdog_sidecar.host.inspection import inspect
+from watchdog_sidecar.host.pod_memory import PodMemory
 from watchdog_sidecar.host.source import GONE, RssProbe
 from watchdog_sidecar.host.systemd import restart_setting
 from watchdog_sidecar.messages import readings
@@ -74,6 +75,7 @@ class Procfs:
     def __init__(self, root: str = "/proc") -> None:
         self.root = root
         self._cgroups = Cgroups(root)
+        self._pod = PodMemory(root, self._cgroups)
         self._loadavg = -1
         # Where a stack starts tells one exec from another only if the kernel draws it at random.
         self._stacks_differ = False
@@ -218,7 +220,7 @@ class Procfs:
 
     def measure(self, process: Process, figure: Figure[Any], marker: re.Pattern[str] | None) -> Any:
         if figure is readings.CGROUP:
-            return self._cgroups.containment(process.pid)
+            return self._pod.containment(process.pid)
         if figure is readings.NEIGHBOURS:
             return self._neighbours(process.pid)
         if figure is readings.RESTART:
