@@ -80,6 +80,8 @@ def lost_in_a_recycle(running, recycle=True):
         time.sleep(0.3)  # in which a server that stops in its own way would close its idle connections
     clients.offer_more_work()
     running.rest()
+    if recycle:  # granian sends GOAWAY only once silent clients have had their time
+        running.rest(4, until=lambda: not clients.not_told_to_leave())
     finish_work(running)
     faults = {name: outcome for name, outcome in clients.work().items() if outcome != "done"}
     if recycle:

@@ -254,7 +254,7 @@ SERVERS = [
     UVICORN_WORKERS.older("0.30", FromPip("uvicorn==0.30.0")),
     UVICORN.variant("single", has_master=False, http2="--http zttp --http2"),
     GRANIAN_ASGI,
-    GRANIAN_ASGI.older("2", FromPip("granian==2.8.10")),
+    GRANIAN_ASGI.older("2", FromPip("granian==2.4.0")),
     GRANIAN_WSGI,
     HYPERCORN,
     HYPERCORN.older("0.17", FromPip("hypercorn==0.17.3"), reload=None),
