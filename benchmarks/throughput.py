@@ -1,48 +1,76 @@
-"""Empty requests a second that one worker serves to wrk, without its adapter and with it."""
+"""The CPU that one worker spends on an empty request, without its adapter and with it. Name servers to run only those.
 
-import re
-import subprocess
+The two servers take turns under the same load, so that whatever else the machine does slows both.
+"""
+
+import socket
+import sys
 import tempfile
+import time
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 from benchmarks.isolation import isolate
-from harness.programs import need_program
+from harness import web_servers
 from harness.sandbox import Sandbox
 from harness.standalone_servers import Granian, Hypercorn, Uvicorn
 from harness.web_servers import EXEC, Gunicorn, Puma, Unicorn
 
-ROUNDS = 7
+ROUNDS, ROUND_SECONDS, CONNECTIONS = 41, 0.1, 8
+REQUEST = b"GET /empty HTTP/1.1\r\nHost: shop\r\nUser-Agent: benchmark\r\nAccept: */*\r\n\r\n"
 SERVERS = {
     **{f"gunicorn {kind}": partial(Gunicorn, worker_class=kind) for kind in ("sync", "gthread", "gevent", "uvicorn")},
     **{kind.runtime: kind for kind in (Uvicorn, Granian, Hypercorn, Unicorn, Puma)},
+    "granian WSGI": partial(Granian, interface="wsgi"),
 }
 
 
-def rate(server):
-    command = [need_program("wrk", "apt install wrk"), "-t1", "-c8", "-d1s", f"http://127.0.0.1:{server.port}/sleep/0"]
-    report = subprocess.check_output(command, text=True)
-    assert "Non-2xx" not in report, report
-    return float(re.search(r"Requests/sec: +(\S+)", report)[1])
+def cpu_ns(pid):
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+
+
+def is_kept(connection):
+    """Reads one reply, and returns whether the server keeps the connection."""
+    reply = b""
+    while not reply.partition(b"\r\n\r\n")[2].endswith(b"\n"):
+        reply += (part := connection.recv(4096))
+        assert part, reply
+    assert reply.split()[1] == b"200", reply
+    return b"connection: close" not in reply.lower()
+
+
+def microseconds_each(server, pid):
+    kept, served, before, end = [], 0, cpu_ns(pid), time.monotonic() + ROUND_SECONDS
+    while time.monotonic() < end:
+        missing = range(CONNECTIONS - len(kept))
+        connections = kept + [socket.create_connection(("127.0.0.1", server.port)) for _ in missing]
+        for connection in connections:
+            connection.sendall(REQUEST)
+        kept = [connection for connection in connections if is_kept(connection) or connection.close()]
+        served += CONNECTIONS
+    spent = cpu_ns(pid) - before
+    for connection in kept:
+        connection.close()
+    return spent / served / 1000
 
 
 def compare(start):
-    """The two take turns, so that whatever else the machine does slows both."""
     with ExitStack() as stack:
         servers = []
         for adapter in (False, EXEC):
             folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm"))  # as the default counter_dir is
-            sandbox = stack.enter_context(Sandbox(folder))
-            servers.append(server := start(sandbox, workers=1, adapter=adapter))
-            server.post()
-        rounds = [[rate(server) for server in servers] for _ in range(ROUNDS)]
-        assert [any(server.sandbox.counter_dir.iterdir()) for server in servers] == [False, True]
-    bare, adapted = map(median, zip(*rounds, strict=True))
-    return f"{bare:,.0f} without, {adapted:,.0f} with; {1e6 / adapted - 1e6 / bare:.0f} µs more a request"
+            server = start(stack.enter_context(Sandbox(folder)), workers=1, adapter=adapter)
+            servers.append((server, int(server.post())))
+        rounds = [[microseconds_each(*server) for server in servers] for _ in range(ROUNDS)]
+        assert [any(server.sandbox.counter_dir.iterdir()) for server, _ in servers] == [False, True]
+    bare, added = median(bare for bare, _ in rounds), median(adapted - bare for bare, adapted in rounds)
+    return f"{bare:.1f} µs without; the adapter adds {added:.1f} µs, or {added / bare:.0%}"
 
 
 if __name__ == "__main__":
     isolate()
-    for name, start in SERVERS.items():
-        print(f"{name}: {compare(start)}")
+    web_servers.APPS = Path(__file__).with_name("empty_apps")
+    for name in sys.argv[1:] or SERVERS:
+        print(f"{name}: {compare(SERVERS[name])}", flush=True)

@@ -9,15 +9,16 @@ from urllib.parse import quote
 from zlib import crc32
 
 from watchdog_sidecar import protocol
+from watchdog_sidecar.adapters.counter_file import CounterFile
 from watchdog_sidecar.adapters.deferred_term import DeferredTerm
 from watchdog_sidecar.adapters.leak_sampler import LeakSampler
 
 _FILE_CHECK_NS = 1_000_000_000
+# For this long after a real write, reports go to the file's mapping. Real writes keep the file's time current, and
+# give it its size back if somebody has emptied it.
+_MAPPED_NS = 10_000_000
 _MAX_CACHED_NAMES = 512
 _MAX_KEPT_BYTES = 1500  # the longest name fits, and the line stays within the file's limit
-# An app may close every descriptor, and then get our number for a file of its own. `pwrite` never moves a
-# file's position, so ours is left at this unlikely one, which is quicker to check than its inode.
-_OUR_POSITION = 0x77646F67
 
 
 def encoded(name: str) -> str:
@@ -44,15 +45,15 @@ class Reporter:
     """
 
     def __init__(self) -> None:
-        self._fd = -1
+        self._file = CounterFile()
         self._name_fields: dict[str, bytes] = {}
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._close()
+        self._file.close()
         self._lock = RLock()  # re-entrant, since a signal handler may report in the middle of a write
-        self._done = self._writes = self._check_at = 0
+        self._done = self._writes = self._check_at = self._mapped_until = 0
         self._running: dict[object, tuple[int, bytes, str]] = {}  # oldest first: since, name field, name
         self._fields: dict[str, int | str] = {}
         self._start = self._tail = b""
@@ -62,19 +63,26 @@ class Reporter:
     def busy(self) -> int:
         return len(self._running)
 
+    def tokens(self) -> list[object]:
+        """Of the jobs in progress."""
+        with self._lock:
+            return list(self._running)
+
     def announce(self, **fields: int | str) -> None:
         """Add fields, such as `ready=1`, to this report and all later ones. An empty one is left out."""
         with self._lock:
             self._fields.update(fields)
-            self._check_at = 0
+            self._check_at = self._mapped_until = 0
             self._write(monotonic_ns())
 
-    def begin(self, name: str = "") -> object:
-        """Report that a job has started, and return the token for `end`."""
+    def begin(self, name: str = "", token: object = None) -> object:
+        """Report that a job has started, and return the token for `end`. The caller may bring its own."""
         now = monotonic_ns()
         if now >= self._sampler.wake_at and not self._running:
             self._sample_heap(now, name)
-        token, field = object(), self._name_fields.get(name) or self._name_field(name)
+        if token is None:
+            token = object()
+        field = self._name_fields.get(name) or self._name_field(name)
         with self._lock:
             self._running[token] = now // 1_000_000, field, name
             self._write(now)
@@ -105,58 +113,35 @@ class Reporter:
 
     def _write(self, now: int) -> None:
         self._writes = mine = self._writes + 1
-        try:
-            if now >= self._check_at:
-                self._check_at = now + _FILE_CHECK_NS
-                self._set_tail()
-                self._ensure_file()
-            elif not self._descriptor_is_ours():
-                if self._fd < 0:
-                    return
-                self._ensure_file()
-            running = self._running
-            for since, field, _ in running.values():  # only the first, which is the oldest
-                line = b"%d busy=%d since=%d%b%b" % (self._done, len(running), since, field, self._tail)
-                break
-            else:
-                line = b"%d busy=0%b" % (self._done, self._tail)
-            os.pwrite(self._fd, b"%b sum=%08x\n" % (line, crc32(line)), 0)
-        except OSError:
-            return
+        if now >= self._check_at:
+            self._check_file(now)
+        running = self._running
+        for since, field, _ in running.values():  # only the first, which is the oldest
+            line = b"%d busy=%d since=%d%b%b" % (self._done, len(running), since, field, self._tail)
+            break
+        else:
+            line = b"%d busy=0%b" % (self._done, self._tail)
+        line = b"%b sum=%08x\n" % (line, crc32(line))
+        memory, size = self._file.memory, len(line)
+        if now < self._mapped_until and size <= len(memory):
+            memory[:size] = line
+        else:
+            self._mapped_until = now + _MAPPED_NS
+            try:
+                self._file.write(line)
+            except (OSError, ValueError):
+                return
         if self._writes != mine:  # a signal handler reported meanwhile, and this line may have replaced its newer one
             self._check_at = 0
             self._write(now)
 
-    def _set_tail(self) -> None:
+    def _check_file(self, now: int) -> None:
+        self._check_at = now + _FILE_CHECK_NS
         fields = "".join(f" {key}={value}" for key, value in self._fields.copy().items() if value != "")
         self._start = self._start or _start_field()
         self._tail = self._start + fields.encode()
-
-    def _ensure_file(self) -> None:
-        path = os.path.join(protocol.counter_dir(), str(os.getpid()))
         with suppress(OSError):
-            if self._descriptor_is_ours() and os.path.samestat(os.fstat(self._fd), os.lstat(path)):
-                return
-        self._close()
-        protocol.make_counter_dir(os.path.dirname(path))
-        with suppress(FileNotFoundError):
-            os.unlink(path)
-        # O_EXCL: in a folder that every user can write to, never follow what someone else put there.
-        self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644)
-        os.lseek(self._fd, _OUR_POSITION, os.SEEK_SET)
-        os.fchmod(self._fd, 0o644)
-
-    def _descriptor_is_ours(self) -> bool:
-        try:
-            return os.lseek(self._fd, 0, os.SEEK_CUR) == _OUR_POSITION
-        except OSError:
-            return False
-
-    def _close(self) -> None:
-        with suppress(OSError):
-            if self._descriptor_is_ours():
-                os.close(self._fd)
-        self._fd = -1
+            self._file.ensure_exists()
 
 
 reporter = Reporter()

@@ -1,0 +1,75 @@
+"""This process's counter file, for a writer that may replace its line many thousands of times a second."""
+
+import fcntl
+import os
+from contextlib import suppress
+from mmap import mmap
+
+from watchdog_sidecar import protocol
+
+# An app may close every descriptor, and then get our number for a file of its own. `pwrite` never moves a
+# file's position, so ours is left at this unlikely one, which is quicker to check than its inode.
+_OUR_POSITION = 0x77646F67
+
+
+class CounterFile:
+    """Its methods raise OSError if the folder is missing, full or read-only."""
+
+    def __init__(self) -> None:
+        # The file's bytes, where they can be written without a system call. Else it is empty.
+        self.memory: mmap | bytearray = bytearray()
+        self._fd = -1
+        self._may_map = False
+        self._abandoned: list[object] = []
+
+    def write(self, line: bytes) -> None:
+        if not self._descriptor_is_ours():
+            if self._fd < 0:
+                return
+            self.ensure_exists()
+        try:
+            os.pwrite(self._fd, line, 0)
+            # Only now: a write to a mapping ends the process with SIGBUS, if the file's page is still to be found.
+            if self._may_map and len(line) > len(self.memory):
+                self.memory = mmap(self._fd, 0)
+        except (OSError, ValueError):
+            self.memory = bytearray()
+            raise
+
+    def ensure_exists(self) -> None:
+        path = os.path.join(protocol.counter_dir(), str(os.getpid()))
+        with suppress(OSError):
+            if self._descriptor_is_ours() and os.path.samestat(os.fstat(self._fd), os.lstat(path)):
+                return
+        self.close()
+        protocol.make_counter_dir(os.path.dirname(path))
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+        # O_EXCL: in a folder that every user can write to, never follow what someone else put there.
+        self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o644)
+        os.lseek(self._fd, _OUR_POSITION, os.SEEK_SET)
+        os.fchmod(self._fd, 0o644)
+        self._may_map = _is_in_memory(self._fd)
+
+    def close(self) -> None:
+        if self._descriptor_is_ours():
+            with suppress(OSError):
+                os.close(self._fd)
+        elif self.memory:  # a mapping closes a descriptor of its own when it is dropped, and the app may have that too
+            self._abandoned.append(self.memory)
+        self._fd, self.memory = -1, bytearray()
+
+    def _descriptor_is_ours(self) -> bool:
+        try:
+            return os.lseek(self._fd, 0, os.SEEK_CUR) == _OUR_POSITION
+        except OSError:
+            return False
+
+
+def _is_in_memory(descriptor: int) -> bool:
+    """Only files in a tmpfs have seals. A mapped file on a disk can raise SIGBUS when the disk fills up or fails."""
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_GET_SEALS)
+    except (OSError, AttributeError):
+        return False
+    return True
