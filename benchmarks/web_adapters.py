@@ -73,7 +73,7 @@ def wsgi(path: Callable[[], str]) -> float:
     with patch.object(gunicorn_wsgi, "create", lambda _: (response, environ)):
         without = cost(one_request)
         watched = WatchedWsgi.__new__(WatchedWsgi)
-        watched.cfg, watched.wsgi, watched.drain = config, None, Drain(30)
+        watched.cfg, watched.wsgi, watched.drain = config, None, Drain("benchmark")
         with suppress(NotImplementedError):  # it sets its hooks, and then has no worker class to run
             watched.run()
         return cost(one_request) - without
@@ -96,7 +96,7 @@ def asgi(path: Callable[[], str]) -> float:
             app(scope, None, send).send(None)
 
     async def in_a_task() -> float:
-        counting = counted(bare, Drain(30))
+        counting = counted(bare, Drain("benchmark"), asyncio.get_running_loop())
         return cost(lambda: one_request(counting)) - cost(lambda: one_request(bare))
 
     return asyncio.run(in_a_task())

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from harness.asking import ask_to_drain
 from harness.standalone_servers import Granian
 
 APP = """
@@ -66,7 +67,7 @@ def test_a_drain_tells_wsgi_clients_to_close(server):
     connections = {path: server.connection() for path in ("/flask", "/list", "/generator")}
     for path, connection in connections.items():
         assert not get(connection, path)[0].will_close
-    worker.terminate()
+    ask_to_drain(worker.pid, server.report(worker.pid))
     server.wait(lambda: server.report(worker.pid).get("draining"), "the drain")
     for path, connection in connections.items():
         with closing(connection):
@@ -83,7 +84,7 @@ def test_a_drain_needs_no_temporary_folder(sandbox):
         reply = threads.submit(server.post, "/hold")
         try:
             server.wait(lambda: server.marked("holding"), "the request")
-            worker.terminate()
+            ask_to_drain(worker.pid, server.report(worker.pid))
             server.wait(lambda: server.report(worker.pid).get("draining") or "Traceback" in server.log, "the drain")
         finally:
             sandbox.write("release", "")

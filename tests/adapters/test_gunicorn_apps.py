@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.asking import ask_to_drain
 from harness.programs import need_module
 from harness.sandbox import alive
 from harness.watchdog import direct
@@ -124,7 +125,7 @@ def test_a_websocket_is_closed_in_order_and_does_not_hold_up_a_recycle(sandbox, 
         socket.send("hello")
         assert socket.recv(60) == "hello"
         assert server.report(worker.pid)["busy"] == "0"
-        worker.terminate()
+        ask_to_drain(worker.pid, server.report(worker.pid))
         with pytest.raises(ConnectionClosed) as closed:
             socket.recv(60)
         server.wait(lambda: not alive(worker), "the worker to exit")

@@ -8,6 +8,7 @@ from contextlib import closing
 import psutil
 import pytest
 
+from harness.asking import ask_to_drain
 from harness.draining import (
     assert_reports_its_life,
     assert_waiting_clients_are_served,
@@ -193,5 +194,5 @@ def test_a_client_accepted_just_before_the_listener_closes_is_served(sandbox, wo
     with closing(server.connection()) as connection:
         connection.request("POST", "/")
         server.wait(lambda: server.marked("accepted"), "the request to be accepted")
-        worker.terminate()
+        ask_to_drain(worker.pid, server.report(worker.pid))
         assert int(connection.getresponse().read()) == worker.pid

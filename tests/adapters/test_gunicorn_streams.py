@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from harness.asking import ask_to_drain
 from harness.draining import stop_and_see_it_drain
 from harness.sandbox import alive
 from harness.web_servers import GUNICORN_CLASSES, Gunicorn
@@ -33,7 +34,7 @@ def test_an_event_source_is_no_job_and_is_closed_at_once(sandbox, worker_class):
     [worker] = server.wait_ready(1)
     with stream(server, "/endless", {"Accept": "text/event-stream"}):
         assert server.report(worker.pid)["busy"] == "0"
-        worker.terminate()
+        ask_to_drain(worker.pid, server.report(worker.pid))
         assert_exits_in_order(server, worker, worker_class)
 
 
@@ -44,7 +45,7 @@ def test_any_other_endless_response_is_cut_at_graceful_timeout_and_its_client_ca
     path = "/endless" if worker_class == "sync" else "/silent"
     with stream(server, path) as reply:
         assert server.report(worker.pid)["busy"] == "1"
-        worker.terminate()
+        ask_to_drain(worker.pid, server.report(worker.pid))
         assert_exits_in_order(server, worker, worker_class)
         with pytest.raises((http.client.IncompleteRead, ConnectionError)):
             reply.read()
@@ -85,7 +86,7 @@ def test_the_apps_own_threads_finish_though_a_streams_thread_never_does(sandbox)
     server = Gunicorn(sandbox, worker_class="gthread", workers=1, app="mailer:wsgi")
     [worker] = server.wait_ready(1)
     with stream(server, "/silent", {"Accept": "text/event-stream"}):
-        worker.terminate()
+        ask_to_drain(worker.pid, server.report(worker.pid))
         assert_exits_in_order(server, worker, "gthread")
     assert server.marked("sent") == [worker.pid]
 
@@ -105,5 +106,5 @@ def test_a_client_that_has_stopped_reading_does_not_keep_the_worker(sandbox, wor
     server = Gunicorn(sandbox, "--graceful-timeout", 1, worker_class=worker_class, workers=1, app="flood:asgi")
     [worker] = server.wait_ready(1)
     with stream(server, "/endless"):
-        worker.terminate()
+        ask_to_drain(worker.pid, server.report(worker.pid))
         assert_exits_in_order(server, worker, worker_class)

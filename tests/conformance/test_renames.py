@@ -31,7 +31,7 @@ SERVER_FOR = BY_NAME | {
 LEFT_OUT = {
     "solid_queue": "neither Debian nor conda-forge has it",
     "granian threads": "it needs a free-threaded Python",
-    "granian._granian:SocketSpec.build": "it is in compiled code",
+    "granian.server.common:SocketSpec.build": "it is in compiled code",
 }
 
 # Run by the server's own Ruby, which may have a /usr of its own.

@@ -1,7 +1,7 @@
-"""Counts and drains the requests of an ASGI app, under any server, and makes uvicorn's `Server` use that."""
+"""Counts the requests of an ASGI app, and drains a server that runs on an asyncio loop."""
 
 import asyncio
-from collections.abc import Callable, Iterable, MutableMapping
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from contextlib import suppress
 from typing import Any
 
@@ -15,36 +15,49 @@ _SERVICE_RESTART = 1012
 
 
 class _AsgiRequest(Request):
-    cancelled = False
-    _response: dict[str, Any] | None = None  # the message that started it, until its last part is sent
+    """One is made for every request, so it does as little as it can until a drain has begun."""
 
-    def __init__(self, drain: Drain, scope: MutableMapping[str, Any], send: Any) -> None:
-        self._drain, self._scope, self._send = drain, scope, send
-        self._task = asyncio.current_task()
+    cancelled = False
+    _headers: Any = None  # of its response, until the last part is sent
+
+    def __init__(self, drain: Drain, scope: MutableMapping[str, Any], send: Any, loop: Any) -> None:
+        self._drain, self._scope, self._send, self._loop = drain, scope, send, loop
+        self._task = asyncio.current_task(loop)
 
     async def send(self, message: dict[str, Any]) -> None:
         if message["type"] == "http.response.start":
-            headers = list(message.get("headers", ()))  # it may be an iterator
-            if self._drain.begun and self._scope["http_version"] == "1.1":
-                headers = [header for header in headers if header[0].lower() != b"connection"]
-                headers.append((b"connection", b"close"))
-            self._response = message = {**message, "headers": headers}
+            self._headers = headers = message.get("headers", ())
+            if self._drain.begun or not isinstance(headers, list):  # an iterator can be read only once
+                message = {**message, "headers": self._headers_to_send(headers)}
         elif not message.get("more_body"):
-            self._response = None  # what the app does after its response, such as a background task, is never cut
+            self._headers = None  # what the app does after its response, such as a background task, is never cut
         await self._send(message)
 
+    def _headers_to_send(self, headers: Iterable[Any]) -> list[Any]:
+        self._headers = sent = list(headers)
+        if not self._drain.begun:
+            return sent
+        if self.is_http2():
+            self._drain.answers_http2 = True
+        if self._scope.get("http_version") != "1.1":
+            return sent
+        return [*(header for header in sent if header[0].lower() != b"connection"), (b"connection", b"close")]
+
     def is_open_ended(self) -> bool:
-        if not self._response:
-            return False
-        return not promises_an_end(name.decode("latin-1") for name, _ in self._response["headers"])
+        headers = self._headers
+        return isinstance(headers, list) and not promises_an_end(name.decode("latin-1") for name, _ in headers)
+
+    def is_http2(self) -> bool:
+        return self._scope.get("http_version") == "2"
 
     def close(self) -> None:
-        self._closing = asyncio.ensure_future(self._close())
-        # uvicorn would wait for ever to send the rest to a client that has stopped reading.
-        if transport := getattr(getattr(self._send, "__self__", None), "transport", None):
-            asyncio.get_running_loop().call_later(GOODBYE_SECONDS, transport.abort)
+        self._closing = asyncio.run_coroutine_threadsafe(self._close(), self._loop)
 
     async def _close(self) -> None:
+        # uvicorn would wait for ever to send the rest to a client that has stopped reading.
+        transport = getattr(getattr(self._send, "__self__", None), "transport", None)
+        if transport and not self.is_http2():  # whose connection carries other requests too
+            self._loop.call_later(GOODBYE_SECONDS, transport.abort)
         if self._scope["type"] == "websocket":
             with suppress(Exception):  # it has closed already, and servers differ in what they raise
                 await self._send({"type": "websocket.close", "code": _SERVICE_RESTART})
@@ -54,29 +67,40 @@ class _AsgiRequest(Request):
 
     async def end_event_stream(self) -> None:
         """Any other response is left unfinished, so that its client sees that it was cut."""
-        if self._response and self.token is None:
+        if self._headers is not None and self.reconnects:
             await self._send({"type": "http.response.body", "body": b""})
 
 
-def counted(app: Any, drain: Drain) -> Any:
-    """Wrap an ASGI 3 app that has been loaded. hypercorn passes `more` arguments."""
+def counted(app: Any, drain: Drain, loop: asyncio.AbstractEventLoop | None = None) -> Any:
+    """Wrap an ASGI 3 app that has been loaded. hypercorn passes `more` arguments.
+
+    Give the `loop` if there is only one: before Python 3.12, asking for it takes a system call.
+    """
     routes.note_django_routes()
 
     async def counting(scope: MutableMapping[str, Any], receive: Any, send: Any, *more: Any) -> Any:
-        if scope["type"] not in ("http", "websocket"):
-            return await app(scope, receive, send, *more)
-        method = scope.get("method", "GET")
-        reconnects = scope["type"] == "websocket" or (method == "GET" and _EVENT_SOURCE in scope["headers"])
-        request = _AsgiRequest(drain, scope, send)
-        drain.request_began(request, method, scope["path"], reconnects)
+        request = None
         try:
-            return await app(scope, receive, request.send, *more)
+            if (kind := scope["type"]) in ("http", "websocket"):
+                method = scope.get("method", "GET")
+                reconnects = kind == "websocket" or (method == "GET" and _EVENT_SOURCE in scope["headers"])
+                request = _AsgiRequest(drain, scope, send, loop or asyncio.get_running_loop())
+                drain.request_began(request, method, scope["path"], reconnects)
+        except Exception as error:
+            drain.give_up(error)
+        if request is None:
+            return await app(scope, receive, send, *more)
+        try:
+            if more:
+                return await app(scope, receive, request.send, *more)
+            return await app(scope, receive, request.send)  # which Python calls much faster
         except asyncio.CancelledError:
             if not request.cancelled:
                 raise
             return await request.end_event_stream()
         finally:
-            drain.request_ended(request, routes.asgi_route(scope))
+            is_routed = "route" in scope or routes.ROUTE_KEY in scope
+            drain.request_ended(request, routes.asgi_route(scope) if is_routed else None)
 
     return counting
 
@@ -93,28 +117,23 @@ async def stop_accepting(servers: Iterable[Any]) -> None:
     await asyncio.sleep(POLL_SECONDS)
 
 
-def drain_uvicorn(server: Any, drain: Drain, heartbeat: Callable[[], None] = lambda: None) -> None:
-    """uvicorn's shutdown closes connections on which a request may be on its way, and waits for ever for a
-    stream. So the drain goes first. Call this once the server's config is loaded, and before its `startup`."""
-    server.config.loaded_app = counted(server.config.loaded_app, drain)
-    stock_shutdown = server.shutdown
+def drain_when_asked(drain: Drain, run: Callable[[], Awaitable[None]]) -> int:
+    """Call it on the loop. `run` returns when there is nothing more to wait for. Returns the signal that asks."""
+    loop, tasks = asyncio.get_running_loop(), []  # a task that nobody holds may be collected
 
-    async def shutdown(*arguments: Any, **keywords: Any) -> None:
-        if not server.should_exit:  # it has reached max_requests, and no stop sequence bounds this drain
-            drain.is_recycle = lambda: False
-        drain.begin()
-        await stop_accepting(server.servers)
-        while not server.force_exit and drain.poll(len(server.server_state.connections)):
-            heartbeat()
-            await asyncio.sleep(POLL_SECONDS)
-        keep_closing_streams(drain)
-        await stock_shutdown(*arguments, **keywords)
+    async def run_and_hand_over() -> None:
+        with drain.guarded():
+            await run()
+            keep_closing_streams(drain)
+        drain.hand_over()
 
-    server.shutdown = shutdown
+    def start() -> None:
+        tasks.append(loop.create_task(run_and_hand_over()))
+
+    return drain.listen(lambda: loop.call_soon_threadsafe(start))
 
 
 def keep_closing_streams(drain: Drain) -> None:
     """Close them now and for as long as the loop runs, since the server's own shutdown would wait for them."""
-    drain.poll(connections=0)
-    drain.close_reconnecting()
+    drain.close_streams()
     asyncio.get_running_loop().call_later(POLL_SECONDS, keep_closing_streams, drain)

@@ -1,35 +1,51 @@
-"""Counts the requests of hypercorn's asyncio and uvloop workers. TERM makes one drain and exit with status 0, and
-its master then starts another."""
+"""Counts and drains the requests of hypercorn's asyncio and uvloop workers.
+
+Its master replaces a worker that exits with status 0, as a drained one does. Any other status ends the whole server.
+"""
 
 import asyncio
+import os
 import signal
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from importlib import import_module
 from importlib.metadata import version
+from types import SimpleNamespace
 from typing import Any
+from weakref import WeakSet
 
-from watchdog_sidecar.adapters import asgi, replacements
-from watchdog_sidecar.adapters.drain import POLL_SECONDS, STREAM_SECONDS, Drain
+from watchdog_sidecar.adapters import asgi, http2, replacements
+from watchdog_sidecar.adapters.drain import POLL_SECONDS, Drain
+from watchdog_sidecar.adapters.relied_on import RELIED_ON
 from watchdog_sidecar.adapters.reporter import reporter
-from watchdog_sidecar.adapters.versions import is_known
+from watchdog_sidecar.adapters.versions import unknown_version
+from watchdog_sidecar.adapters.whole import lacking, say_why, stay_out
 
-_KNOWN_VERSION = is_known(version("hypercorn"), oldest=(0, 17), too_new=(1, 0))
+# The master dismisses its workers through an event, which they look at ten times a second.
+_DISMISSAL_SECONDS = 0.3
 _workers: Any = import_module("hypercorn.asyncio.run")
 _master: Any = import_module("hypercorn.run")
+
+
+@cache
+def _why_out() -> str:
+    unknown = unknown_version("hypercorn", version("hypercorn"), oldest=(0, 17), too_new=(1, 0))
+    return unknown or lacking(RELIED_ON["hypercorn"])
 
 
 class _Worker:
     def __init__(self) -> None:
         self.has_booted = False
-        self._dismissed = False  # by its master, whose own time-out then applies
-        self._drain = Drain(STREAM_SECONDS, is_recycle=lambda: not self._dismissed)
+        self._drain = Drain("hypercorn")
         self._servers: list[asyncio.Server] = []
         self._connections = 0
+        self._http2 = http2.track(import_module("hypercorn.protocol.h2").H2Protocol)
+        self._told_to_go: WeakSet[Any] = WeakSet()
+        self._tasks: list[asyncio.Task[None]] = []  # a task that nobody holds may be collected
 
     async def serve(self, stock_serve: Any, app: Any, config: Any, *, sockets: Any, shutdown_trigger: Any) -> None:
         asyncio.start_server = partial(self._start_server, asyncio.start_server)
-        trigger = partial(self._serve_and_drain, shutdown_trigger)
-        await stock_serve(asgi.counted(app, self._drain), config, sockets=sockets, shutdown_trigger=trigger)
+        app = asgi.counted(app, self._drain, asyncio.get_running_loop())
+        await stock_serve(app, config, sockets=sockets, shutdown_trigger=partial(self._until_stopped, shutdown_trigger))
 
     async def _start_server(self, stock_start: Any, connected: Any, *arguments: Any, **keywords: Any) -> Any:
         """hypercorn keeps its servers and connections in local variables."""
@@ -46,46 +62,107 @@ class _Worker:
         self._servers.append(server := await stock_start(counting, *arguments, **keywords))
         return server
 
-    async def _serve_and_drain(self, dismissal: Any) -> None:
-        """hypercorn awaits this once it serves, and shuts down when it returns."""
-        stopped = asyncio.Event()
+    async def _until_stopped(self, dismissal: Any) -> None:
+        """hypercorn awaits this once it serves, and shuts down when it returns. Only a master has a `dismissal`."""
+        loop, self._stopped = asyncio.get_running_loop(), asyncio.Event()
 
         async def await_dismissal() -> None:
             await dismissal()
-            self._dismissed = True
-            stopped.set()
+            self._stop()
 
-        self._watcher = asyncio.create_task(await_dismissal()) if dismissal else None  # held, or it may be collected
-        for number in (signal.SIGTERM,) if dismissal else (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stopped.set)
+        if dismissal:
+            self._tasks.append(loop.create_task(await_dismissal()))
+            loop.add_signal_handler(signal.SIGTERM, self._on_term)
+        else:
+            loop.add_signal_handler(signal.SIGTERM, self._stop)
+            loop.add_signal_handler(signal.SIGINT, self._stop)
+        with self._drain.guarded():
+            asgi.drain_when_asked(self._drain, self._run_drain)
         self.has_booted = True
         reporter.announce(ready=1)
-        await stopped.wait()
-        self._drain.begin()
+        await self._stopped.wait()
+
+    def _stop(self) -> None:
+        if self._drain.note_stop():
+            self._stopped.set()
+
+    def _on_term(self) -> None:
+        """TERM ends a stock worker at once. The master sends it to all that are left, when the first has gone."""
+        if self._drain.handed_over:
+            self._stop()
+        elif self._drain.begun:
+            return
+        elif self._drain.server_stops:
+            _die_of_term()
+        else:
+            asyncio.get_running_loop().call_later(_DISMISSAL_SECONDS, self._on_term_without_dismissal)
+
+    def _on_term_without_dismissal(self) -> None:
+        """A TERM for this worker alone would end the whole server. It is how a watchdog that cannot ask recycles."""
+        if self._drain.server_stops and not self._drain.begun:
+            _die_of_term()
+        self._drain.ask()
+
+    async def _run_drain(self) -> None:
         await asgi.stop_accepting(self._servers)
         while self._drain.poll(self._connections):
+            for connection in set(self._http2) - set(self._told_to_go):
+                self._told_to_go.add(connection)
+                self._tasks.append(asyncio.create_task(_go_away(connection)))
             await asyncio.sleep(POLL_SECONDS)
-        asgi.keep_closing_streams(self._drain)
+
+
+def _die_of_term() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+async def _go_away(protocol: Any) -> None:
+    if protocol.closed:
+        return
+    # Some clients, such as Node's, answer with a GOAWAY of their own, on which hypercorn would drop their requests.
+    handlers = protocol.connection._frame_dispatch_table
+    handlers.update({frame: lambda _: ([], []) for frame in handlers if frame.__name__ == "GoAwayFrame"})
+    await protocol.send(import_module("hypercorn.events").RawData(http2.GOAWAY))
+
+
+def _without_lock(event: Any) -> Any:
+    """A worker that is killed while it looks at this event would keep its lock, and every other worker would hang."""
+    is_clear = getattr(getattr(getattr(event, "_flag", None), "_semlock", None), "_is_zero", None)
+    return SimpleNamespace(is_set=lambda: not is_clear(), event=event) if is_clear else event
 
 
 def _watched(stock_worker: Any) -> Any:
     @wraps(stock_worker)  # the master sends it to the worker by name
     def run(*arguments: Any, **keywords: Any) -> None:
-        if not _KNOWN_VERSION:
-            reporter.announce(adapter="hypercorn", drains=0)
+        if why := _why_out():
+            stay_out("hypercorn", why)
             stock_worker(*arguments, **keywords)
             return
         reporter.announce(adapter="hypercorn", ready=0)
         worker = _Worker()
         _workers.worker_serve = partial(worker.serve, _workers.worker_serve)
+        if "shutdown_event" in keywords:
+            keywords["shutdown_event"] = _without_lock(keywords["shutdown_event"])
         with replacements.retried(lambda: worker.has_booted, exit_status=0):
             stock_worker(*arguments, **keywords)
 
     return run
 
 
+def _outlives_a_kill(stock_join: Any) -> Any:
+    def join_exited(*arguments: Any) -> int:
+        status: int = stock_join(*arguments)
+        return 0 if status == -signal.SIGKILL else status
+
+    return join_exited
+
+
 def attach() -> None:
-    _workers.asyncio_worker = _watched(_workers.asyncio_worker)
-    _workers.uvloop_worker = _watched(_workers.uvloop_worker)
-    if _KNOWN_VERSION:
+    if why := _why_out():
+        say_why("hypercorn", why)
+    else:
         _master._populate = replacements.marks_later_workers(_master._populate)
+        _master._join_exited = _outlives_a_kill(_master._join_exited)
+    for name in {"asyncio_worker", "uvloop_worker"} & vars(_workers).keys():
+        setattr(_workers, name, _watched(getattr(_workers, name)))

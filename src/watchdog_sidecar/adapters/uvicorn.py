@@ -1,51 +1,73 @@
-"""Counts the requests of a uvicorn that runs by itself, and makes it drain before it shuts down."""
+"""Counts the requests of a uvicorn that runs by itself, and drains it when the watchdog asks."""
 
 import threading
 from typing import Any
 
 import uvicorn
-from uvicorn.supervisors import Multiprocess
 
-from watchdog_sidecar.adapters import asgi, replacements
+from watchdog_sidecar.adapters import replacements, uvicorn_server
 from watchdog_sidecar.adapters.drain import STREAM_SECONDS, Drain
+from watchdog_sidecar.adapters.relied_on import RELIED_ON
 from watchdog_sidecar.adapters.reporter import reporter
-from watchdog_sidecar.adapters.versions import is_known
+from watchdog_sidecar.adapters.versions import unknown_version
+from watchdog_sidecar.adapters.whole import lacking, say_why, stay_out
 
-# Before 0.30, the supervisor does not replace a worker.
-_KNOWN_VERSION = is_known(uvicorn.__version__, oldest=(0, 30), too_new=(1, 0))
-_stock_run = uvicorn.Server.run
+_uvicorn: Any = uvicorn
+_stock_run = _uvicorn.Server.run
 
 
-def run(server: Any, *arguments: Any, **keywords: Any) -> None:
+def _why_out(server_or_master: Any) -> str:
+    # Before 0.30, the supervisor does not replace a worker.
+    version = unknown_version("uvicorn", uvicorn.__version__, oldest=(0, 30), too_new=(1, 0))
+    if why := version or lacking(RELIED_ON["uvicorn"]):
+        return why
+    config = server_or_master.config
+    if config.should_reload:
+        return "uvicorn runs with --reload"
+    return lacking(RELIED_ON["uvicorn http2"]) if getattr(config, "http2", False) else ""
+
+
+def run(server: Any, *arguments: Any, **keywords: Any) -> Any:
     """gunicorn's worker, and an app that runs a server beside its other work, do not come this way."""
     if threading.current_thread() is not threading.main_thread():
         return _stock_run(server, *arguments, **keywords)
-    if not _KNOWN_VERSION or server.config.should_reload:
-        reporter.announce(adapter="uvicorn", drains=0)
+    if why := _why_out(server):
+        stay_out("uvicorn", why)
         return _stock_run(server, *arguments, **keywords)
     reporter.announce(adapter="uvicorn", ready=0)
     _watch(server)
-    with replacements.retried(lambda: server.started, exit_status=1):
-        return _stock_run(server, *arguments, **keywords)
+    try:
+        with replacements.retried(lambda: server.started, exit_status=1):
+            return _stock_run(server, *arguments, **keywords)
+    finally:
+        reporter.announce(asks="")  # the program may go on
 
 
 def _watch(server: Any) -> None:
-    # A recycle cannot be told from a deploy, so a time-out that the user has set applies to both.
-    timeout = server.config.timeout_graceful_shutdown
-    drain = Drain(timeout or STREAM_SECONDS, is_recycle=lambda: timeout is None)
+    drain = Drain("uvicorn", max(server.config.timeout_graceful_shutdown or 0, STREAM_SECONDS))
     stock_startup = server.startup
 
     async def startup(*arguments: Any, **keywords: Any) -> None:
-        asgi.drain_uvicorn(server, drain)
+        with drain.guarded():
+            uvicorn_server.count_requests(server, drain)
         await stock_startup(*arguments, **keywords)
-        reporter.announce(ready=int(server.started))
+        if server.started:
+            with drain.guarded():
+                uvicorn_server.drain_when_asked(server, drain)
+            reporter.announce(ready=1)
 
     server.startup = startup
 
 
 def attach() -> None:
-    server: Any = uvicorn.Server
-    supervisor: Any = Multiprocess
-    server.run = run
-    if _KNOWN_VERSION:
-        supervisor.init_processes = replacements.marks_later_workers(supervisor.init_processes)
+    supervisor = _uvicorn.supervisors.Multiprocess
+    stock_supervise = supervisor.run
+
+    def supervise(master: Any) -> None:
+        if why := _why_out(master):
+            say_why("uvicorn", why)
+        else:
+            master.init_processes = replacements.marks_later_workers(master.init_processes)
+        stock_supervise(master)
+
+    _uvicorn.Server.run, supervisor.run = run, supervise

@@ -1,7 +1,6 @@
 """Counts and drains the requests of a WSGI app, under a server that has no hooks for that."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from itertools import chain
 from typing import Any
 
@@ -12,12 +11,25 @@ from watchdog_sidecar.adapters.drain import Drain, Request, client_reconnects, p
 class _WsgiRequest(Request):
     headers: list[tuple[str, str]] | None = None
     closed = False
+    environ: dict[str, Any]
 
     def is_open_ended(self) -> bool:
         return self.headers is not None and not promises_an_end(name for name, _ in self.headers)
 
+    def is_http2(self) -> bool:
+        return str(self.environ.get("SERVER_PROTOCOL")).startswith("HTTP/2")
+
     def close(self) -> None:
         self.closed = True
+
+
+def request_began(drain: Drain, request: Request, environ: dict[str, Any]) -> None:
+    try:
+        method = environ["REQUEST_METHOD"]
+        reconnects = client_reconnects(method, environ.get("HTTP_UPGRADE", ""), environ.get("HTTP_ACCEPT", ""))
+        drain.request_began(request, method, environ["SCRIPT_NAME"] + environ["PATH_INFO"], reconnects)
+    except Exception as error:
+        drain.give_up(error)
 
 
 def counted(app: Any, drain: Drain) -> Any:
@@ -30,32 +42,43 @@ def counted(app: Any, drain: Drain) -> Any:
 
         def start(status: str, headers: list[tuple[str, str]], *arguments: Any) -> Any:
             request.headers = headers
-            return start_response(status, [*headers, ("Connection", "close")] if drain.begun else headers, *arguments)
+            if drain.begun and request.is_http2():
+                drain.answers_http2 = True
+            elif drain.begun:
+                headers = [*headers, ("Connection", "close")]
+            return start_response(status, headers, *arguments)
 
-        request, method = _WsgiRequest(), environ["REQUEST_METHOD"]
-        reconnects = client_reconnects(method, environ.get("HTTP_UPGRADE", ""), environ.get("HTTP_ACCEPT", ""))
-        drain.request_began(request, method, environ["SCRIPT_NAME"] + environ["PATH_INFO"], reconnects)
-        with ExitStack() as ending:
-            ending.callback(lambda: drain.request_ended(request, environ.get(routes.ROUTE_KEY)))
+        request = _WsgiRequest()
+        request.environ = environ
+        request_began(drain, request, environ)
+        try:
             body = app(environ, start)
-            if isinstance(body, list):  # granian sends a list in one piece, with its length
-                return body
-            if hasattr(body, "close"):
-                ending.callback(body.close)
-            parts = iter(body)
-            if request.headers is None:  # an app that is a generator starts its response only with its first part
-                parts = chain([next(parts, b"")], parts)
-            stream = _stream(request, parts, ending.pop_all())
-            next(stream)
+        except BaseException:
+            drain.request_ended(request, environ.get(routes.ROUTE_KEY))
+            raise
+        if not isinstance(body, list):
+            next(stream := _stream(drain, request, body))
             return stream
+        drain.request_ended(request, environ.get(routes.ROUTE_KEY))
+        return body  # granian sends a list in one piece, with its length
 
     return counting
 
 
-def _stream(request: _WsgiRequest, parts: Iterator[bytes], ending: ExitStack) -> Iterator[bytes]:
-    with ending:
-        yield b""  # for the caller to skip: closing a generator that has not begun would not run `ending`
+def _stream(drain: Drain, request: _WsgiRequest, body: Any) -> Iterator[bytes]:
+    """Its first part is for the caller to skip. By then the response has started, and closing it ends the request."""
+    try:
+        parts = iter(body)
+        if request.headers is None:  # an app that is a generator starts its response only with its first part
+            parts = chain([next(parts, b"")], parts)
+        yield b""
         for part in parts:
             if request.closed:
                 raise ConnectionAbortedError("the worker is being stopped")
             yield part
+    finally:
+        try:
+            if hasattr(body, "close"):
+                body.close()
+        finally:
+            drain.request_ended(request, request.environ.get(routes.ROUTE_KEY))

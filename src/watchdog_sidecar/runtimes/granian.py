@@ -1,8 +1,12 @@
-"""granian. Its master exits when a worker does, unless the adapter has it start another."""
+"""granian. Its master exits when a worker does, unless the adapter has it start another.
+
+In a free-threaded Python its workers are threads, so that the whole server is one worker with no master.
+"""
 
 import re
 
 from watchdog_sidecar.runtimes.holds import adapted_or_reloaded, held_note
+from watchdog_sidecar.runtimes.lone import EVENT_LOOP, UNSURE_ADVICE, serves
 from watchdog_sidecar.runtimes.model import Adapter, Evidence, Role, Runtime, program
 from watchdog_sidecar.runtimes.spawning import is_spawned, role_below_master
 
@@ -18,7 +22,15 @@ def _role(seen: Evidence) -> Role | None:
         return None
     if seen.parent_role is Role.MASTER:
         return Role.WORKER if has_workers_title else role_below_master(seen)
-    return Role.MASTER if _GRANIAN.search(seen.process.cmdline) and not has_workers_title else None
+    return _top_role(seen) if _GRANIAN.search(seen.process.cmdline) and not has_workers_title else None
+
+
+def _top_role(seen: Evidence) -> Role:
+    if seen.previous_role in (Role.MASTER, Role.WORKER):
+        return seen.previous_role
+    if any(child.forked or is_spawned(child) or _WORKER_TITLE.search(child.cmdline) for child in seen.children):
+        return Role.MASTER
+    return Role.WORKER if serves(seen) else Role.UNSURE
 
 
 RUNTIME = Runtime(
@@ -29,6 +41,8 @@ RUNTIME = Runtime(
     booted=lambda seen: seen.catches("TERM"),
     reloads=True,
     inspects=True,
+    marker=EVENT_LOOP,
+    unsure_advice=UNSURE_ADVICE,
     adapter=_ADAPTER,
     notes=(held_note(_ADAPTER, _RISK),),
 )

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from watchdog_sidecar.runtimes.model import RELOAD, STOP, Adapter, Hold, StopPlan, Worker, when_booted
+from watchdog_sidecar.steps import KILL
 
 
 def unless_adapted(worker: Worker, adapter: Adapter, risk: str) -> Hold | None:
@@ -22,6 +23,8 @@ def held_note(adapter: Adapter, risk: str) -> tuple[str, str]:
 def adapted_or_reloaded(worker: Worker, adapter: Adapter, risk: str) -> StopPlan:
     """For a server whose master exits when a worker without the adapter does."""
     hold = unless_adapted(worker, adapter, risk)
-    if worker.has_adapter or not worker.has_master:
+    # Adapters that cannot be asked are of earlier releases, whose masters did not outlive a worker's KILL.
+    if not worker.has_master or (worker.has_adapter and worker.report and worker.report.asks):
         return when_booted(worker, STOP, hold)
-    return replace(when_booted(worker, RELOAD, hold), outwaits_runaway=True)
+    steps = tuple(step for step in (STOP if worker.has_adapter else RELOAD) if step != KILL)
+    return replace(when_booted(worker, steps, hold), outwaits_runaway=not worker.has_adapter)

@@ -78,6 +78,7 @@ class WatchedAiohttp(WatchedLoop):
     def count_connections(self) -> int:
         return len(self._sites[0]._runner.server.connections)  # all sites have the same runner
 
-    def shut_down(self) -> None:
-        super().shut_down()
-        self._notify_waiter_done()  # wakes its main task
+    def handle_exit(self, sig: int, frame: object) -> None:
+        super().handle_exit(sig, frame)
+        if self.drain.handed_over:
+            self._notify_waiter_done()  # wakes its main task

@@ -1,7 +1,6 @@
 """What a config file or the loader calls. It imports the rest only once a server starts, since other programs
 import gunicorn too."""
 
-import sys
 from functools import cache
 from typing import Any
 
@@ -16,10 +15,12 @@ def attach() -> None:
     def init(arbiter: Any, *arguments: Any, **keywords: Any) -> None:
         try:
             from watchdog_sidecar.adapters.gunicorn.master import wrap_arbiter
-        except ImportError as error:  # some later gunicorn has moved what the adapter needs
-            print(f"watchdog-sidecar leaves this gunicorn as it is: {error}", file=sys.stderr)
-        else:
+
             wrap_arbiter()
+        except Exception as error:  # some later gunicorn has moved what the adapter needs
+            from watchdog_sidecar.adapters.whole import say_why
+
+            say_why("gunicorn", f"it met {error!r}")
         stock_init(arbiter, *arguments, **keywords)
 
     Arbiter.__init__ = init

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from math import inf
+from time import monotonic
 from typing import Any
 
 from watchdog_sidecar.adapters import routes
 from watchdog_sidecar.adapters.drain import POLL_SECONDS, Request, promises_an_end
 from watchdog_sidecar.adapters.gunicorn.wsgi import WatchedWsgi, hang_up
+from watchdog_sidecar.adapters.wsgi import request_began
 
 # Longer than any stop sequence, and short enough for eventlet to hand to epoll in milliseconds.
 _A_WEEK = 7 * 24 * 3600
@@ -29,6 +32,21 @@ class _Listener:
         return getattr(self._listener, name)
 
 
+class _StillServing:
+    """Stands in for the worker in its loop over an HTTP/2 connection, which else ends as soon as a drain begins."""
+
+    def __init__(self, worker: Any) -> None:
+        self._worker = worker
+
+    @property
+    def alive(self) -> bool:
+        drain = self._worker.drain
+        return bool(self._worker.alive or (drain.begun and not drain.server_stops))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._worker, name)
+
+
 class WatchedGreenlets(WatchedWsgi):
     """These classes drain by themselves. But they wait for streams too, and cut all at `graceful_timeout`.
     So in a recycle that time-out is lifted, and a greenlet beside their wait says when it is over."""
@@ -46,41 +64,55 @@ class WatchedGreenlets(WatchedWsgi):
         from greenlet import getcurrent  # type: ignore[import-untyped]
 
         self._main = getcurrent()
+        self.track_http2()
         with suppress(_DrainedError):
             super().run()
         self._main = None
 
     def handle(self, listener: Any, client: Any, address: Any) -> None:
         # gunicorn asks the listener for its address, and drops the client if the drain has just closed it.
-        own_address = (client if self.drain.begun else listener).getsockname()
+        own_address = (listener if self.alive else client).getsockname()
         self.connections += 1
         try:
             super().handle(_Listener(listener, own_address), client, address)
         finally:
             self.connections -= 1
 
-    def handle_exit(self, sig: int, frame: object) -> None:
-        if self.alive and self.drain.is_recycle():
-            self.cfg.set("graceful_timeout", _A_WEEK)
-        self.drain.begin()
-        super().handle_exit(sig, frame)
+    def handle_http2(self, *arguments: Any, **keywords: Any) -> Any:
+        return super().handle_http2.__func__(_StillServing(self), *arguments, **keywords)
+
+    def listen(self) -> int:
+        return self.drain.listen(self._begin_drain)
+
+    def _begin_drain(self) -> None:
+        self._graceful_timeout = self.cfg.graceful_timeout
+        self.cfg.set("graceful_timeout", _A_WEEK)
+        if self.http2:
+            self.http2.go_away()
+        self.drain.hand_over()
 
     def notify(self) -> None:
         super().notify()
-        if self.drain.begun and self._overseer is None:  # the class has noticed the signal, and stops accepting
+        if self.drain.begun and not self.alive and self._overseer is None:  # the class has stopped accepting
             self._overseer = self.spawn(self._oversee)
 
     def _oversee(self) -> None:
+        deadline = inf
         while self._main is not None:
             self.notify()  # eventlet sends none while it waits
-            if not self.drain.poll(self.connections):
-                self.drain.close_reconnecting()
-                self.sleep(POLL_SECONDS)  # for the app to notice, and for a connection just accepted to be counted
-                # With no connection left the class ends by itself, and also waits for those in a TLS handshake.
-                is_stuck = self.connections and self.drain.is_recycle() and not self.drain.poll(self.connections)
-                if is_stuck and self._main is not None:
-                    self._main.throw(_DrainedError)
+            if self.drain.server_stops:
+                deadline = min(deadline, monotonic() + self._graceful_timeout)
+            if (monotonic() > deadline or self._is_stuck()) and self._main is not None:
+                self._main.throw(_DrainedError)
             self.sleep(POLL_SECONDS)
+
+    def _is_stuck(self) -> bool:
+        """With no connection left the class ends by itself, and also waits for those in a TLS handshake."""
+        if self.drain.server_stops or self.drain.poll(self.connections):
+            return False
+        self.close_streams()
+        self.sleep(POLL_SECONDS)  # for the app to notice, and for a connection just accepted to be counted
+        return bool(self.connections) and not self.drain.poll(self.connections)
 
 
 class WatchedEventlet(WatchedGreenlets):
@@ -141,7 +173,7 @@ class _PywsgiHandler:
 
     def run_application(self) -> None:
         request, environ = _PywsgiRequest(self), self.environ
-        self.watched_worker.request_began(request, environ)
+        request_began(self.watched_worker.drain, request, environ)
         try:
             super().run_application()  # type: ignore[misc]
         finally:

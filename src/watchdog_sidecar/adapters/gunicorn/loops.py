@@ -1,23 +1,16 @@
 """The worker classes that run an asyncio loop. tornado's and aiohttp's build on this in modules of their own."""
 
 import asyncio
-import signal
 from typing import Any
 
-from watchdog_sidecar.adapters import asgi
-from watchdog_sidecar.adapters.drain import POLL_SECONDS
+from watchdog_sidecar.adapters import asgi, http2, uvicorn_server
+from watchdog_sidecar.adapters.drain import LAST_BYTES_SECONDS, POLL_SECONDS
+from watchdog_sidecar.adapters.gunicorn.known import speaks_http2
 from watchdog_sidecar.adapters.gunicorn.worker import Watched
-
-# For slow clients to read replies that the app has finished. The app's shutdown code must run before the usual KILL.
-_LAST_BYTES_SECONDS = 20
 
 
 class WatchedLoop(Watched):
-    """These classes close connections on which a request may be on its way, and cut long requests. So TERM starts
-    a drain, and the class hears of the signal only when that is over."""
-
-    _running_loop: asyncio.AbstractEventLoop | None = None
-    _drain_task: "asyncio.Task[None] | None" = None
+    """On TERM, these classes close connections on which a request may be on its way, and cut long requests."""
 
     async def stop_accepting(self) -> None:
         raise NotImplementedError
@@ -25,44 +18,44 @@ class WatchedLoop(Watched):
     def count_connections(self) -> int:
         raise NotImplementedError
 
-    def shut_down(self) -> None:
-        super().handle_exit(signal.SIGTERM, None)
+    def go_away(self) -> None:
+        """Tell the HTTP/2 connections that have not been told yet."""
 
-    def notify(self) -> None:
-        super().notify()
-        if not self._running_loop:
-            self._running_loop = asyncio.get_running_loop()
-            self._drain_when_due()
+    def listen(self) -> int:
+        return asgi.drain_when_asked(self.drain, self.run_drain)
 
-    def handle_exit(self, sig: int, frame: object) -> None:
-        self.drain.begin()
-        if self._running_loop and self.alive:
-            self._running_loop.call_soon_threadsafe(self._drain_when_due)
-
-    def _drain_when_due(self) -> None:
-        if self.drain.begun and not self._drain_task:
-            self._drain_task = asyncio.create_task(self._drain())
-
-    async def _drain(self) -> None:
+    async def run_drain(self) -> None:
         await self.stop_accepting()
         while self.alive and self.drain.poll(self.count_connections()):
+            self.go_away()
             self.notify()
             await asyncio.sleep(POLL_SECONDS)
-        self.shut_down()
-        asgi.keep_closing_streams(self.drain)
 
 
 class WatchedAsgi(WatchedLoop):
     """gunicorn's own ASGI worker."""
 
     asgi: Any
+    _untold: Any = ()  # HTTP/2 connections
 
     def run(self) -> None:
-        self.asgi = asgi.counted(self.asgi, self.drain)
+        with self.drain.guarded():
+            self.asgi = asgi.counted(self.asgi, self.drain, self.loop)
+            if speaks_http2(self.cfg):
+                from gunicorn.http2.async_connection import AsyncHTTP2Connection
+
+                self._untold = http2.track(AsyncHTTP2Connection)
         super().run()
 
     def handle_exit_signal(self) -> None:
-        self.handle_exit(signal.SIGTERM, None)
+        if not self.drain.note_stop():
+            return
+        was_alive = self.alive
+        super().handle_exit_signal()
+        if was_alive and self.drain.begun and self._main_task:
+            if not self.drain.server_stops:
+                self.cfg.set("graceful_timeout", min(max(self.cfg.graceful_timeout, 1), LAST_BYTES_SECONDS))
+            self._main_task.cancel()  # wakes it, and it shuts down in order
 
     async def _serve(self) -> None:
         self._main_task = asyncio.current_task()
@@ -74,12 +67,11 @@ class WatchedAsgi(WatchedLoop):
     def count_connections(self) -> int:
         return int(self.nr_conns)
 
-    def shut_down(self) -> None:
-        if self.alive and self._main_task:
-            if self.drain.is_recycle():
-                self.cfg.set("graceful_timeout", min(max(self.cfg.graceful_timeout, 1), _LAST_BYTES_SECONDS))
-            super().handle_exit_signal()
-            self._main_task.cancel()  # wakes it, and it shuts down in order
+    def go_away(self) -> None:
+        for connection in list(self._untold):
+            self._untold.remove(connection)
+            if not connection.is_closed and not connection.writer.is_closing():
+                connection.writer.write(http2.GOAWAY)
 
 
 class WatchedUvicorn(Watched):
@@ -91,8 +83,15 @@ class WatchedUvicorn(Watched):
         # The worker makes its Server in a local variable.
         async def startup(server: Any, *arguments: Any, **keywords: Any) -> None:
             if server.config is self.config:
-                asgi.drain_uvicorn(server, self.drain, self.notify)
+                self._watched_server = server
+                with self.drain.guarded():
+                    uvicorn_server.count_requests(server, self.drain)
             await stock_startup(server, *arguments, **keywords)
+            if server.config is self.config and server.started:
+                self.notify()
 
         Server.startup = startup  # type: ignore[method-assign, assignment]
         super().run()
+
+    def listen(self) -> int:
+        return uvicorn_server.drain_when_asked(self._watched_server, self.drain, self.notify)

@@ -12,9 +12,10 @@ from typing import Any
 from gunicorn.arbiter import Arbiter
 
 from watchdog_sidecar import protocol
-from watchdog_sidecar.adapters.gunicorn.known import knows_gunicorn, mixin_for
+from watchdog_sidecar.adapters.gunicorn.known import mixin_for, why_out
 from watchdog_sidecar.adapters.gunicorn.options import requested
-from watchdog_sidecar.adapters.gunicorn.worker import SharedFlag, Unknown, Watched
+from watchdog_sidecar.adapters.gunicorn.worker import SharedByte, Unknown, Watched
+from watchdog_sidecar.adapters.whole import say_why
 
 # The master retires workers in order of age, counted up from 1.
 _FIRST_TO_GO = -1
@@ -25,16 +26,18 @@ _spawning = False  # the fork under way is that of a worker whose class the adap
 def setup(arbiter: Any, original: Callable[..., None], *arguments: Any) -> None:
     """Runs at the start and after each HUP, when the config has just been read."""
     original(arbiter, *arguments)
-    stock = arbiter.worker_class
+    if not (stock := getattr(arbiter, "worker_class", None)):
+        say_why("gunicorn", why_out())
+        return
     try:
-        mixin = mixin_for(stock)
+        mixin = mixin_for(stock, getattr(arbiter, "cfg", None))
     except LookupError as unknown:
-        arbiter.log.warning("watchdog-sidecar does not know %s, and leaves its workers as they are", unknown)
-        mixin = Unknown
+        say_why("gunicorn", str(unknown))
+        mixin = type("Unknown", (Unknown,), {"why_unknown": str(unknown)})
     gc_after = requested.pop("gc_after", None)
     if gc_after and not hasattr(mixin, "collect_between_requests"):
         arbiter.log.warning("gc_between_requests is ignored: only sync workers have a time between requests")
-    shared = {"pool_has_served": SharedFlag(), "gc_after": gc_after}
+    shared = {"pool_has_served": SharedByte(), "gc_after": gc_after}
     arbiter.worker_class = type(stock.__name__, (mixin, stock), shared)
 
 
@@ -81,7 +84,9 @@ def kill_worker(arbiter: Any, original: Callable[..., None], pid: int, sig: int)
         if worker.age != _FIRST_TO_GO:
             worker.dismissed.set()
         elif worker.draining:
-            return  # another TERM could land while the interpreter shuts down, and cut that short
+            return  # a TERM would subject its drain to the time-outs of a deploy
+        else:  # the watchdog has asked for this TTOU, so it is a recycle
+            sig = worker.drain_signal.get() or sig
     original(arbiter, pid, sig)
 
 
@@ -117,6 +122,6 @@ def _release_term_in_worker() -> None:
 
 @cache
 def wrap_arbiter() -> None:
-    for wrapper in (setup, start, spawn_worker, kill_worker, handle_ttou) if knows_gunicorn() else (setup,):
+    for wrapper in (setup,) if why_out() else (setup, start, spawn_worker, kill_worker, handle_ttou):
         setattr(Arbiter, wrapper.__name__, partialmethod(wrapper, getattr(Arbiter, wrapper.__name__)))
     os.register_at_fork(before=_hold_term, after_in_parent=_release_term, after_in_child=_release_term_in_worker)

@@ -56,6 +56,11 @@ class WatchedTornado(WatchedLoop):
         IOLoop.current().add_callback(self.notify)  # its own first heartbeat comes a second after it accepts
         super().run()
 
+    def handle_exit(self, sig: int, frame: object) -> None:
+        """A drain goes on through a deploy, until the master's KILL: this class has no time-out to leave it to."""
+        if self.drain.handed_over or not self.drain.begun:
+            super().handle_exit(sig, frame)
+
     async def stop_accepting(self) -> None:
         self.server.stop()
 

@@ -10,11 +10,12 @@ from gunicorn.workers.base import Worker
 
 from watchdog_sidecar.adapters.drain import Drain
 from watchdog_sidecar.adapters.reporter import reporter
+from watchdog_sidecar.adapters.whole import stay_out
 
 _BOOT_RETRY_SECONDS = 2
 
 
-class SharedFlag:
+class SharedByte:
     """Seen by the process that made it and by all that it forks afterwards."""
 
     def __init__(self) -> None:
@@ -23,36 +24,47 @@ class SharedFlag:
     def __bool__(self) -> bool:
         return bool(self._memory[0])
 
-    def set(self) -> None:
-        self._memory[0] = 1
+    def get(self) -> int:
+        return self._memory[0]
+
+    def set(self, value: int = 1) -> None:
+        self._memory[0] = value
 
 
 class Unknown:
     """Mixed in ahead of a worker class that the adapter does not know. It says so, and changes nothing."""
 
-    _has_reported = False
+    why_unknown: str
 
-    def notify(self, *arguments: Any, **keywords: Any) -> Any:
-        if not self._has_reported:
-            self._has_reported = True
-            reporter.announce(adapter="gunicorn", ready=1, drains=0)
-        return super().notify(*arguments, **keywords)  # type: ignore[misc]
+    def run(self, *arguments: Any, **keywords: Any) -> Any:
+        stay_out("gunicorn", self.why_unknown)
+        reporter.announce(ready=1)
+        return super().run(*arguments, **keywords)  # type: ignore[misc]
 
 
 class Watched(Worker):  # type: ignore[misc]
     """Mixed in ahead of a worker class that the adapter knows."""
 
-    pool_has_served: SharedFlag  # since the master last read its config
+    pool_has_served: SharedByte  # since the master last read its config
     gc_after: float | None
     age: int
     alive: bool
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
-        self.dismissed = SharedFlag()  # stopped by the master itself, not recycled
-        self.draining = SharedFlag()
+        self.dismissed = SharedByte()  # stopped by the master itself, not recycled
+        self.draining = SharedByte()
+        self.drain_signal = SharedByte()  # once it listens
         self.has_served = False
-        self.drain = Drain(self.cfg.graceful_timeout, lambda: not self.dismissed, self.draining.set)
+        self.drain = Drain("gunicorn", self.cfg.graceful_timeout, self.draining.set)
+
+    def listen(self) -> int:
+        """Makes the worker drain when the watchdog asks, and returns the signal for that."""
+        raise NotImplementedError
+
+    def handle_exit(self, sig: int, frame: object) -> None:
+        if self.drain.note_stop():
+            super().handle_exit(sig, frame)
 
     def init_process(self) -> None:
         try:
@@ -78,4 +90,7 @@ class Watched(Worker):  # type: ignore[misc]
         if not self.has_served:
             self.has_served = True
             self.pool_has_served.set()
+            with self.drain.guarded():
+                self.drain_signal.set(number := self.listen())
+                signal.siginterrupt(number, False)  # as gunicorn has TERM, so that it disturbs no request
             reporter.announce(ready=1)

@@ -5,7 +5,6 @@ import atexit
 import gc
 import os
 import selectors
-import signal
 import socket
 import sys
 import threading
@@ -17,9 +16,11 @@ from typing import Any
 from gunicorn.http import wsgi
 
 from watchdog_sidecar.adapters import routes
-from watchdog_sidecar.adapters.drain import POLL_SECONDS, Request, client_reconnects, promises_an_end
+from watchdog_sidecar.adapters.drain import POLL_SECONDS, Request, promises_an_end
+from watchdog_sidecar.adapters.gunicorn.known import can_pause_accepting, speaks_http2
 from watchdog_sidecar.adapters.gunicorn.worker import Watched
 from watchdog_sidecar.adapters.reporter import reporter
+from watchdog_sidecar.adapters.wsgi import request_began
 
 _NEVER = 2**31 - 1
 # For a thread to notice that its connection has been closed.
@@ -52,17 +53,18 @@ class WatchedWsgi(Watched):
     """Counts from where gunicorn makes a response to its last hook. That spans the body, and leaves it untouched."""
 
     wsgi: Any
+    http2: Any = None  # its connections of that kind, if it speaks that
 
     def run(self) -> None:
         routes.note_django_routes()
         self.wsgi = routes.note_flask_routes(self.wsgi)
-        stock_create, own_post_request = wsgi.create, self.cfg.post_request
+        stock_create, own_post_request, drain = wsgi.create, self.cfg.post_request, self.drain
 
         def create(parsed: Any, *arguments: Any, **keywords: Any) -> Any:
             response, environ = stock_create(parsed, *arguments, **keywords)
             parsed.watchdog_request = request = _WsgiRequest(response)
-            self.request_began(request, environ)
-            if self.drain.begun:
+            request_began(drain, request, environ)
+            if drain.begun:
                 response.force_close()
             return response, environ
 
@@ -70,17 +72,24 @@ class WatchedWsgi(Watched):
             try:
                 own_post_request(worker, parsed, environ, response)
             finally:
-                if request := vars(parsed).pop("watchdog_request", None):
-                    self.drain.request_ended(request, environ.get(routes.ROUTE_KEY))
+                if request := getattr(parsed, "watchdog_request", None):
+                    parsed.watchdog_request = None  # or it would keep the response, and that the request, in a cycle
+                    drain.request_ended(request, environ.get(routes.ROUTE_KEY))
 
         wsgi.create = create
         self.cfg.set("post_request", post_request)
         super().run()
 
-    def request_began(self, request: Request, environ: dict[str, Any]) -> None:
-        method, path = environ["REQUEST_METHOD"], environ["SCRIPT_NAME"] + environ["PATH_INFO"]
-        reconnects = client_reconnects(method, environ.get("HTTP_UPGRADE", ""), environ.get("HTTP_ACCEPT", ""))
-        self.drain.request_began(request, method, path, reconnects)
+    def track_http2(self) -> None:
+        if speaks_http2(self.cfg):
+            from watchdog_sidecar.adapters.gunicorn.http2 import Connections
+
+            self.http2 = Connections()
+
+    def close_streams(self) -> None:
+        self.drain.close_streams()
+        if self.http2 and not self.drain.server_stops:
+            self.http2.close_silent()
 
 
 class WatchedSync(WatchedWsgi):
@@ -89,19 +98,19 @@ class WatchedSync(WatchedWsgi):
             self.collect_between_requests(self.gc_after)
         super().run()
 
-    def handle_exit(self, sig: int, frame: object) -> None:
-        self.drain.begin()
-        if self.alive:
-            # The only thread may be in a stream. `threading` takes locks, which a signal handler must not.
-            with suppress(RuntimeError):  # no thread can be had
-                start_new_thread(self._close_streams, ())
-        super().handle_exit(sig, frame)
+    def listen(self) -> int:
+        return self.drain.listen(self._begin_drain)
 
-    def _close_streams(self) -> None:
+    def _begin_drain(self) -> None:
+        # The only thread may be in a stream. `threading` takes locks, which a signal handler must not.
+        with suppress(RuntimeError):  # no thread can be had
+            start_new_thread(self._keep_closing_streams, ())
+        self.drain.hand_over()  # on TERM, this class finishes its request
+
+    def _keep_closing_streams(self) -> None:
         while True:
             sleep(POLL_SECONDS)
-            self.drain.poll(connections=0)
-            self.drain.close_reconnecting()
+            self.close_streams()
 
     def collect_between_requests(self, after: float) -> None:
         gc.freeze()  # a collection that walked the preloaded app would copy the pages shared with the master
@@ -130,32 +139,38 @@ class WatchedThreads(WatchedWsgi):
     what outlasts `graceful_timeout`. So the main loop goes on, without accepting, until the clients have gone."""
 
     def run(self) -> None:
+        self.track_http2()
         super().run()
         if self.drain.begun:  # this runs after gunicorn's `worker_exit`, and before Python waits for threads
             threading._register_atexit(self._exit_past_stuck_threads)  # type: ignore[attr-defined]
 
-    def handle_exit(self, sig: int, frame: object) -> None:
-        if not self.drain.begun and self.alive:
-            self.drain.begin()
-            # A pipe that stays readable makes the loop turn, and call `notify`, at this pace.
-            os.write(self.PIPE[1], b".")
-            self.poller.register(self.PIPE[0], selectors.EVENT_READ, lambda _: sleep(POLL_SECONDS))
+    def listen(self) -> int:
+        return self.drain.listen(self._begin_drain)
+
+    def _begin_drain(self) -> None:
+        if self.http2:
+            self.http2.go_away()
+        # A pipe that stays readable makes the loop turn, and call `notify`, at this pace.
+        os.write(self.PIPE[1], b".")
+        self.poller.register(self.PIPE[0], selectors.EVENT_READ, lambda _: sleep(POLL_SECONDS))
 
     def notify(self) -> None:
         super().notify()
-        if not self.drain.begun:
-            return
+        if self.drain.begun:
+            with self.drain.guarded():
+                self._go_on_draining()
+
+    def _go_on_draining(self) -> None:
         self._stop_accepting()
         if self.drain.poll(self.nr_conns):
             return
-        self.drain.close_reconnecting()
-        if self.alive:
-            if self.drain.is_recycle():  # all that is left is silent connections, and streams that are closed
-                self.cfg.set("graceful_timeout", 0)
-            super().handle_exit(signal.SIGTERM, None)
+        self.close_streams()
+        if self.alive and not self.drain.server_stops:
+            self.cfg.set("graceful_timeout", 0)  # all that is left is silent connections, and streams that are closed
+        self.drain.hand_over()
 
     def _stop_accepting(self) -> None:
-        if hasattr(self, "set_accept_enabled"):
+        if can_pause_accepting():
             self.worker_connections = 0
         else:  # gunicorn 23 and earlier
             for listener in self.sockets:
@@ -166,8 +181,7 @@ class WatchedThreads(WatchedWsgi):
         """A thread whose stream is closed may wait for the app's next event for ever, and Python for that thread."""
         busy_at = monotonic()
         while any(thread.is_alive() for thread in self.tpool._threads):
-            self.drain.poll(connections=0)
-            self.drain.close_reconnecting()
+            self.close_streams()
             if reporter.busy:
                 busy_at = monotonic()
             elif monotonic() - busy_at > _GOODBYE_SECONDS:

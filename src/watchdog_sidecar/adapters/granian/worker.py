@@ -1,0 +1,139 @@
+"""The drain of a granian process.
+
+Its server is written in Rust, and cannot be told to stop accepting or asked for its connections. So a worker swaps its
+listener for one that nobody can reach, and then waits for as long as a client may need to send its last request.
+"""
+
+import asyncio
+import os
+import signal
+import socket
+import sys
+import tempfile
+import time
+from _thread import start_new_thread
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from watchdog_sidecar.adapters import asgi, replacements, wsgi
+from watchdog_sidecar.adapters.drain import LINGER_SECONDS, POLL_SECONDS, Drain
+from watchdog_sidecar.adapters.reporter import reporter
+
+_UNCOUNTED_CONNECTIONS = 1 << 30  # granian does not tell, so a drain assumes that some are open
+
+
+class Worker:
+    """Made in the master, and sent to the worker."""
+
+    def __init__(self, is_wsgi: bool, listener: os.stat_result) -> None:
+        self._is_wsgi, self._listener = is_wsgi, listener
+        self._drain = Drain("granian")
+        self._has_booted = self._has_threads = False
+        self._main_loop: asyncio.AbstractEventLoop | None = None  # the one that handles signals, if any does
+
+    def run_process(self, target: Any, *arguments: Any) -> None:
+        self._prepare("granian.server.mp")
+        with replacements.retried(lambda: self._has_booted, exit_status=0):
+            target(*arguments)
+
+    def load(self, load_app: Any) -> Any:
+        app = load_app()
+        if self._is_wsgi:
+            return wsgi.counted(app, self._drain)
+        self._main_loop = None if self._has_threads else asyncio.get_event_loop()
+        return asgi.counted(app, self._drain, self._main_loop)
+
+    def watch_threads(self, app: Any) -> Any:
+        """Returns the app for them to serve."""
+        self._has_threads = True
+        self._prepare("granian.server.mt")
+        self._listen()
+        return self.load(lambda: app)
+
+    def _prepare(self, module: str) -> None:
+        reporter.announce(adapter="granian", ready=0)
+        names = vars(import_module(module))
+        for server_class in ("ASGIWorker", "WSGIWorker"):
+            names[server_class] = partial(self._make_server, names[server_class])
+
+    def _make_server(self, stock_class: Any, *arguments: Any) -> Any:
+        """The last step of its boot."""
+        with self._drain.guarded():
+            if not self._is_wsgi:
+                self._outlast_requests(asyncio.get_event_loop())
+            if not self._has_threads:
+                self._listen()
+        self._has_booted = True
+        reporter.announce(ready=1)
+        return stock_class(*arguments)
+
+    def _listen(self) -> None:
+        stock_handler: Any = signal.getsignal(signal.SIGTERM)
+
+        def on_term(*arguments: object) -> None:
+            if self._drain.note_stop():
+                stock_handler(*arguments)
+
+        signal.signal(signal.SIGTERM, on_term)
+        signal.siginterrupt(signal.SIGTERM, not self._main_loop)  # as it was
+        self._drain.listen(self._begin_drain)
+
+    def _outlast_requests(self, loop: Any) -> None:
+        """granian waits only for responses, and the app may go on after one. That matters if it stops early."""
+        stock_run = loop.run_until_complete
+
+        def run_until_complete(work: Any) -> Any:
+            result = stock_run(work)
+            while self._drain.handed_over and reporter.busy and not self._drain.server_stops:
+                stock_run(asyncio.sleep(POLL_SECONDS))
+            return result
+
+        loop.run_until_complete = run_until_complete
+
+    def _begin_drain(self) -> None:
+        if loop := self._main_loop:  # which hears of TERM whatever `on_term` says
+            loop.call_soon_threadsafe(loop.add_signal_handler, signal.SIGTERM, self._on_term_in_loop)
+        self._stop_accepting()
+        start_new_thread(self._run_drain, ())  # `threading` takes locks, which a signal handler must not
+
+    def _on_term_in_loop(self) -> None:
+        if self._drain.note_stop():
+            os.kill(os.getpid(), signal.SIGINT)  # granian stops alike on both
+
+    def _stop_accepting(self) -> None:
+        with socket.socket(socket.AF_UNIX) as unreachable:
+            _listen_to_nobody(unreachable)
+            unreachable.setblocking(False)
+            for descriptor in map(int, os.listdir("/dev/fd")):
+                with suppress(OSError):
+                    if os.path.samestat(os.fstat(descriptor), self._listener):
+                        os.dup2(unreachable.fileno(), descriptor, inheritable=False)
+
+    def _run_drain(self) -> None:
+        drain, began = self._drain, time.monotonic()
+        with drain.guarded():
+            while drain.poll(_UNCOUNTED_CONNECTIONS):
+                # Only granian's own stop sends GOAWAY. It lets requests finish, but closes silent connections.
+                if time.monotonic() - began > LINGER_SECONDS and self._serves_http2():
+                    drain.hand_over()
+                time.sleep(POLL_SECONDS)
+            while True:
+                drain.close_streams()
+                drain.hand_over()
+                time.sleep(POLL_SECONDS)
+
+    def _serves_http2(self) -> bool:
+        return self._drain.answers_http2 or any(request.is_http2() for request in self._drain.requests())
+
+
+def _listen_to_nobody(listener: socket.socket) -> None:
+    if sys.platform == "linux":  # with no folder, since a container may have none that can be written to
+        listener.bind("")  # the kernel picks a name
+        listener.listen()
+        listener.shutdown(socket.SHUT_RD)  # connections to that name are refused
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            listener.bind(f"{folder}/none")
+            listener.listen()
