@@ -74,8 +74,8 @@ def scenario(mix, *, watched):
     habits = " ".join(f"{name}={round(value)}" for name, value in _habits(mix).items())
     service = {
         "ExecStart": f"env {habits} {'/venv/bin/watchdog exec -- ' * watched}{_command(mix, port)}",
-        # Or the kernel would pad the app out to huge pages over time, and 2 MiB is over 1% of this ceiling.
-        "ExecStartPre": '+sh -c "echo 0 >/sys/kernel/mm/transparent_hugepage/khugepaged/max_ptes_none"',
+        # Or the kernel would copy the app into huge pages over time, which adds several percent of this ceiling.
+        "ExecStartPre": '+sh -c "echo 3600000 >/sys/kernel/mm/transparent_hugepage/khugepaged/scan_sleep_millisecs"',
         "MemoryMax": f"{CEILING_KIB}K",
         "OOMPolicy": "continue",  # the default would end the service, and the count, at the first kill
     }
