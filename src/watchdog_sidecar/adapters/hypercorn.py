@@ -106,9 +106,12 @@ class _Worker:
     async def _run_drain(self) -> None:
         await asgi.stop_accepting(self._servers)
         while self._drain.poll(self._connections):
-            for connection in set(self._http2) - set(self._told_to_go):
-                self._told_to_go.add(connection)
-                self._tasks.append(asyncio.create_task(_go_away(connection)))
+            for connection in list(self._http2):
+                if connection.closed:
+                    await _release_requests(connection)
+                elif connection not in self._told_to_go:
+                    self._told_to_go.add(connection)
+                    self._tasks.append(asyncio.create_task(_go_away(connection)))
             await asyncio.sleep(POLL_SECONDS)
 
 
@@ -117,9 +120,13 @@ def _die_of_term() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
+async def _release_requests(protocol: Any) -> None:
+    """If an HTTP/2 client leaves in the middle of a request, hypercorn keeps the app waiting for ever in `send`."""
+    for buffer in list(protocol.stream_buffers.values()):
+        await buffer.close()
+
+
 async def _go_away(protocol: Any) -> None:
-    if protocol.closed:
-        return
     # Some clients, such as Node's, answer with a GOAWAY of their own, on which hypercorn would drop their requests.
     handlers = protocol.connection._frame_dispatch_table
     handlers.update({frame: lambda _: ([], []) for frame in handlers if frame.__name__ == "GoAwayFrame"})

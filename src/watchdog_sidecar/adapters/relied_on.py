@@ -40,7 +40,8 @@ RELIED_ON: dict[str, tuple[str, ...]] = {
         *_of("hypercorn.run:", "_populate _join_exited"),
         *_of("hypercorn.asyncio.run:", "asyncio_worker uvloop_worker worker_serve"),
         *_of("hypercorn.asyncio.run:worker_serve.", "sockets shutdown_trigger"),
-        *_of("hypercorn.protocol.h2:H2Protocol.", "closed connection send"),
+        *_of("hypercorn.protocol.h2:H2Protocol.", "closed connection send stream_buffers"),
+        "hypercorn.protocol.h2:StreamBuffer.close",
         "hypercorn.events:RawData",
     ),
     "granian": (
