@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import Callable
 
+from watchdog_sidecar.adapters.cheap_exit import leave_the_heap_at_exit
 from watchdog_sidecar.adapters.reporter import reporter
 from watchdog_sidecar.protocol import SPARE_SIGNALS
 
@@ -21,6 +22,7 @@ def listen_for_drain(begin_drain: Callable[[], None], in_place_of: str = "TERM")
     def on_signal(*_: object) -> None:
         if os.getpid() in unasked:
             unasked.clear()
+            leave_the_heap_at_exit()
             begin_drain()
 
     signal.signal(number, on_signal)

@@ -11,11 +11,13 @@ responses never end, and would keep the worker for all of that time:
 - Any other response of unknown length may or may not end. It gets a fixed time, and is then cut off.
 """
 
+import atexit
 import os
 import signal
+from _thread import allocate_lock, start_new_thread
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from time import monotonic
+from time import monotonic, sleep
 
 from watchdog_sidecar.adapters import routes
 from watchdog_sidecar.adapters.asking import listen_for_drain
@@ -38,6 +40,26 @@ def client_reconnects(method: str, upgrade: str, accept: str) -> bool:
 def promises_an_end(header_names: Iterable[str]) -> bool:
     """Whether a response with these headers has a length, or is a file to save."""
     return any(name.lower() in ("content-length", "content-disposition") for name in header_names)
+
+
+def repeat_in_thread(work: Callable[[], None]) -> None:
+    """Until the process exits. A signal handler may call it, since it takes none of the locks that `threading` does."""
+    to_do, running = [work], allocate_lock()
+
+    def repeat() -> None:
+        with running:
+            while to_do:
+                for step in to_do:
+                    step()
+                sleep(POLL_SECONDS)
+
+    def stop() -> None:
+        """Python never finalizes what a living thread refers to, so the app's open files would not be flushed."""
+        to_do.clear()
+        running.acquire(timeout=1)
+
+    start_new_thread(repeat, ())
+    atexit.register(stop)
 
 
 class Request:

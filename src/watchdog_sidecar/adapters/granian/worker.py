@@ -11,14 +11,13 @@ import socket
 import sys
 import tempfile
 import time
-from _thread import start_new_thread
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 from watchdog_sidecar.adapters import asgi, replacements, wsgi
-from watchdog_sidecar.adapters.drain import LINGER_SECONDS, POLL_SECONDS, Drain
+from watchdog_sidecar.adapters.drain import LINGER_SECONDS, POLL_SECONDS, Drain, repeat_in_thread
 from watchdog_sidecar.adapters.reporter import reporter
 
 _UNCOUNTED_CONNECTIONS = 1 << 30  # granian does not tell, so a drain assumes that some are open
@@ -96,7 +95,7 @@ class Worker:
         if loop := self._main_loop:  # which hears of TERM whatever `on_term` says
             loop.call_soon_threadsafe(loop.add_signal_handler, signal.SIGTERM, self._on_term_in_loop)
         self._stop_accepting()
-        start_new_thread(self._run_drain, ())  # `threading` takes locks, which a signal handler must not
+        repeat_in_thread(partial(self._go_on_draining, time.monotonic()))
 
     def _on_term_in_loop(self) -> None:
         if self._drain.note_stop():
@@ -111,18 +110,13 @@ class Worker:
                     if os.path.samestat(os.fstat(descriptor), self._listener):
                         os.dup2(unreachable.fileno(), descriptor, inheritable=False)
 
-    def _run_drain(self) -> None:
-        drain, began = self._drain, time.monotonic()
-        with drain.guarded():
-            while drain.poll(_UNCOUNTED_CONNECTIONS):
-                # Only granian's own stop sends GOAWAY. It lets requests finish, but closes silent connections.
-                if time.monotonic() - began > LINGER_SECONDS and self._serves_http2():
-                    drain.hand_over()
-                time.sleep(POLL_SECONDS)
-            while True:
-                drain.close_streams()
-                drain.hand_over()
-                time.sleep(POLL_SECONDS)
+    def _go_on_draining(self, began: float) -> None:
+        with self._drain.guarded():
+            if not self._drain.poll(_UNCOUNTED_CONNECTIONS):
+                self._drain.close_streams()
+                self._drain.hand_over()
+            elif time.monotonic() - began > LINGER_SECONDS and self._serves_http2():
+                self._drain.hand_over()  # only granian's own stop sends GOAWAY, and that lets requests finish
 
     def _serves_http2(self) -> bool:
         return self._drain.answers_http2 or any(request.is_http2() for request in self._drain.requests())

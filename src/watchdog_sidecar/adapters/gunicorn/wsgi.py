@@ -8,7 +8,6 @@ import selectors
 import socket
 import sys
 import threading
-from _thread import start_new_thread
 from contextlib import suppress
 from time import monotonic, sleep
 from typing import Any
@@ -16,7 +15,7 @@ from typing import Any
 from gunicorn.http import wsgi
 
 from watchdog_sidecar.adapters import routes
-from watchdog_sidecar.adapters.drain import POLL_SECONDS, Request, promises_an_end
+from watchdog_sidecar.adapters.drain import POLL_SECONDS, Request, promises_an_end, repeat_in_thread
 from watchdog_sidecar.adapters.gunicorn.known import can_pause_accepting, speaks_http2
 from watchdog_sidecar.adapters.gunicorn.worker import Watched
 from watchdog_sidecar.adapters.reporter import reporter
@@ -102,15 +101,9 @@ class WatchedSync(WatchedWsgi):
         return self.drain.listen(self._begin_drain)
 
     def _begin_drain(self) -> None:
-        # The only thread may be in a stream. `threading` takes locks, which a signal handler must not.
         with suppress(RuntimeError):  # no thread can be had
-            start_new_thread(self._keep_closing_streams, ())
+            repeat_in_thread(self.close_streams)  # the only other one may be in a stream
         self.drain.hand_over()  # on TERM, this class finishes its request
-
-    def _keep_closing_streams(self) -> None:
-        while True:
-            sleep(POLL_SECONDS)
-            self.close_streams()
 
     def collect_between_requests(self, after: float) -> None:
         gc.freeze()  # a collection that walked the preloaded app would copy the pages shared with the master
