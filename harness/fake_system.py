@@ -165,7 +165,7 @@ class FakeSystem:
         self.hook_done = done
         return SimpleNamespace(run=self._machine.run_hook)
 
-    def evict(self, order, counter_dir, done):
+    def evict(self, order, counter_dir, done, drain):
         machine = self._machine
         machine.evictions.append((machine.now, order.grace_seconds))
 

@@ -12,10 +12,12 @@ import pytest
 from harness.api_stand_in import StandIn, answering
 from harness.certificates import make_certificate
 from harness.contrib import rendered
+from harness.draining import held_request
 from harness.queues import RQ, Resque
-from harness.sandbox import free_port
+from harness.sandbox import alive, free_port
 from harness.threaded_queues import Sidekiq
 from harness.watchdog import Watchdog
+from harness.web_servers import Gunicorn
 from watchdog_sidecar.host import eviction, pod
 from watchdog_sidecar.messages.actions import Evict
 
@@ -136,3 +138,21 @@ def test_a_running_job_outlasts_the_eviction(sandbox, serve, kind, signals):
     queue.assert_all_done_once()
     assert worker.wait(60) == 0
     assert pre_stop.wait(60) == 0
+
+
+def test_web_workers_drain_before_the_kubelets_term(sandbox, serve):
+    """On that TERM, this gunicorn would cut its requests at once."""
+    api, server = serve(answering(201)), Gunicorn(sandbox, "--graceful-timeout", 0, worker_class="gthread", workers=2)
+    workers = server.wait_ready(2)
+    [app] = rendered("evict")["Deployment"]["spec"]["template"]["spec"]["containers"]
+    with held_request(server):
+        watchdog = Watchdog(sandbox, {"web": server.pool(max_age="1s", evict=True)}, prefix=api.prefix())
+        watchdog.wait_log("evicted the pod")
+        pre_stop = sandbox.start(app["lifecycle"]["preStop"]["exec"]["command"])
+        watchdog.wait(
+            lambda: all(server.report(one.pid).get("draining") or not alive(one) for one in workers), "drains"
+        )
+        watchdog.wait_polls(20)
+        assert pre_stop.poll() is None
+    assert pre_stop.wait(60) == 0
+    assert not any(map(alive, workers))

@@ -5,15 +5,17 @@ import os
 import socket
 import ssl
 import threading
+from collections.abc import Callable
 from contextlib import closing, suppress
 from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 from urllib.parse import quote
 
 from watchdog_sidecar.config.model import Address, show_address
 from watchdog_sidecar.host import pod
-from watchdog_sidecar.messages.actions import Evict
+from watchdog_sidecar.messages.actions import TRAFFIC_GONE_AFTER, Evict
+from watchdog_sidecar.messages.readings import Process
 
 TIMEOUT = 10.0
 # In counter_dir. The app's preStop hook waits for as long as this link leads to a process.
@@ -25,16 +27,37 @@ _LONGEST_QUOTE = 300
 
 def evict_own_pod(order: Evict, counter_dir: str) -> str | None:
     """Returns why it was refused, or None."""
-    link = Path(counter_dir, DRAINING_LINK)
-    if order.hold_back_term:  # before the request, since the hook may start before the answer is here
-        with suppress(OSError):
-            link.unlink(missing_ok=True)
-            link.symlink_to(f"/proc/{order.answer_to.pid}")
+    # Before the request, since the hook may start before the answer is here.
+    _hold_back_term(counter_dir, os.getpid() if order.drain_first else _held_for(order))
     refusal = pod.why_it_cannot_evict() or _ask(order.grace_seconds)
     if refusal:
-        with suppress(OSError):
-            link.unlink()
+        _hold_back_term(counter_dir, None)
     return refusal
+
+
+def drain_before_term(
+    order: Evict, counter_dir: str, ask: Callable[[Process], None], lives: Callable[[Process], bool]
+) -> None:
+    """After an eviction. The rest of the pod is stopped only afterwards, so it is left half of the grace period."""
+    deadline = monotonic() + order.grace_seconds / 2
+    sleep(TRAFFIC_GONE_AFTER)
+    for worker in order.drain_first:
+        ask(worker)
+    while any(map(lives, order.drain_first)) and monotonic() < deadline:
+        sleep(0.1)
+    _hold_back_term(counter_dir, _held_for(order))
+
+
+def _held_for(order: Evict) -> int | None:
+    return order.answer_to.pid if order.hold_back_term else None
+
+
+def _hold_back_term(counter_dir: str, while_pid_lives: int | None) -> None:
+    link = Path(counter_dir, DRAINING_LINK)
+    with suppress(OSError):
+        link.unlink(missing_ok=True)
+        if while_pid_lives:
+            link.symlink_to(f"/proc/{while_pid_lives}")
 
 
 def _ask(grace_seconds: int) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -140,7 +141,8 @@ class Host:
             case actions.RunHook():
                 self.hooks.run(action)
             case actions.Evict(answer_to=process):
-                self._system.evict(action, self._counters.folder, lambda why: self._answer(process, EVICTION, why))
+                answer = partial(self._answer, process, EVICTION)
+                self._system.evict(action, self._counters.folder, answer, self._ask_to_drain)
             case actions.KeepNote(master, surge_note):
                 try:
                     keep_note(self._counters.folder, master, surge_note)
@@ -226,6 +228,11 @@ class Host:
             self._look_now.append(pid)
         elif about := self._table.processes.get(order.about):
             self._answer(about, MAY_SIGNAL, False)
+
+    def _ask_to_drain(self, worker: Process) -> None:
+        """Never by a plain signal: the kubelet's TERM follows, and a second one makes some workers drop their job."""
+        if drain_signal(self._counters.asks_of(worker.pid), in_place_of="TERM"):
+            self._send(actions.Send(worker, "TERM", worker.pid, ()))
 
     def _check_permission(self, process: Process) -> None:
         self._answer(process, MAY_SIGNAL, self._signaller.probe(process.pid) != "denied")

@@ -7,15 +7,17 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from time import monotonic
 
 from watchdog_sidecar.host.background import BackgroundReads
 from watchdog_sidecar.host.hooks import Hooks
 from watchdog_sidecar.host.procfs import Procfs
 from watchdog_sidecar.host.signals import Signaller
-from watchdog_sidecar.host.source import Source
+from watchdog_sidecar.host.source import Source, lives_on
 from watchdog_sidecar.messages.actions import Evict, RunHook
 from watchdog_sidecar.messages.events import Event
+from watchdog_sidecar.messages.readings import Process
 
 
 def default_source() -> Source:
@@ -44,14 +46,19 @@ class System:
     def hooks(self, done: Callable[[RunHook, bool], None], tell: Callable[[Event], None]) -> Hooks:
         return Hooks(self.post, done, tell)
 
-    def evict(self, order: Evict, counter_dir: str, done: Callable[[str | None], None]) -> None:
-        """`done` runs in the loop, with the reason for a refusal or None."""
+    def evict(
+        self, order: Evict, counter_dir: str, done: Callable[[str | None], None], drain: Callable[[Process], None]
+    ) -> None:
+        """`done` runs in the loop, with the reason for a refusal or None. So does `drain`, for `order.drain_first`."""
 
         def ask() -> None:
-            from watchdog_sidecar.host.eviction import evict_own_pod
+            from watchdog_sidecar.host.eviction import drain_before_term, evict_own_pod
 
             refusal = evict_own_pod(order, counter_dir)
             self.post(lambda: done(refusal))
+            if order.drain_first and not refusal:
+                lives = partial(lives_on, self.source)
+                drain_before_term(order, counter_dir, lambda worker: self.post(partial(drain, worker)), lives)
 
         with suppress(RuntimeError):  # out of threads: the request times out, and is made again
             threading.Thread(target=ask, name="evict", daemon=True).start()

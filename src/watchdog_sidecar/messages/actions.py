@@ -61,6 +61,9 @@ class RunHook:
     answer_to: Process | None = None
 
 
+TRAFFIC_GONE_AFTER = 5.0  # an eviction. The shipped preStop hook waits this long
+
+
 @dataclass(frozen=True, slots=True)
 class Evict:
     """Ask Kubernetes to evict the watchdog's own pod."""
@@ -68,6 +71,7 @@ class Evict:
     grace_seconds: int
     answer_to: Process
     hold_back_term: bool  # the kubelet's, until that process has gone
+    drain_first: tuple[Process, ...] = ()  # workers to ask for a drain, before the kubelet's TERM
 
 
 @dataclass(frozen=True, slots=True)

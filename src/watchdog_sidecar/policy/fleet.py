@@ -3,7 +3,7 @@
 from math import ceil, inf
 
 from watchdog_sidecar.config.rules import MANUAL
-from watchdog_sidecar.messages.actions import Evict
+from watchdog_sidecar.messages.actions import TRAFFIC_GONE_AFTER, Evict
 from watchdog_sidecar.messages.events import Advice
 from watchdog_sidecar.messages.readings import CGROUP
 from watchdog_sidecar.policy.limit import Offence, fraction
@@ -16,7 +16,6 @@ from watchdog_sidecar.steps import KILL, Signal, Steps, Wait
 
 SPREAD_OVER = 30.0
 _RETRY_AFTER = 5.0  # up to twice this
-_TRAFFIC_GONE_AFTER = 5.0  # the shipped preStop hook waits this long
 _SHORTEST_GRACE = 30.0  # Kubernetes' own default
 _NEAR = 0.9  # of a hard limit or the ceiling
 _RUNS_OUT_WITHIN = 10.0
@@ -35,13 +34,14 @@ def leaves_to_master(pool: Pool, worker: Member, offence: Offence) -> bool:
     return evicts(pool, worker, offence) and worker.placement.supervised
 
 
-def eviction(worker: Member, plan: StopPlan, step: Step) -> Evict:
-    return Evict(_grace(plan, step), worker.process, hold_back_term=_needs_own_steps(worker, plan))
+def eviction(pool: Pool, worker: Member, plan: StopPlan, step: Step) -> Evict:
+    askable = tuple(one.process for one in pool.workers() if one.report and one.report.asks)
+    return Evict(_grace(plan, step), worker.process, _needs_own_steps(worker, plan), drain_first=askable)
 
 
 def steps_after_eviction(worker: Member, plan: StopPlan, step: Step) -> Steps:
     if _needs_own_steps(worker, plan) and not worker.draining:
-        return (Wait(_TRAFFIC_GONE_AFTER), *plan.steps)
+        return (Wait(TRAFFIC_GONE_AFTER), *plan.steps)
     # The kubelet sends TERM, and a second one makes some workers drop their job. This is for one that runs away.
     return Wait(_grace(plan, step)), KILL
 
@@ -55,7 +55,7 @@ def _grace(plan: StopPlan, step: Step) -> int:
     """The whole pod ends, so the slowest of its pools sets the time."""
     sequences = plan.steps, *(finder.config.usual_stop for finder in step.discovery.finders.values())
     longest = max(sum(one.seconds for one in steps if isinstance(one, Wait)) for steps in sequences)
-    return ceil(_TRAFFIC_GONE_AFTER + max(longest, _SHORTEST_GRACE))
+    return ceil(TRAFFIC_GONE_AFTER + max(longest, _SHORTEST_GRACE))
 
 
 def eviction_hold(pool: Pool, step: Step) -> Hold | None:

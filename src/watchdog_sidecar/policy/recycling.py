@@ -124,7 +124,7 @@ def _confirm(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
     elif fleet.evicts(pool, member, offence):
         member.life.on(Trigger.EVICTION_ASKED, step.now)
         member.attempt.evicted_for = offence
-        step.actions.append(fleet.eviction(member, plan, step))
+        step.actions.append(fleet.eviction(pool, member, plan, step))
         member.samples.expect(member.process, EVICTION, step, _EVICTION_ANSWERED_WITHIN)
     else:
         stop = member.attempt.stop = Stop(offence, plan.steps, step.now, step.now, plan.presumed_busy)
