@@ -11,6 +11,8 @@ MAX_SUSPECTS = 3
 # The signals on which an adapter may listen for the watchdog. On Linux they are real-time signals, clear of both ends
 # of that range, which C libraries, systemd, Java and emulators use. macOS has none, and nothing there sends its EMT.
 SPARE_SIGNALS = range(50, 58) if sys.platform == "linux" else range(7, 8)
+# Node cannot trap those, so its adapter listens on STKFLT, which Linux never sends.
+NODE_SIGNAL = 16
 
 
 def counter_dir() -> str:

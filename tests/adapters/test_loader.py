@@ -55,7 +55,7 @@ def test_the_command_keeps_its_environment_and_signals(sandbox, launch):
     given = {"PATH": os.environ["PATH"], "app.mode": "it's\n$x", "dir": "mine", "line": "", "PWD": str(sandbox.folder)}
     listing = subprocess.check_output([*launch, "env", "-0"], env=given, cwd=sandbox.folder, text=True)
     found = dict(entry.split("=", 1) for entry in listing.split("\0")[:-1])
-    assert found.keys() - {"SHLVL", "_"} == {*given, "PYTHONPATH", "RUBYOPT"}
+    assert found.keys() - {"SHLVL", "_"} == {*given, "PYTHONPATH", "RUBYOPT", "NODE_OPTIONS"}
     assert given.items() <= found.items()
     assert run(sandbox, *launch, "sh", "-c", "kill -PIPE $$").returncode == -signal.SIGPIPE
 

@@ -19,7 +19,7 @@ from watchdog_sidecar.host.counters import parse_report
 
 _LOOKS_EVERY = 0.05
 _LONGEST_EXIT = 70  # by itself, RQ now and then waits a minute for one of its threads
-_VARIABLE = re.compile(r"([A-Z_]+)=(.*)")
+_VARIABLE = re.compile(r"([A-Z][A-Z_0-9]*)=(.*)")
 
 
 class Running:

@@ -10,6 +10,8 @@ from pathlib import Path
 from signal import SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, Signals
 
 from harness import newer_ruby, web_servers
+from harness.installing import node_release
+from harness.node_servers import PM2_ENV, pm2_program
 from harness.old_versions import OLDEST, installed
 from harness.queues import APPS, QUEUE, RQ, Celery, Resque
 from harness.threaded_queues import Dramatiq, Huey, Sidekiq
@@ -37,6 +39,19 @@ class FromDebian:
         return Path(newer_ruby.program(program, self.major)).with_name("ruby")
 
 
+class FromConda:
+    def __init__(self, major):
+        self.major = major
+
+    def find(self, _program):
+        return node_release(self.major) / "node", {}
+
+
+class Pm2:
+    def find(self, program):
+        return pm2_program(program), PM2_ENV
+
+
 @dataclass(frozen=True)
 class Server:
     """In a command or an option, a word such as `NAME=value` sets a variable.
@@ -50,7 +65,7 @@ class Server:
     command: str
     clients: Callable = WebClients
     install: str = "pip install '.[peers]'"
-    version: FromPip | FromDebian | None = None  # None is the one that is installed
+    version: FromPip | FromDebian | FromConda | Pm2 | None = None  # None is the one that is installed
     is_newest: bool = True
 
     workers: int = 1
@@ -173,6 +188,21 @@ UNICORN = Server(
     work_timeout="TIMEOUT=5",
 )
 
+NODE = Server(
+    "node",
+    "node",
+    "node app.js",
+    version=FromConda(26),
+    listen="PORT={port}",
+    tls="PORT={port} TLS=1",
+    keep_alive_timeout="KEEP_ALIVE=1",
+)
+NODE_CLUSTER = NODE.variant("cluster", "WORKERS=2", workers=2, http2="HTTP2=1", http2_needs_tls=True)
+NODE_SINGLE = NODE.variant("single", has_master=False)
+PM2 = replace(
+    NODE, name="pm2", command="pm2-runtime app.js PM2_KILL_TIMEOUT=600000", version=Pm2(), reacts_in=1, tls=None
+)
+
 CELERY = Server(
     "celery",
     "celery",
@@ -262,6 +292,11 @@ SERVERS = [
     PUMA_CLUSTER.older("5", FromDebian(5)),
     PUMA_SINGLE,
     UNICORN,
+    NODE_CLUSTER,
+    NODE_CLUSTER.older("18", FromConda(18)),
+    NODE_SINGLE,
+    NODE_SINGLE.variant("no-handler", "NO_HANDLER=1", tls=None, keep_alive_timeout=None),
+    PM2.variant("cluster", "-i 2", workers=2, stop_timeout="PM2_KILL_TIMEOUT=1000"),
     PREFORK,
     PREFORK.older("5.2", FromPip(*OLDEST["celery"])),
     CELERY.variant("threads", "-P threads", has_master=False),

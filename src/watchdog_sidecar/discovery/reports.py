@@ -8,6 +8,7 @@ from watchdog_sidecar.discovery.supervisors import is_well_known
 from watchdog_sidecar.discovery.tree import Tree
 from watchdog_sidecar.messages.readings import Process
 from watchdog_sidecar.runtimes.model import Runtime
+from watchdog_sidecar.runtimes.node import is_pm2
 from watchdog_sidecar.runtimes.spawning import is_fork_server
 
 
@@ -25,7 +26,7 @@ def reported_master(runtime: Runtime, worker: Process, tree: Tree) -> Process | 
     starter = tree.parent(worker)
     if starter and worker.forked and is_fork_server(starter):
         starter = tree.parent(starter)
-    if not starter or is_well_known(starter):
+    if not starter or (is_well_known(starter) and not is_pm2(starter)):  # pm2 is the primary of its apps' clusters
         return None
     # A fork may have become another user. Any other child cannot speak for a parent that is not its user's.
     is_its_fork = worker.forked and bool(worker.image) and worker.image == starter.image

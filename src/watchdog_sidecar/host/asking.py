@@ -2,7 +2,7 @@
 
 import re
 
-from watchdog_sidecar.protocol import SPARE_SIGNALS
+from watchdog_sidecar.protocol import NODE_SIGNAL, SPARE_SIGNALS
 
 
 def drain_signal(asks: str, in_place_of: str) -> int | None:
@@ -10,7 +10,7 @@ def drain_signal(asks: str, in_place_of: str) -> int | None:
     if in_place_of == "KILL":  # nothing that a worker writes may spare it that
         return None
     found = re.search(rf"(?:^|,)drain:([0-9]{{1,2}}):{in_place_of}(?:,|$)", asks)
-    return int(found[1]) if found and int(found[1]) in SPARE_SIGNALS else None
+    return int(found[1]) if found and int(found[1]) in (*SPARE_SIGNALS, NODE_SIGNAL) else None
 
 
 def listens(pid: int, number: int) -> bool:

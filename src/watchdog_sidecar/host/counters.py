@@ -43,6 +43,7 @@ def parse_report(content: bytes) -> tuple[Report, int | None] | None:
             get("asks", ""),
             unquote(get("why", ""))[: protocol.MAX_NAME_CHARS],
             _number(fields["master"]) if "master" in fields else None,
+            replaced=get("replaced", ""),
         )
         return report, _number(fields["start"]) if "start" in fields else None
     except (ValueError, IndexError):

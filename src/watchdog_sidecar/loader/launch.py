@@ -20,7 +20,15 @@ def with_loaders(environment: dict[str, str]) -> dict[str, str]:
         prepend("RUBYOPT", "-rwatchdog_sidecar/loader", " ")
     else:
         prepend("RUBYOPT", f"-r{_HERE}/ruby/watchdog_sidecar/loader", " ")
+    prepend("NODE_OPTIONS", _node_option(f"--require={_HERE}/node/loader.cjs"), " ")
     return environment
+
+
+def _node_option(word: str) -> str:
+    """Quoted only where it must be, since some tools split NODE_OPTIONS by themselves."""
+    if " " not in word and '"' not in word:
+        return word
+    return '"' + word.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 def become(command: list[str]) -> None:

@@ -57,6 +57,7 @@ class Report:
     asks: str = ""  # what its adapter can be asked for, as written; host/asking.py reads it
     why: str = ""  # its adapter stays out
     master: int | None = None  # the pid of the process that replaces it, as it sees pids; 0 if none does
+    replaced: str = ""  # whether something would start another in its place: yes, maybe, last or no
 
 
 @dataclass(frozen=True, slots=True)

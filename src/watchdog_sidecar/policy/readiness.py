@@ -7,6 +7,7 @@ from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.runtimes.model import STOP, Evidence, Role, StopPlan, Worker
+from watchdog_sidecar.runtimes.node import hides_its_handlers
 from watchdog_sidecar.steps import KILL, Signal
 
 _BASELINE_SAVED_WITHIN = 1.0
@@ -89,7 +90,11 @@ def look_for_handler(pool: Pool, worker: Member, step: Step) -> None:
 def missing_handler(pool: Pool, worker: Member) -> str:
     inspection = None if worker.runtime or worker.report else worker.samples.value(INSPECTION)
     first = next((one for one in pool.config.usual_stop if isinstance(one, Signal)), KILL)
-    if not inspection or first == KILL or first.to_parent or first.name in inspection.caught:
+    if not inspection or first == KILL or first.to_parent:
+        return ""
+    if first.name in ("TERM", "INT") and hides_its_handlers(worker.process):
+        return f"no handler for {first} that can be seen in Node without `watchdog exec`, so a recycle may cut its work"
+    if first.name in inspection.caught:
         return ""
     return f"no handler for {first}, so a recycle cuts its work"
 

@@ -4,7 +4,7 @@ from importlib import import_module
 
 from watchdog_sidecar.runtimes.model import Runtime
 
-_WEB = ("gunicorn", "uvicorn", "granian", "hypercorn", "unicorn", "puma", "uwsgi", "php_fpm")
+_WEB = ("gunicorn", "uvicorn", "granian", "hypercorn", "unicorn", "puma", "uwsgi", "php_fpm", "node")
 _QUEUES = ("sidekiq", "resque", "rq", "celery", "dramatiq", "huey", "pubsub")
 
 RUNTIMES: dict[str, Runtime] = {

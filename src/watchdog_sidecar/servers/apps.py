@@ -27,6 +27,7 @@ _NAMES = (
     re.compile(r": pool (\S+)$"),  # php-fpm: pool shop
     re.compile(rf"(?<= )([\w.]+)(?:{_APP_OBJECT})(?![\w.@])"),  # shop:app, shop.wsgi
     re.compile(r"\b(?:dramatiq|rq worker) (\w[\w.]*)(?= |$)"),  # a module or a queue
+    re.compile(r"(?<= )([\w./-]+)\.[cm]?[jt]s(?= |$)"),  # node shop.js
     re.compile(rf"(?<=[ (])(?:{_OPTIONS})[ =]({_VALUE})(?=[ )]|$)"),
     re.compile(r"--port[ =](\d+)"),
     re.compile(r"(?<=[ (])([\w./-]+)\.(?:ini|conf|ru)(?=[ )]|$)"),  # uwsgi shop.ini

@@ -1,0 +1,126 @@
+// A process that serves HTTP: reports that it is ready, and drains when the watchdog asks (docs/counter-file.md).
+'use strict';
+
+const cluster = require('cluster');
+const { signals } = require('os').constants;
+const { setImmediate: nextTurn, setTimeout: sleep } = require('timers/promises');
+const primary = require('./primary.cjs');
+const reporter = require('./reporter.cjs');
+const { WatchedServer } = require('./server.cjs');
+
+// Node cannot trap real-time signals. This one is Linux's for a coprocessor that it has never supported.
+const ASK = 'SIGSTKFLT';
+// How long a drain keeps a silent connection, for a request that its client may be about to send.
+const LINGER_MS = 2000;
+// For a connection that the primary is handing over, and for clients to see that their streams have ended.
+const GOODBYE_MS = 500;
+const POLL_MS = 20;
+const SHORT_TURN_MS = 1;
+
+const watched = new Map();
+let isAnnounced = false;
+let isAsked = false;
+
+/** Call it before a server listens. `address` is the first argument of `listen`. */
+function adopt(server, address, state) {
+  if (watched.has(server) || takesAnyPort(address)) return;
+  watched.set(server, new WatchedServer(server));
+  // Its primary speaks only to workers that have a file, and does so as they listen.
+  if (cluster.isWorker && !isAnnounced) reporter.announce({ ready: 0, ...supervision() });
+  // A turn later, since an app that drops root does so once it listens, and the file must be its new user's.
+  server.once('listening', () => setImmediate(announce, state));
+}
+
+/** Such a server is a test's or a build tool's, or one that the app keeps for itself. */
+function takesAnyPort(address) {
+  if (!address || typeof address === 'function') return true;
+  if (typeof address === 'object') return 'port' in address && !address.path && !Number(address.port);
+  return Number(address) === 0;
+}
+
+function announce(state) {
+  if (isAnnounced || primary.isPrimary()) return; // a primary may serve its workers' metrics
+  isAnnounced = true;
+  if (!cluster.isWorker) reporter.announce({ ready: 0, ...supervision() });
+  if (!(ASK in signals)) {
+    reporter.announce({ ready: 1, drains: 0, why: reporter.encoded(`this system has no ${ASK} to ask by`) });
+    return;
+  }
+  process.on(ASK, () => {
+    if (isAsked || state.stopping || primary.isPrimary()) return;
+    isAsked = true;
+    recycle(state);
+  });
+  reporter.announce({ asks: `drain:${signals[ASK]}:TERM`, ready: 1 });
+}
+
+/** pm2 puts an app's settings in its environment, where a cluster of the app's own inherits them. */
+function isRunByPm2() {
+  return cluster.isWorker ? process.env.exec_mode === 'cluster_mode' : process.env.pm_id !== undefined;
+}
+
+function supervision() {
+  if (!isRunByPm2()) return cluster.isWorker ? { master: process.ppid, replaced: 'maybe' } : { master: 0 };
+  const { autorestart, stop_exit_codes: codes = '' } = process.env;
+  const replaced = autorestart === 'false' || codes.split(',').includes('0') ? 'no' : 'yes';
+  // After `pm2 start npm`, its parent is a shell that exits with it, and it has no channel to pm2.
+  return { master: process.send ? process.ppid : 0, replaced };
+}
+
+function hearFromPrimary(replaced) {
+  if (!isRunByPm2()) reporter.announce({ replaced });
+}
+
+async function recycle(state) {
+  reporter.announce({ draining: 1 });
+  try {
+    await drain([...watched.values()]);
+  } catch (error) {
+    console.error(`watchdog-sidecar: the node adapter could not drain: it met ${error}`);
+  }
+  if (!state.stopping) stop(); // else a deploy has begun its stop, and many apps take a second signal as "now"
+}
+
+async function drain(servers) {
+  const total = (count) => servers.reduce((sum, server) => sum + count(server), 0);
+  await emptyBacklog(() => total((server) => server.accepted));
+  servers.forEach((server) => server.beginDrain());
+  if (cluster.isWorker) await sleep(GOODBYE_MS);
+  await finishWork(() => total((server) => server.sockets.size - server.reconnecting.size) > 0);
+  servers.forEach((server) => server.sayGoodbye());
+  if (total((server) => server.sockets.size)) await sleep(GOODBYE_MS);
+  await finishWork(() => false);
+  // The app's own `close` would wait for them.
+  servers.forEach((server) => server.sockets.forEach((socket) => socket.destroy()));
+}
+
+/** Closing a listener resets the clients that wait in its backlog, and Node accepts only one in each turn. */
+async function emptyBacklog(accepted) {
+  const deadline = performance.now() + LINGER_MS;
+  await nextTurn();
+  while (performance.now() < deadline) {
+    const [before, began] = [accepted(), performance.now()];
+    await nextTurn();
+    if (accepted() === before && performance.now() - began < SHORT_TURN_MS) return;
+  }
+}
+
+/** A request takes as long as it needs: the watchdog's stop sequence is the limit for that. */
+async function finishWork(hasSilentClients) {
+  let silentMs = 0; // counted in polls, so that a blocked event loop uses none of it up
+  while (reporter.busy() || (hasSilentClients() && silentMs < LINGER_MS)) {
+    silentMs = reporter.busy() ? 0 : silentMs + POLL_MS;
+    await sleep(POLL_MS);
+  }
+}
+
+/** The app's own stop. pm2 stops an app with INT, so that is where its apps have their shutdown code. */
+function stop() {
+  const usual = isRunByPm2() ? ['SIGINT', 'SIGTERM'] : ['SIGTERM', 'SIGINT'];
+  const handled = usual.find((signal) => process.listenerCount(signal) > 0);
+  process.kill(process.pid, handled ?? 'SIGTERM');
+  if (!handled) process.exit(128 + signals.SIGTERM); // reached only by PID 1, which ignores that signal
+  setTimeout(() => {}, POLL_MS); // without the listener, nothing else may keep the process until the signal arrives
+}
+
+module.exports = { adopt, hearFromPrimary };

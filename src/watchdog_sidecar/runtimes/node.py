@@ -1,0 +1,43 @@
+"""Node: a cluster, pm2 or one process. Any script may be a server, so its adapter says which are, and their master."""
+
+import re
+
+from watchdog_sidecar.messages.readings import Process
+from watchdog_sidecar.runtimes.holds import held_note, unless_adapted
+from watchdog_sidecar.runtimes.model import STOP, Adapter, Evidence, Hold, Role, Runtime, StopPlan, Worker, when_booted
+
+_NODE = re.compile(r"^(?:\S*/)?node(?:js)? ")
+_PM2 = re.compile(r"^PM2 v\d")
+_NEXT_JS = re.compile(r"^next-server\b")  # the one title that is sure to be a server's
+_ADAPTER = Adapter("node")
+_RISK = "on TERM, Node exits at once, and an app's own handler drops clients that are about to send a request"
+_FORK_AGAIN = "Have the primary call `cluster.fork()` in `cluster.on('exit')`"
+# By the `replaced` field of its report.
+_NOT_REPLACED = {
+    "no": Hold("unsafe", f"nothing would replace this worker. {_FORK_AGAIN}, or under pm2 turn `autorestart` on"),
+    "last": Hold(
+        "unsafe",
+        f"this is its cluster's only worker, and the primary is not known to replace it. {_FORK_AGAIN}, and run two",
+    ),
+}
+
+
+def is_pm2(process: Process) -> bool:
+    return bool(_PM2.search(process.cmdline))
+
+
+def hides_its_handlers(process: Process) -> bool:
+    """Node always catches TERM and INT, to restore the terminal before it exits."""
+    return bool(_NODE.search(process.cmdline))
+
+
+def _role(seen: Evidence) -> Role | None:
+    return Role.WORKER if seen.parent_role is not Role.WORKER and _NEXT_JS.search(seen.process.cmdline) else None
+
+
+def _stop_plan(worker: Worker) -> StopPlan:
+    not_replaced = _NOT_REPLACED.get(worker.report.replaced) if worker.report else None
+    return when_booted(worker, STOP, not_replaced or unless_adapted(worker, _ADAPTER, _RISK))
+
+
+RUNTIME = Runtime("node", _NEXT_JS, _role, _stop_plan, adapter=_ADAPTER, notes=(held_note(_ADAPTER, _RISK),))
