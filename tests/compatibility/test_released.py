@@ -74,6 +74,8 @@ def test_state_file_1_is_resumed(tmp_path):
     assert machine.pool("web").paused_for > 3000
     machine.run(10)
     assert workers[0].signals == ["KILL"]  # the rest of its stop, with no second TERM
-    assert mailer.signals == ["TERM"]  # the back-off has run out
+    assert mailer.signals == []
+    mailer.rss = 160 * MIB
+    assert machine.run(2).signalled == [workers[0], mailer]  # the back-off spares no worker that grows on
     status = Status(lambda: machine.loop.snapshot("workers"), RecentRecycles(saved["recycles"], lambda _: None))
     assert (workers[0].pid, "rss") in [(row["pid"], row["reason"]) for row in status.describe()["recycles"]]

@@ -42,6 +42,7 @@ class Hierarchy:
             files["memory.events"] = f"oom 9\noom_kill {oom_kills}\n"
         else:
             files |= {"memory.limit_in_bytes": limit * MIB if limit else 2**63 - 4096, "memory.usage_in_bytes": charged}
+            files["memory.kmem.usage_in_bytes"] = kernel * MIB
             files["memory.oom_control"] = f"oom_kill_disable 0\noom_kill {oom_kills}\n"
         for name, content in files.items():
             self.proc.write(f"{PID}/root/sys/fs/cgroup/{folder}/{name}", str(content))
@@ -56,8 +57,9 @@ def test_use_is_all_that_cannot_be_reclaimed_and_each_limit_on_the_way_up_counts
     tree.put("slice/open", heap=50)
     tree.put("slice/open/unit", 100, heap=30, tmpfs=10, kernel=5, cache=50)
     found = tree.read()
-    unit = Cgroup("/slice/open/unit", 100 * MIB, 45 * MIB, 10 * MIB, 5 * MIB)
-    assert found.limited == (unit, Cgroup("/slice", 300 * MIB, 200 * MIB))
+    kernel = 5 if version == 2 else 0  # v1 does not say whether that is a cache
+    unit = Cgroup("/slice/open/unit", 100 * MIB, (40 + kernel) * MIB, 10 * MIB, kernel * MIB, (60 - kernel) * MIB)
+    assert found.limited == (unit, Cgroup("/slice", 300 * MIB, 200 * MIB, until_kill=100 * MIB))
     assert (found.name, found.ceiling, found.machine) == ("/slice/open/unit", 100 * MIB, 8192 * MIB)
 
 
@@ -65,7 +67,7 @@ def test_use_is_all_that_cannot_be_reclaimed_and_each_limit_on_the_way_up_counts
 def test_a_containers_cgroup_is_read_through_its_own_mount(proc, version, path):
     tree = Hierarchy(proc, version, path, mount_root=path)
     tree.put(".", 64, heap=3)
-    assert tree.read().limited == (Cgroup(path, 64 * MIB, 3 * MIB),)
+    assert tree.read().limited == (Cgroup(path, 64 * MIB, 3 * MIB, until_kill=61 * MIB),)
 
 
 def test_no_limit_is_not_the_same_as_one_that_cannot_be_read(proc, version):
@@ -81,6 +83,36 @@ def test_a_throttle_is_a_ceiling_too(proc, version):
     tree.put("unit", 100)
     proc.write(f"{PID}/root/sys/fs/cgroup/unit/memory.high", str(75 * MIB))
     assert tree.read().ceiling == (75 if version == 2 else 100) * MIB
+
+
+def test_a_throttle_alone_has_no_kill_line(proc):
+    tree = Hierarchy(proc, 2, "/unit")
+    tree.put("unit", heap=99)
+    proc.write(f"{PID}/root/sys/fs/cgroup/unit/memory.high", str(100 * MIB))
+    assert tree.read().limited == (Cgroup("/unit", 100 * MIB, 99 * MIB, until_kill=None),)
+
+
+@pytest.mark.parametrize(
+    ("free", "allowed", "until_kill"), [(0, None, 1), (500, None, 501), (500, 30, 21), (500, 10, 1)]
+)
+def test_swap_that_it_may_still_use_moves_the_kill_line(proc, version, free, allowed, until_kill):
+    """It has 10 MiB in swap, and the limit on that is set on the slice above it."""
+    tree = Hierarchy(proc, version, "/slice/unit")
+    tree.put("slice", heap=99)
+    tree.put("slice/unit", 100, heap=99)
+    proc.write("meminfo", f"MemTotal:        8388608 kB\nSwapFree:  {free * 1024} kB\n")
+    if allowed:
+        v1 = {"memory.memsw.limit_in_bytes": 100 + allowed, "memory.memsw.usage_in_bytes": 109}
+        for file, size in (v1 if version == 1 else {"memory.swap.max": allowed, "memory.swap.current": 10}).items():
+            proc.write(f"{PID}/root/sys/fs/cgroup/slice/{file}", str(size * MIB))
+    assert tree.read().limited[0].until_kill == until_kill * MIB
+
+
+def test_a_changed_limit_shows_in_the_next_reading(proc, version):
+    tree = Hierarchy(proc, version, "/unit")
+    for limit in (None, 100, 300, None):
+        tree.put("unit", limit, heap=3)
+        assert tree.read().ceiling == (limit and limit * MIB)
 
 
 def test_neighbours_are_those_of_the_fullest_cgroup(proc, version):

@@ -20,7 +20,7 @@ class Box(Machine):
         super().__init__(f"{APP}, {rules}")
         self.tmpfs = self.peak = 0
         self.containment = lambda fake: Containment(
-            "/box", (Cgroup("/box", CEILING, self.used, self.tmpfs),), 9 * CEILING
+            "/box", (Cgroup("/box", CEILING, self.used, self.tmpfs, 0, CEILING - self.used),), 9 * CEILING
         )
         self.master, self.first = self.server(workers, **traits)
 
@@ -45,36 +45,37 @@ class Box(Machine):
 @pytest.mark.parametrize("leak", [0.002, 0.02, 0.1])
 def test_a_slow_drain_does_not_block_the_next_recycle(workers, leak):
     box = Box(workers=workers)
-    box.first[0].rss, box.first[0].drains_in = 500 * MIB, 1.5 / leak
-    box.report(box.first[0], busy=1, since=box.now)
+    box.run(1).first[0].rss, box.first[0].drains_in = 500 * MIB, 1.5 / leak
+    box.run(1).report(box.first[0], busy=1, since=box.now)
     box.serve(leak)
     box.run(2 / leak)
     assert 0.85 * CEILING < box.peak < CEILING
     assert box.kills == []
 
 
-def test_kill_comes_last_and_takes_whoever_frees_most_for_the_least_work():
-    box = Box(rss=150 * MIB, drains_in=inf)
-    for worker, busy in zip(box.first, (9, 1, 9, 9), strict=True):
+def test_kill_comes_last_and_takes_the_growing_worker_that_frees_most_for_the_least_work():
+    box = Box(rss=150 * MIB, drains_in=inf).run(2)
+    for worker, busy in zip(box.first, (0, 9, 2, 9), strict=True):
         box.report(worker, busy=busy, since=box.now)
-    box.first[0].rss = 190 * MIB
-    box.leak(box.first[2], 5 * MIB, 0.02)
+    for worker in box.first[1:3]:
+        box.leak(worker, 5 * MIB, 0.02)
     peak = max(box.run(0.02).used for _ in range(4000) if not box.kills)
     assert 0.98 * CEILING < peak < CEILING
-    assert box.kills == [box.first[1]]
+    assert box.kills == [box.first[2]]
 
 
-def test_a_cgroup_that_is_nearly_full_but_steady_costs_no_kill():
-    box = Box(rss=245 * MIB, drains_in=600, fresh={"rss": 245 * MIB})
+def test_a_cgroup_that_is_nearly_full_but_steady_costs_two_recycles_and_no_kill():
+    box = Box(rss=245 * MIB, drains_in=100, fresh={"rss": 245 * MIB})
     for worker in box.first:
         box.report(worker, busy=1, since=box.now)
-    assert len(box.run(3000).signalled) == 1
+    assert len(box.run(400).signalled) == 2
     assert (box.kills, box.holds()) == ([], {"futile"})
 
 
-def test_below_the_limit_only_the_cgroup_is_read():
-    box = Box(rss=200 * MIB)
-    assert SMAPS not in {figure for _, figure in box.run(60).measured}
+@pytest.mark.parametrize(("rss", "reads"), [(100, 0), (200, 4)])
+def test_below_the_limit_the_costly_figures_are_read_rarely_or_never(rss, reads):
+    box = Box(rss=rss * MIB)
+    assert [figure for _, figure in box.run(45).measured].count(SMAPS) == reads
 
 
 def test_the_worker_that_holds_tmpfs_files_goes_and_not_the_largest():
@@ -204,7 +205,7 @@ def test_no_more_workers_exit_at_once_than_there_is_room_for_what_their_exits_co
 
     box.on_signal = copy_shared_pages
     for worker in box.first:
-        worker.figures[SMAPS] = lambda worker=worker: Smaps(0, worker.rss - 70 * MIB, 0, worker.rss)
+        worker.figures[SMAPS] = lambda worker=worker: Smaps(0, worker.rss - 70 * MIB, 0, worker.rss, 0, 100 * MIB)
     box.run(2).serve(0.1)
     assert len(box.run(3).recycles) > 2
     assert box.peak < CEILING

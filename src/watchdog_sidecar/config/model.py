@@ -101,6 +101,11 @@ class PoolConfig:
         return any(rule.percent for rule in (*self.rules, *self.written_job_rules))
 
     @cached_property
+    def shares_a_limit(self) -> bool:
+        """Whether a worker can be stopped for memory that it does not hold alone."""
+        return self.has_backstop or any(rule.kind.scope == "pool" and not rule.log_only for rule in self.rules)
+
+    @cached_property
     def has_backstop(self) -> bool:
         """A percentage implies a KILL just before the kernel's own, as a size implies `runaway`."""
         return bool(self.runaway) and any(rule.percent and not rule.log_only for rule in self.rules)

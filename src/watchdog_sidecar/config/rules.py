@@ -42,6 +42,10 @@ class Kind:
         return self.unit is SIZE
 
     @cached_property
+    def can_leak(self) -> bool:
+        return self.is_memory or self.gauge in ("fds", "threads", "growth")
+
+    @cached_property
     def is_hard(self) -> bool:
         return self.urgency is Urgency.AT_ONCE and self.scope != "job"
 

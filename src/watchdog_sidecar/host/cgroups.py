@@ -2,9 +2,8 @@
 
 import os
 import re
-import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -12,11 +11,9 @@ from typing import NamedTuple
 from watchdog_sidecar.host.mounts import read_mounts
 from watchdog_sidecar.messages.memory import Cgroup, Containment, OomKills
 
-_LIMITS_READ_EVERY = 5.0
-
 
 class _Names(NamedTuple):
-    limits: tuple[str, ...]
+    limit: str
     charged: str
     events: str
     reclaimable: tuple[str, ...]  # this and the next two are keys of memory.stat
@@ -26,12 +23,20 @@ class _Names(NamedTuple):
 
 _NAMES = {
     1: _Names(
-        *(("memory.limit_in_bytes",), "memory.usage_in_bytes", "memory.oom_control"),
-        *(("total_active_file", "total_inactive_file"), "total_rss", "total_shmem"),
+        limit="memory.limit_in_bytes",
+        charged="memory.usage_in_bytes",
+        events="memory.oom_control",
+        reclaimable=("total_active_file", "total_inactive_file"),
+        anonymous="total_rss",
+        tmpfs="total_shmem",
     ),
     2: _Names(
-        *(("memory.max", "memory.high"), "memory.current", "memory.events"),
-        *(("active_file", "inactive_file", "slab_reclaimable"), "anon", "shmem"),
+        limit="memory.max",
+        charged="memory.current",
+        events="memory.events",
+        reclaimable=("active_file", "inactive_file", "slab_reclaimable"),
+        anonymous="anon",
+        tmpfs="shmem",
     ),
 }
 
@@ -44,12 +49,10 @@ class _Branch:
     """A cgroup and those above it. Its folder is kept open, since the path to it may lead through a worker."""
 
     def __init__(self, version: int, path: PurePosixPath, folder: Path, depth: int) -> None:
-        self._names = _NAMES[version]
+        self._version, self._names = version, _NAMES[version]
         self._folder = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         weakref.finalize(self, os.close, self._folder)
         self._levels = [("../" * up, str(name)) for up, name in enumerate((path, *path.parents)[: depth + 1])]
-        self._limits: list[tuple[str, str, int]] = []
-        self._limits_due = 0.0
         self.oom_kills = self.count_oom_kills()
 
     def read(self, name: str) -> str:
@@ -65,37 +68,53 @@ class _Branch:
     def count_oom_kills(self) -> dict[str, int]:
         """Its own count first. On v2, those of the cgroups above it include that."""
         counts = {}
-        for up, _ in self._levels[: None if self._names is _NAMES[2] else 1]:
+        for up, _ in self._levels[: None if self._version == 2 else 1]:
             with suppress(OSError):
                 counts[up] = _number("oom_kill", self.read(up + self._names.events))
         return counts
 
-    def limited(self, machine: int) -> Iterator[tuple[str, Cgroup]]:
-        """Each one that has a limit, and the way up to it."""
-        if time.monotonic() >= self._limits_due:
-            ceilings = ((up, name, self._ceiling(up, machine)) for up, name in self._levels)
-            self._limits = [level for level in ceilings if level[2] < machine]
-            self._limits_due = time.monotonic() + _LIMITS_READ_EVERY
+    def limited(self, machine: int, free_swap: Callable[[], int]) -> Iterator[tuple[str, Cgroup]]:
+        """Each one that has a limit, and the way up to it. Limits are read every time, since they can be changed."""
         names = self._names
-        for up, name, ceiling in self._limits:
+        for level, (up, name) in enumerate(self._levels):
+            limit = self._size(up + names.limit) or machine
+            # Zero is written for a moment, to make the kernel reclaim all that it can.
+            throttle = self._size(f"{up}memory.high") if self._version == 2 else None
+            if (ceiling := min(limit, throttle or machine)) >= machine:
+                continue
             charged, stat = int(self.read(up + names.charged)), self.read(f"{up}memory.stat")
-            used = max(charged - sum(_number(key, stat) for key in names.reclaimable), 0)
-            tmpfs = _number(names.tmpfs, stat)
-            yield up, Cgroup(name, ceiling, used, tmpfs, max(used - tmpfs - _number(names.anonymous, stat), 0))
+            reclaimable = sum(_number(key, stat) for key in names.reclaimable)
+            if self._version == 1:  # it does not say how much of the kernel's memory is a cache
+                reclaimable += self._size(f"{up}memory.kmem.usage_in_bytes") or 0
+            used, tmpfs = max(charged - reclaimable, 0), _number(names.tmpfs, stat)
+            kernel = max(used - tmpfs - _number(names.anonymous, stat), 0)
+            until_kill = limit - used if limit < machine else None
+            if until_kill is not None and until_kill < limit / 4:  # further away, swap changes no decision
+                until_kill += self._swap_left(level, limit - charged, free_swap())
+            yield up, Cgroup(name, ceiling, used, tmpfs, kernel, until_kill)
+
+    def _swap_left(self, level: int, uncharged: int, free_swap: int) -> int:
+        """A limit on swap may be set on any cgroup above. That of v1 is of memory and swap together."""
+        limit_file, used_file = ("memory.swap.max", "memory.swap.current")
+        if self._version == 1:
+            limit_file, used_file = "memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes"
+        left = free_swap
+        for up, _ in self._levels[level:] if free_swap else ():
+            if (limit := self._size(up + limit_file)) is not None:
+                left = min(left, limit - (self._size(up + used_file) or 0) - (uncharged if self._version == 1 else 0))
+        return max(left, 0)
+
+    def _size(self, file: str) -> int | None:
+        """None for no limit. The root has no such files, nor has a cgroup without the memory controller."""
+        with suppress(FileNotFoundError):
+            if (text := self.read(file).strip()) != "max":
+                return int(text)
+        return None
 
     def pids_below(self, up: str) -> Iterator[int]:
         for folder, _, _, _ in os.fwalk(up or ".", dir_fd=self._folder):
             with suppress(OSError):
                 yield from filter(None, map(int, self.read(f"{folder}/cgroup.procs").split()))
-
-    def _ceiling(self, up: str, machine: int) -> int:
-        ceiling = machine
-        for file in self._names.limits:
-            with suppress(FileNotFoundError):  # the root has none, nor has a cgroup without the memory controller
-                # Zero is written for a moment, to make the kernel reclaim all that it can.
-                if (text := self.read(up + file).strip()) not in ("max", "0"):
-                    ceiling = min(ceiling, int(text))
-        return ceiling
 
 
 class Cgroups:
@@ -107,12 +126,13 @@ class Cgroups:
 
     def containment(self, pid: int) -> Containment:
         name, branch = self._branch(pid)
-        return Containment(name, tuple(cgroup for _, cgroup in branch.limited(self._machine)), self._machine)
+        limited = tuple(cgroup for _, cgroup in branch.limited(self._machine, self._free_swap))
+        return Containment(name, limited, self._machine, None if limited else self._meminfo("MemAvailable") or None)
 
     def neighbours(self, pid: int) -> Iterator[int]:
         """All processes of the fullest cgroup that holds this one."""
         branch = self._branch(pid)[1]
-        if limited := list(branch.limited(self._machine)):
+        if limited := list(branch.limited(self._machine, self._free_swap)):
             yield from branch.pids_below(max(limited, key=lambda entry: entry[1].used / entry[1].ceiling)[0])
 
     def new_oom_kills(self) -> dict[str, OomKills]:
@@ -129,6 +149,13 @@ class Cgroups:
         kills = {name: OomKills(*(rise or (unplaced, False))) for name, rise in (*rises.items(), ("", None))}
         return {name: found for name, found in kills.items() if found.kills > 0}
 
+    def _free_swap(self) -> int:
+        return self._meminfo("SwapFree")
+
+    def _meminfo(self, key: str) -> int:
+        # SwapFree:         262140 kB
+        return 1024 * _number(f"{key}: *", Path(self._proc, "meminfo").read_text())
+
     def _machines_oom_kills(self) -> int:
         with suppress(OSError), open(f"{self._proc}/vmstat", "rb", buffering=0) as file:
             return int(file.read().partition(b"\noom_kill ")[2].partition(b"\n")[0] or 0)
@@ -138,7 +165,7 @@ class Cgroups:
         with open(f"{self._proc}/{pid}/cgroup", "rb", buffering=0) as file:
             version, name = _memory_cgroup(os.fsdecode(file.read()))
         if not (branch := self._branches.get(name)) or not branch.exists():
-            self._machine = 1024 * _number("MemTotal: *", Path(self._proc, "meminfo").read_text())
+            self._machine = self._meminfo("MemTotal")
             living = {name: branch for name, branch in self._branches.items() if branch.exists()}
             branch = living[name] = self._locate(pid, version, PurePosixPath(name))
             self._branches = living

@@ -42,7 +42,8 @@ class PodMemory:
             self._use_by_container, self._read_at = self._read_containers(), time.monotonic()
         *inner, own = seen.limited
         others = sum(use for name, use in self._use_by_container.items() if name != _container_of(own.name))
-        return replace(seen, limited=(*inner, replace(own, used=own.used + others)))
+        until_kill = None if own.until_kill is None else own.until_kill - others
+        return replace(seen, limited=(*inner, replace(own, used=own.used + others, until_kill=until_kill)))
 
     def _read_containers(self) -> dict[str, int]:
         uses: dict[str, int] = {}

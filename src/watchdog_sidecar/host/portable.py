@@ -115,7 +115,8 @@ class Portable:
             if figure is readings.CPU_TIME:
                 return sum(live.cpu_times()[:2])
             if figure is readings.CGROUP:
-                return Containment("/", (), psutil.virtual_memory().total)
+                machine = psutil.virtual_memory()
+                return Containment("/", (), machine.total, machine.available)
             if figure is readings.UNDROPPABLE:
                 return live.memory_info().rss
             if figure not in (readings.SWAP, readings.SMAPS):

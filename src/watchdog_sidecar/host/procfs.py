@@ -250,7 +250,7 @@ class Procfs:
             raise ProcessLookupError
         private = _kilobytes(b"Private_(?:Clean|Dirty|Hugetlb)", text)
         pss, swap_pss, rss, clean = (_kilobytes(key, text) for key in (b"Pss", b"SwapPss", b"Rss", b"Private_Clean"))
-        return Smaps(pss, private, swap_pss, rss, clean)
+        return Smaps(pss, private, swap_pss, rss, clean, _kilobytes(b"Shared_Dirty", text))
 
     def _undroppable(self, folder: str) -> int:
         status = _read(f"{folder}/status", 16384)

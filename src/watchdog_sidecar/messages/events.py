@@ -14,6 +14,7 @@ HOLD_CAUSES = (
     "memory_elsewhere",
     "needs_adapter",
     "no_replacement",
+    "no_room",
     "not_ready",
     "paused",
     "permission",

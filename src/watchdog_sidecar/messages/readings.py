@@ -67,6 +67,7 @@ class Smaps:
     swap_pss: int
     rss: int  # at the time of the reading
     clean: int = 0  # of `uss`: file pages that the kernel can drop
+    shared_dirty: int = 0  # mostly the heap that it shares with the process that forked it
 
 
 @dataclass(frozen=True, slots=True)

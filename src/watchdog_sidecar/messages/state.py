@@ -25,8 +25,11 @@ class SavedBackOff:
     strikes: int = 0
     pause: float = 30.0
     until: float = -inf
-    outgrown: bool = False
-    times_outgrown: int = 0
+    limit: float = 0.0
+    broken_at: float = -inf
+    warm: float = 0.0
+    failed_trials: int = 0
+    next_trial_at: float = -inf
 
 
 @dataclass(frozen=True)

@@ -1,49 +1,61 @@
-"""Notices when replacements are no better than the workers that they replace, and pauses that rule."""
+"""What a pool has learnt about recycling for each of its rules. `limits.futility` and `limits.idleness` write it."""
 
 from dataclasses import dataclass
 from math import inf
 
+from watchdog_sidecar.config.rules import Rule
+from watchdog_sidecar.policy.levels import Plateau
 from watchdog_sidecar.policy.step import Step
 
-STRIKES = 3
 FIRST_PAUSE = 60.0
 LONGEST_PAUSE = 3600.0
 
 
-@dataclass
+@dataclass(slots=True)
+class Trial:
+    """A worker that is over the limit is watched, to see whether it levels off."""
+
+    pid: int
+    began: float
+    took: float  # the seconds in which it got to the limit
+    grows_until: float  # growth after this is a leak
+    allowance: float  # and so is growth past this size
+    limit: float
+    peak: float
+    plateau: Plateau
+    is_loading: bool  # it is still in the boot or the job that took it over the limit
+
+
+@dataclass(slots=True)
 class Record:
-    strikes: int = 0
+    limit: float  # as the config has it, since what was learnt under another limit may not hold
+    broken_at: float  # workers that have started since then are replacements
+    strikes: int = 0  # replacements in a row that were no better
     pause: float = FIRST_PAUSE / 2
-    until: float = -inf  # one more recycle then tests whether it is still futile
-    outgrown: bool = False  # in this pause, a booting worker has outgrown its allowance
-    times_outgrown: int = 0  # in the pauses before
+    until: float = -inf  # `max_time_without_job` is not applied until then
+    warm: float = 0.0  # the size at which the last watched worker levelled off
+    failed_trials: int = 0
+    next_trial_at: float = -inf
+    trial: Trial | None = None
+
+    def lengthen_pause(self) -> float:
+        self.pause = min(self.pause * 2, LONGEST_PAUSE)
+        return self.pause
 
 
 class BackOff:
     def __init__(self, saved: dict[str, Record]) -> None:
         self.records = saved  # by the rule's key
 
-    def strike(self, key: str, step: Step) -> None:
-        record = self.records.setdefault(key, Record())
-        record.strikes += 1
-        if record.strikes >= STRIKES and step.now >= record.until:
-            record.pause = min(record.pause * 2, LONGEST_PAUSE)
-            record.until = step.now + record.pause
-            if record.outgrown:
-                record.times_outgrown += 1
-            record.outgrown = False
-        step.save()
-
-    def note_outgrown(self, key: str, step: Step) -> None:
-        if not self.records[key].outgrown:
-            self.records[key].outgrown = True
-            step.save()
+    def of(self, rule: Rule, step: Step) -> Record:
+        """For a rule that is broken."""
+        return self.records.setdefault(rule.kind.key, Record(rule.high, step.now))
 
     def clear(self, key: str, step: Step) -> None:
         if self.records.pop(key, None):
             step.save()
 
-    def pause_of(self, key: str, pid: int, step: Step) -> Record | None:
-        """The rule's record while it is paused. `pid` is judged again when that ends."""
-        record = self.records.get(key)
-        return record if record and not step.passed(pid, record.until) else None
+    def keep_only(self, rules: tuple[Rule, ...]) -> None:
+        """A saved record may name no limit, and then has 0."""
+        limits = {(rule.kind.key, limit) for rule in rules for limit in (rule.high, 0)}
+        self.records = {key: record for key, record in self.records.items() if (key, record.limit) in limits}

@@ -7,9 +7,6 @@ from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.step import Step
 
-# An offender whose figure has risen by a tenth while it waited will not wait for ever.
-_WORSENED = 1.1
-
 
 class Capacity:
     def __init__(self, pool: Pool, group: Group, step: Step) -> None:
@@ -53,9 +50,7 @@ class Capacity:
             return True
         if not self._step.passed(pool.name, verdict.offending_since + pool.config.max_defer):
             return False
-        first = verdict.first_offence or offence
-        leaks = offence.reason not in ("no_jobs", "cpu") and offence.value >= _WORSENED * first.value
-        if leaks and down < self.strength / 4:
+        if verdict.has_worsened and down < self.strength / 4:
             return True
         if self._failing and not offence.runaway:
             return False

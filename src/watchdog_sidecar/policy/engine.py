@@ -1,6 +1,7 @@
 """One step of the policy: take in an observation, judge what it concerns, and let those pools take their turns."""
 
 from math import inf
+from weakref import WeakValueDictionary
 
 from watchdog_sidecar.config.model import Config
 from watchdog_sidecar.discovery.placement import Placement
@@ -16,9 +17,11 @@ from watchdog_sidecar.policy.exits import Exits
 from watchdog_sidecar.policy.limits import pools as pool_limits
 from watchdog_sidecar.policy.limits import workers as worker_limits
 from watchdog_sidecar.policy.limits.ceilings import warn_of_loose_limits
+from watchdog_sidecar.policy.limits.cgroups import judge_cgroups
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pacing import pace
 from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.pressure import Pressure
 from watchdog_sidecar.policy.readiness import keep_inspecting, look_for_handler, restore_baseline
 from watchdog_sidecar.policy.readings import take_reading
 from watchdog_sidecar.policy.saved import Saved
@@ -41,6 +44,9 @@ class Policy:
         self._pool_of: dict[int, Pool] = {}  # by pid; a stop under way outlives a pool that a reload removes
         self._kept: set[int] = set()  # members that have lost their part in the pool, and stay only for their stop
         self._timers, self._eviction, self._exits = Timers(), Eviction(), Exits()
+        self._pressures: WeakValueDictionary[str, Pressure] = (
+            WeakValueDictionary()
+        )  # each lives as long as a pool is in it
         self._rung: list[Sleeper] = []
         self._applied: Config | None = None
         self._began = self._save_by = inf
@@ -63,7 +69,10 @@ class Policy:
         step.events += (Worked(pool, "", jobs, 0, 0.0) for pool, jobs in step.jobs_done.items())
         self._follow_processes(seen, step)
         concerned, self._concerned = self._concerned, {}
-        for pool, members in concerned.items():
+        judged = {pool: self._judge_members(pool, members, step) for pool, members in concerned.items()}
+        for pool in judge_cgroups(judged, self.pools.values(), step):
+            judged.setdefault(pool, {})
+        for pool, members in judged.items():
             self._decide(pool, members, step)
         return self._end(step)
 
@@ -95,7 +104,9 @@ class Policy:
         known, self.pools, self._applied = self.pools, {}, self.config
         for config in self.config.pools:
             name, saved = config.name, self._saved
-            pool = known.pop(name, None) or Pool(config, saved.take_back_offs(name), saved.take_orders(name))
+            pool = known.pop(name, None) or Pool(
+                config, saved.take_back_offs(name), saved.take_orders(name), self._pressures
+            )
             self.pools[name], pool.config, pool.loaded_at = pool, config, step.now
             warn_of_loose_limits(pool, step)
             pool.blindness.keep_only({rule.kind.reason for rule in (*config.rules, *config.written_job_rules)})
@@ -214,12 +225,15 @@ class Policy:
         del self._pool_of[member.pid]
         self._kept.discard(member.pid)
 
-    def _decide(self, pool: Pool, concerned: dict[Member, None], step: Step) -> None:
+    def _judge_members(self, pool: Pool, concerned: dict[Member, None], step: Step) -> dict[Member, None]:
         for group in pool.groups.values():
             group.places.fill(step)
         members = self._with_families(pool, concerned)
         for member in members:
             worker_limits.judge(pool, member, step)
+        return members
+
+    def _decide(self, pool: Pool, members: dict[Member, None], step: Step) -> None:
         if pool.verdict.limits or pool.verdict.victims or pool.verdict.hold or pool.config.uses_percent:
             for worker in pool_limits.judge_pool(pool, step):
                 worker_limits.judge(pool, worker, step)

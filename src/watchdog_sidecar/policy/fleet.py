@@ -9,7 +9,6 @@ from watchdog_sidecar.messages.readings import CGROUP
 from watchdog_sidecar.policy.limit import Offence, fraction
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
-from watchdog_sidecar.policy.pressure import Pressure
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.runtimes.model import Hold, Role, StopPlan
 from watchdog_sidecar.steps import KILL, Signal, Steps, Wait
@@ -92,20 +91,16 @@ def spread_until(pool: Pool, worker: Member, offence: Offence, step: Step) -> fl
 
 
 def _is_near_a_kill(pool: Pool, worker: Member) -> bool:
-    pressures = _pressures(pool, worker)
-    limits = *worker.verdict.limits, *pool.verdict.limits, *(limit for one in pressures for limit in one.limits)
+    pressures = pool.cgroups.pressures_of(worker.pid)
+    of_cgroups = (limit for one in pressures for limit in pool.cgroups.limits.get(one.cgroup.name, ()))
+    limits = *worker.verdict.limits, *pool.verdict.limits, *of_cgroups
     marks = [(limit.value, limit.mark) for limit in limits if limit.rule.kind.is_hard]
     marks += [(one.cgroup.used, one.cgroup.ceiling) for one in pressures]
     return _is_running_out(pool, worker) or any(value and mark and value > _NEAR * mark for value, mark in marks)
 
 
 def _is_running_out(pool: Pool, worker: Member) -> bool:
-    return any(one.room < _RUNS_OUT_WITHIN * one.rate for one in _pressures(pool, worker))
-
-
-def _pressures(pool: Pool, worker: Member) -> list[Pressure]:
-    containment = pool.cgroups.of(worker.pid)
-    return pool.cgroups.pressures_on(containment.name) if containment else []
+    return any(one.room < _RUNS_OUT_WITHIN * one.rate for one in pool.cgroups.pressures_of(worker.pid))
 
 
 def _watch_cgroup(worker: Member, step: Step) -> None:

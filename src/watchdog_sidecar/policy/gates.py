@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from watchdog_sidecar.messages.events import Event
 from watchdog_sidecar.messages.readings import MAY_SIGNAL
-from watchdog_sidecar.policy import fleet, supervision, surge
+from watchdog_sidecar.policy import fleet, recycle_cost, supervision, surge
 from watchdog_sidecar.policy.capacity import Capacity
 from watchdog_sidecar.policy.group import Group
 from watchdog_sidecar.policy.limit import Offence
@@ -17,7 +17,7 @@ from watchdog_sidecar.policy.readings import permission_advice
 from watchdog_sidecar.policy.recycling import VETO_PAUSE, why_parent_bars
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.runtimes.model import Hold
-from watchdog_sidecar.units import show_duration
+from watchdog_sidecar.units import show_duration, show_size
 
 _HOLD_CHECKED_EVERY = 2.0
 
@@ -122,6 +122,24 @@ def _fleet(request: Request) -> Refusal | None:
     return Refusal()
 
 
+def _room(request: Request) -> Refusal | None:
+    """A worker that keeps growing goes all the same, since waiting would only leave less room."""
+    pool, worker, offence = request.pool, request.member, request.offence
+    if offence.cannot_wait or offence.runaway or worker.verdict.has_worsened or worker.draining or not request.group:
+        return None
+    if fleet.evicts(pool, worker, offence):
+        return None
+    if (room := recycle_cost.room_for(pool, worker, request.step)) is None:
+        return Refusal()
+    if (cost := recycle_cost.of_replacing(worker)) <= max(room, 0):
+        return None
+    message = (
+        f"replacing {worker} may take {show_size(cost)} for a moment, and its cgroup has only {show_size(max(room, 0))}"
+        " left. Raise the cgroup's limit"
+    )
+    return Refusal(Hold("no_room", message))
+
+
 def _turn(request: Request) -> Refusal | None:
     pool, worker, offence = request.pool, request.member, request.offence
     group, capacity = request.group, request.capacity
@@ -152,6 +170,7 @@ GATES: tuple[Callable[[Request], Refusal | None], ...] = (
     _spares_parent,
     _no_veto,
     _fleet,
+    _room,
     _turn,
 )
 

@@ -1,12 +1,13 @@
 """What the policy knows of one process of a pool. Each part names the one module that writes it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 
 from watchdog_sidecar.discovery.placement import Placement
 from watchdog_sidecar.history import History
 from watchdog_sidecar.messages.actions import Watch
 from watchdog_sidecar.messages.readings import Process, Report
+from watchdog_sidecar.policy.levels import Footprint
 from watchdog_sidecar.policy.lifecycle import Life
 from watchdog_sidecar.policy.limit import Limit, Offence, RunawayWatch
 from watchdog_sidecar.policy.samples import Samples
@@ -31,8 +32,7 @@ class Readiness:
 
     ready: bool = False
     booting: bool = False  # by its own word or its runtime's sign, not just by its age
-    ready_at: float = inf
-    first_rss: int | None = None
+    early_peak: int = 0  # its highest RSS while it was young, if that was seen
     baseline: int | None = None  # its RSS when it got ready, or should have
 
 
@@ -53,13 +53,14 @@ class Verdict:
 
     limits: tuple[Limit, ...] = ()
     ceiling: int | None = None  # what its percentages refer to
-    is_measured_fresh: bool = False
     offence: Offence | None = None  # the worst
     first_offence: Offence | None = None  # of the same rule, to tell whether it is getting worse
     offending_since: float = 0.0
     runaway: RunawayWatch | None = None
-    allowance: float | None = None  # the size up to which a back-off spares it
-    born_over: dict[str, bool] | None = None  # of a replacement: whether it broke each rule before it was ready
+    allowance: float | None = None  # the size up to which it is spared, since a recycle would be futile
+    broke_soon: dict[str, bool] = field(default_factory=dict)  # for each rule that it has broken, whether it was young
+    footprint: Footprint | None = None  # where its pool has a limit that workers share
+    held: float = 0.0  # its part of the cgroup's tmpfs files and kernel buffers
     job: Job | None = None
     job_limits: tuple[Limit, ...] = ()
     job_limits_for: str | None = None  # the name of the job
@@ -68,6 +69,12 @@ class Verdict:
     cpu_mark: tuple[float, float] | None = None
     cpu_percent: float | None = None
     family_history: History | None = None  # of its RSS with its descendants', where a rule counts them
+
+    @property
+    def has_worsened(self) -> bool:
+        """Whether a figure that only a recycle brings down has risen by a tenth since it broke its limit."""
+        now, first = self.offence, self.first_offence
+        return bool(now and first and now.rule.kind.can_leak and now.value >= 1.1 * first.value)
 
     @property
     def keeps_growing(self) -> bool:
@@ -132,6 +139,10 @@ class Member:
     @property
     def leaving(self) -> bool:
         return self.life.has_turn or self.draining
+
+    @property
+    def was_killed(self) -> bool:
+        return self.attempt.stop is not None and self.attempt.stop.killed
 
     @property
     def stopping_since(self) -> float:

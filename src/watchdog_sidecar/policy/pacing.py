@@ -10,7 +10,6 @@ from watchdog_sidecar.policy.gates import GATES, Request, unconfirmed
 from watchdog_sidecar.policy.group import Group
 from watchdog_sidecar.policy.lifecycle import State
 from watchdog_sidecar.policy.limit import Offence
-from watchdog_sidecar.policy.limits.futility import why_futile
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.recycling import give_turn
@@ -39,8 +38,10 @@ def pace(pool: Pool, step: Step) -> None:
         if group and (group.surge or wants_spare):
             surge.tend(pool, group, wants_spare, step)
         holds |= of_group
-    for pid, offence in pool.verdict.spared.items():
-        holds["futile"] = waits[pid] = why_futile(offence)
+    for pid, spared in pool.verdict.spared.items():
+        waits[pid] = spared.why
+        if spared.is_hold:
+            holds["futile"] = spared.why
     if pool.verdict.hold:
         holds.update([pool.verdict.hold])
     if pool.unsure:

@@ -1,8 +1,9 @@
 """What the policy knows of one pool. Each part is changed through its own methods, or by the module that it names."""
 
-from collections import deque
 from dataclasses import dataclass, field
 from math import inf
+from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from watchdog_sidecar.config.model import PoolConfig
 from watchdog_sidecar.messages.readings import Identity
@@ -15,9 +16,17 @@ from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.notices import Notices
 from watchdog_sidecar.policy.parents import Parents
 from watchdog_sidecar.policy.pool_memory import PoolMemory
-from watchdog_sidecar.policy.pressure import PoolCgroups
+from watchdog_sidecar.policy.pressure import PoolCgroups, Pressure
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.runtimes.model import Hold, Role
+
+
+class Spared(NamedTuple):
+    """An offence that leads to no recycle, since that would be futile."""
+
+    offence: Offence
+    why: str
+    is_hold: bool = True  # else that is still being found out
 
 
 @dataclass
@@ -29,9 +38,8 @@ class PoolVerdict:
     victims: dict[int, Offence] = field(default_factory=dict)  # the workers that are to go for the pool's limits
     hold: Hold | None = None  # why none does
     due: set[int] = field(default_factory=set)  # the workers and job processes that have an offence
-    spared: dict[int, Offence] = field(default_factory=dict)  # because recycling is futile
-    last_baseline: int = 0
-    fresh_sizes: deque[int] = field(default_factory=lambda: deque(maxlen=3))  # what new workers share with nobody
+    spared: dict[int, Spared] = field(default_factory=dict)
+    largest_peak: float = 0.0  # the most memory that a worker has been seen to give back at once
 
 
 @dataclass
@@ -47,7 +55,13 @@ class Orders:
 
 
 class Pool:
-    def __init__(self, config: PoolConfig, back_offs: dict[str, Record], orders: Orders) -> None:
+    def __init__(
+        self,
+        config: PoolConfig,
+        back_offs: dict[str, Record],
+        orders: Orders,
+        pressures: "WeakValueDictionary[str, Pressure]",
+    ) -> None:
         self.name = config.name
         self.config, self.loaded_at = config, -inf  # written by `engine`
         self.orders = orders
@@ -61,7 +75,7 @@ class Pool:
 
         self.verdict = PoolVerdict()
         self.memory = PoolMemory(self.members)
-        self.cgroups = PoolCgroups()
+        self.cgroups = PoolCgroups(pressures)
         self.restart_advice = ""  # written by `supervision`
         self.back_off = BackOff(back_offs)
         self.holds = Holds(self.name)

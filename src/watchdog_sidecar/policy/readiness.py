@@ -19,7 +19,6 @@ def restore_baseline(worker: Member, baseline: int | None) -> None:
 
 def check_readiness(pool: Pool, worker: Member, step: Step) -> None:
     readiness, report, runtime = worker.readiness, worker.report, worker.runtime
-    readiness.first_rss = readiness.first_rss or worker.rss
     sign = (True if report.jobs else report.ready) if report else None
     if sign is None and runtime:
         seen = _evidence(worker, step.discovery.tree)
@@ -29,12 +28,14 @@ def check_readiness(pool: Pool, worker: Member, step: Step) -> None:
     overdue = step.passed(worker.pid, worker.process.started + pool.config.boot_time)
     was_booting, readiness.booting = readiness.booting, sign is False
     readiness.ready = sign or (sign is None and overdue)
-    if readiness.ready:
-        readiness.ready_at = min(readiness.ready_at, step.now)
     # One that never gets ready has a baseline too, so that it can be seen to grow on.
     if (readiness.ready and was_booting) or ((readiness.ready or overdue) and readiness.baseline is None):
         readiness.baseline = worker.rss
         step.save(_BASELINE_SAVED_WITHIN)
+
+
+def note_early_size(worker: Member) -> None:
+    worker.readiness.early_peak = max(worker.readiness.early_peak, worker.rss or 0)
 
 
 def has_adapter(worker: Member) -> bool:

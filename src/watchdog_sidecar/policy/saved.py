@@ -46,10 +46,7 @@ class Saved:
         self.notes = {note.master: note for note in notes}
 
     def take_back_offs(self, pool: str) -> dict[str, Record]:
-        return {
-            key: Record(one.strikes, one.pause, one.until, one.outgrown, one.times_outgrown)
-            for key, one in self._unclaimed.back_offs.pop(pool, {}).items()
-        }
+        return {key: Record(**asdict(one)) for key, one in self._unclaimed.back_offs.pop(pool, {}).items()}
 
     def take_orders(self, pool: str) -> Orders:
         saved = self._unclaimed.orders.pop(pool, SavedOrders([]))
@@ -82,7 +79,9 @@ class Saved:
 
 def _add_pool(state: SavedPolicy, pool: Pool) -> None:
     state.back_offs[pool.name] = {
-        key: SavedBackOff(one.strikes, one.pause, one.until, one.outgrown, one.times_outgrown)
+        key: SavedBackOff(
+            one.strikes, one.pause, one.until, one.limit, one.broken_at, one.warm, one.failed_trials, one.next_trial_at
+        )
         for key, one in pool.back_off.records.items()
     }
     to_recycle = [SavedProcess(*identity) for identity in pool.orders.recycle]

@@ -4,6 +4,7 @@ from math import inf
 
 from watchdog_sidecar.messages.actions import SmallJob, Watch
 from watchdog_sidecar.messages.readings import REPORT, RSS
+from watchdog_sidecar.policy.levels import PEAK_SECONDS, TOLERANCE
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.readiness import has_adapter
@@ -29,6 +30,8 @@ def schedule(pool: Pool, member: Member, step: Step) -> None:
     )
     if is_changing:
         wanted = min(wanted, 2 * STEADY_FLOOR if member.life.has_turn or member.readiness.ready else STEADY_FLOOR / 2)
+    if (footprint := member.verdict.footprint) and footprint.passing > TOLERANCE * footprint.kept:
+        wanted = min(wanted, PEAK_SECONDS / 8)  # or one peak after another would look like one that lasts
     for figure, left, rate in ((RSS, headroom, member.samples.rss_rate), (REPORT, jobs_left, member.progress.job_rate)):
         # Half the time that it would take to reach the limit, for as long as the figure keeps moving.
         if rate > 0 and (soon := max(left / rate / 2, GROWING_FLOOR)) < min(wanted, interval):

@@ -29,6 +29,7 @@ def _pool(policy: Policy, pool: Pool, now: float, detail: Detail) -> PoolView:
     workers = pool.workers()
     listed = {"none": (), "workers": workers, "observed": workers, "all": pool.members.values()}[detail]
     fullest = max(pool.cgroups.pressures.values(), key=lambda one: one.cgroup.used / one.cgroup.ceiling, default=None)
+    of_cgroup = pool.cgroups.limits.get(fullest.cgroup.name, ()) if fullest else ()
     return PoolView(
         config=pool.config,
         workers=len(workers),
@@ -36,7 +37,7 @@ def _pool(policy: Policy, pool: Pool, now: float, detail: Detail) -> PoolView:
         largest_rss=max((worker.rss or 0 for worker in workers), default=0),
         rss=pool.memory.rss,
         ceiling=min((one.ceiling or one.machine for one in pool.cgroups.containments.values()), default=None),
-        limits=_limits((*(one for one in pool.verdict.limits if one.mark), *(fullest.limits if fullest else ()))),
+        limits=_limits((*(one for one in pool.verdict.limits if one.mark), *of_cgroup)),
         holds=dict(pool.holds.active),
         blind=dict(pool.blindness.active),
         paused_for=max(pool.orders.paused_until - now, 0),
@@ -64,8 +65,8 @@ def _others(policy: Policy, pool: Pool, now: float) -> Iterator[ProcessView]:
 
 
 def _member(pool: Pool, member: Member, tree: Tree, now: float) -> ProcessView:
-    verdict, stop = member.verdict, member.attempt.stop
-    offence = stop.cause if stop else verdict.offence or pool.verdict.spared.get(member.pid)
+    verdict, stop, spared = member.verdict, member.attempt.stop, pool.verdict.spared.get(member.pid)
+    offence = stop.cause if stop else verdict.offence or (spared.offence if spared else None)
     why = member.placement.why or (f"belongs to worker {member.placement.owner}" if member.placement.owner else "")
     plan = stop_plan(member, tree) if member.role is Role.WORKER else None
     containment = pool.cgroups.of(member.pid)

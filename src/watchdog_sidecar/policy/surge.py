@@ -8,7 +8,8 @@ from math import inf
 
 from watchdog_sidecar.messages.actions import KeepNote, Send
 from watchdog_sidecar.messages.events import Event, Signalled
-from watchdog_sidecar.messages.readings import CGROUP, MAY_SIGNAL, SurgeNote
+from watchdog_sidecar.messages.readings import MAY_SIGNAL, SurgeNote
+from watchdog_sidecar.policy import recycle_cost
 from watchdog_sidecar.policy.group import Group, Surge
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
@@ -21,7 +22,7 @@ SETTLED_AFTER = 3.0
 RETRY_AFTER = 60.0
 LONGEST_WAIT = 300.0
 FAILED_BOOTS = 3
-_ROOM_FOR_A_SPARE = 1.5  # fresh workers
+_ROOM_FOR_A_SPARE = 1.25  # times what it is expected to take
 
 
 def needs_spare(pool: Pool, group: Group, worker: Member, step: Step) -> bool | None:
@@ -36,7 +37,7 @@ def needs_spare(pool: Pool, group: Group, worker: Member, step: Step) -> bool | 
     ):
         return False
     if pool.config.surge:
-        return True
+        return None if recycle_cost.room_for(pool, worker, step) is None else True
     alone = not any(other.serving for other in group.workers.values() if other is not worker)
     if not (alone and worker.serving) or worker.placement.orphan or _lacks_adapter(worker):
         return False
@@ -44,14 +45,13 @@ def needs_spare(pool: Pool, group: Group, worker: Member, step: Step) -> bool | 
         return True
     if not _may_ask(pool, group, step):
         return False
-    if worker.samples.read_at(CGROUP) < step.now - step.interval:
-        worker.samples.ask(worker.process, CGROUP, step)
+    return _fits(pool, worker, step)
+
+
+def _fits(pool: Pool, worker: Member, step: Step) -> bool | None:
+    if (room := recycle_cost.room_for(pool, worker, step)) is None:
         return None
-    limited = containment.limited if (containment := pool.cgroups.of(worker.pid)) else ()
-    room = min([pool.verdict.headroom, *(cgroup.ceiling - cgroup.used for cgroup in limited)])
-    return room > _ROOM_FOR_A_SPARE * min(
-        pool.verdict.fresh_sizes or [pool.verdict.last_baseline or worker.readiness.baseline or 0]
-    )
+    return min(room, pool.verdict.headroom) > _ROOM_FOR_A_SPARE * recycle_cost.of_spare(worker)
 
 
 def obstacle(pool: Pool, group: Group, worker: Member, step: Step) -> Hold | None:
@@ -61,6 +61,8 @@ def obstacle(pool: Pool, group: Group, worker: Member, step: Step) -> Hold | Non
         return Hold("surge", "may not signal the master. Run the watchdog as its user, or as root with CAP_KILL")
     if not _may_ask(pool, group, step):
         return Hold("surge", "the master is gone, or is a relative of the watchdog, which it never signals")
+    if not group.surge and pool.cgroups.pressures_of(worker.pid) and not _fits(pool, worker, step):
+        return Hold("no_room", f"a spare for {worker} would not fit in its cgroup. Raise the cgroup's limit")
     if not step.passed(pool.name, group.surge_failed_until):
         return Hold("surge", "the spare worker did not get ready. See the server's log for why")
     return None
@@ -148,7 +150,6 @@ def _follow_newcomers(surge: Surge, group: Group) -> None:
     surge.failed_boots += len(surge.booting - group.workers.keys())
     surge.booting = {worker.pid for worker in newcomers if not worker.readiness.ready}
     if not group.places:  # else a place takes it
-        # So that a spare that is born over a limit shows recycling to be futile.
         group.places.count_as_replacements(newcomers)
 
 

@@ -45,7 +45,7 @@ def _pool_rows(pool: PoolConfig) -> Iterator[tuple[str, str]]:
             if not rule.percent or ran_away.high <= 100:
                 yield f"  runaway ({FACTOR.show(pool.runaway)})", str(ran_away)
     if pool.has_backstop:
-        yield "backstop", "KILL just before the cgroup reaches its ceiling, for whoever frees most for the least work"
+        yield "backstop", "KILL for a worker that is growing, just before the kernel would kill in its cgroup"
     job_rows = [
         (key, f"{' and '.join(map(str, levels)) or 'off'}{f', for {name}' if name else ''}")
         for name in pool.jobs

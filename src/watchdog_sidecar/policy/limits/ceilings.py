@@ -1,4 +1,4 @@
-"""Finds what each worker's percentages refer to, and says when that is not what a user would expect."""
+"""Keeps reading what percentages refer to, and says when that is not what a user would expect."""
 
 from collections import Counter
 
@@ -8,10 +8,14 @@ from watchdog_sidecar.policy.limits.looking import NO_CEILING
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.pressure import Pressure
+from watchdog_sidecar.policy.schedule import STEADY_FLOOR, SUDDEN_LEAK
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.units import counted, show_size
 
-_READ_EVERY, _RETRIED_EVERY = 60.0, 5.0
+_READ_EVERY, _RETRIED_EVERY = 60.0, 5.0  # for each worker, which may move to another cgroup
+_UNLIMITED_READ_EVERY = 4.0  # a limit can be added at any time
+_FILLING_PERIOD = 1 / 32
+_USUAL_MARK = 0.85  # of the ceiling, for a pool whose percentages are all in workers' rules
 
 
 def follow_ceiling(pool: Pool, worker: Member, step: Step) -> None:
@@ -39,6 +43,38 @@ def follow_ceiling(pool: Pool, worker: Member, step: Step) -> None:
                 f"{show_size(ceiling)}. Set MemoryMax= or a container's limit, or write sizes"
             )
             pool.notices.once(step, "unlimited", Advice(pool.name, message))
+
+
+def mark_of(pool: Pool, pressure: Pressure) -> float:
+    """The use of the cgroup above which this pool must act."""
+    limits = pool.cgroups.limits.get(pressure.cgroup.name, ())
+    marks = (limit.mark for limit in limits if limit.mark and not limit.rule.log_only)
+    return min(marks, default=_USUAL_MARK * pressure.cgroup.ceiling)
+
+
+def keep_reading_cgroups(pool: Pool, step: Step) -> None:
+    """Each through any one of its workers."""
+    for name, pids in pool.cgroups.workers.items():
+        pressures, read_at = pool.cgroups.pressures_on(name), pool.cgroups.read_at[name]
+        every = _UNLIMITED_READ_EVERY
+        if pressures:
+            every = step.shared_period(min(_period(pool, pressure, step) for pressure in pressures))
+        freed_at = (pressure.valid_after for pressure in pressures if pressure.valid_after > read_at)
+        if step.passed(pool.name, min([(read_at // every + 1) * every, *freed_at])):
+            workers = map(pool.members.__getitem__, pids)
+            reader = min(workers, key=lambda one: (one.life.has_turn, one.samples.failure(CGROUP) is not None))
+            if not reader.samples.failure(CGROUP) or step.passed(pool.name, reader.samples.read_at(CGROUP) + every):
+                reader.samples.ask(reader.process, CGROUP, step)
+
+
+def _period(pool: Pool, pressure: Pressure, step: Step) -> float:
+    """Shorter as the cgroup nears its mark."""
+    left, rate = mark_of(pool, pressure) - pressure.cgroup.used, pressure.rate
+    soon = max(left / 2, pressure.room / 16) / rate if rate else step.interval
+    if left < 0 and (pressure.is_disturbed or pressure.cgroup.used > pressure.floor + pressure.room / 16):
+        soon = 0
+    sudden = max(left / min(SUDDEN_LEAK, pressure.cgroup.ceiling), STEADY_FLOOR)
+    return min(max(soon, _FILLING_PERIOD), sudden, step.interval)
 
 
 def warn_of_loose_limits(pool: Pool, step: Step) -> None:

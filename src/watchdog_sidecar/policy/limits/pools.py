@@ -8,8 +8,8 @@ from watchdog_sidecar.messages.readings import SMAPS
 from watchdog_sidecar.policy.blindness import POOL
 from watchdog_sidecar.policy.lifecycle import State
 from watchdog_sidecar.policy.limit import Limit, Offence, worst
-from watchdog_sidecar.policy.limits.cgroups import judge_cgroups
-from watchdog_sidecar.policy.limits.gains import gains
+from watchdog_sidecar.policy.limits import futility, payers
+from watchdog_sidecar.policy.limits.ceilings import keep_reading_cgroups
 from watchdog_sidecar.policy.limits.gauges import Unknown, unread
 from watchdog_sidecar.policy.limits.looking import NO_CEILING, look, offence_of
 from watchdog_sidecar.policy.member import Member
@@ -28,17 +28,22 @@ def draw_pool_limits(pool: Pool, step: Step) -> None:
     pool.verdict.limits = tuple(known.get(rule) or Limit(rule, f"{step.boot_id} {pool.name}", None) for rule in rules)
     pool.verdict.headroom = inf
     if not pool.config.uses_percent:  # nothing judges its cgroups any more
-        for pressure in pool.cgroups.pressures.values():
-            pressure.limits, pressure.over_at, pressure.unhelped_since = (), None, None
+        pool.cgroups.limits = {}
+    pool.back_off.keep_only(pool.config.rules)
 
 
 def judge_pool(pool: Pool, step: Step) -> list[Member]:
     """Returns the workers whose verdict this changes."""
     verdict, victims = pool.verdict, dict[int, Offence]()
     verdict.hold = None
-    of_cgroups = judge_cgroups(pool, step) if pool.config.uses_percent else ()
-    for worker, offence in (*_judge_processes(pool, step), *of_cgroups):
-        victims[worker.pid] = worst([offence, victims.get(worker.pid, offence)]) or offence
+    chosen = [(worker.pid, offence) for worker, offence in _judge_processes(pool, step)]
+    if pool.config.uses_percent:
+        keep_reading_cgroups(pool, step)
+        for pressure in pool.cgroups.pressures.values():
+            chosen += (entry for entry in pressure.victims.items() if entry[0] in pool.members)
+            verdict.hold = verdict.hold or pressure.holds.get(pool.name)
+    for pid, offence in chosen:
+        victims[pid] = worst([offence, victims.get(pid, offence)]) or offence
     before, verdict.victims = verdict.victims, victims
     changed = (pid for pid in before.keys() | victims.keys() if before.get(pid) != victims.get(pid))
     return [pool.members[pid] for pid in changed if pid in pool.members]
@@ -56,9 +61,35 @@ def _judge_processes(pool: Pool, step: Step) -> Iterator[tuple[Member, Offence]]
         clean = sum(smaps.clean for one in pool.members.values() if (smaps := one.samples.value(SMAPS)))
         offence = replace(offence, runaway=offence.value - clean >= pool.config.runaway * offence.limit)
     pool.verdict.hold = _held_elsewhere(pool, offence)
-    if not pool.verdict.hold:
-        victims = _whom_to_kill(pool) if offence.is_hard else _whom_to_recycle(pool, offence, step)
-        yield from ((victim, offence) for victim in victims)
+    if pool.verdict.hold:
+        return
+    liable = _liable(pool, offence, step)
+    victims = _whom_to_kill(pool, liable) if offence.is_hard else _whom_to_recycle(pool, liable, offence, step)
+    if futility.warm_size(pool, offence):  # whoever has grown beyond that is no runaway just because the pool is large
+        offence = replace(offence, runaway=False)
+    yield from ((victim, offence) for victim in victims)
+
+
+def _liable(pool: Pool, offence: Offence, step: Step) -> list[Member]:
+    """The workers that a recycle could make smaller. Where there are none, the pool gets a hold."""
+    workers, rule = pool.workers(), offence.rule
+    is_lasting = offence.is_hard or offence.value - payers.passing(workers) > offence.limit
+    warm = futility.warm_size(pool, offence)
+    most = futility.LEEWAY * max(offence.limit, warm * len(workers))
+    if rule.percent:
+        most = min(most, futility.CROWDED * offence.limit * 100 / rule.high)
+    gains = payers.gains(pool, workers, offence, step, crowded=offence.value > most, suspect_all=is_lasting)
+    if not is_lasting and sum(gains.values()) < payers.NOISE * offence.limit:
+        return []
+    if warm and not gains:
+        message = (
+            f"{offence}, with workers that have levelled off at {show_size(warm)} each. "
+            f"Raise {rule.kind.key} to {futility.advised_limit(offence.value)}, or run fewer workers"
+        )
+        pool.verdict.hold = Hold("futile", message)
+    if offence.is_hard and not warm and not futility.is_learning(pool, offence):
+        return workers  # also those that still boot
+    return list(gains)
 
 
 def _is_of_the_machine(pool: Pool, limit: Limit, step: Step) -> bool:
@@ -67,7 +98,7 @@ def _is_of_the_machine(pool: Pool, limit: Limit, step: Step) -> bool:
     limit.rescale(machine)
     if machine:
         return True
-    stale = any(step.now - one.read_at > _STALE_AFTER + step.interval for one in cgroups.pressures.values())
+    stale = any(step.now - at > _STALE_AFTER + step.interval for at in cgroups.read_at.values())
     if stale or sum(map(len, cgroups.workers.values())) < pool.worker_count:
         message = f"{limit.rule.kind.key} cannot be judged: {NO_CEILING.why}"
         pool.blindness.note_unknown(reason, POOL, message, step.now)
@@ -80,7 +111,7 @@ def _held_elsewhere(pool: Pool, offence: Offence) -> Hold | None:
     """Where the others break the limit on their own, only workers that have grown much are worth recycling."""
     size = pool.memory.estimate_of
     others = [one for one in pool.members.values() if one.role is not Role.WORKER and not one.placement.owner]
-    if sum(map(size, others)) < offence.limit or sum(gains(pool, pool.workers()).values()) > offence.limit / 4:
+    if sum(map(size, others)) < offence.limit or payers.grown(pool.workers()) > offence.limit / 4:
         return None
     holder = max(others, key=size)
     return Hold("memory_elsewhere", f"{offence}, and no recycle can help: {holder} holds {show_size(size(holder))}")
@@ -120,28 +151,18 @@ def _look(pool: Pool, limit: Limit, used: int | None, step: Step) -> None:
     look(pool, None, limit, value, step)
     if not limit.broken:
         limit.told = False
-    if limit.value is not None and not limit.exceeded_by(used) and _was_at_strength(pool):
-        pool.back_off.clear(limit.rule.kind.key, step)
 
 
-def _was_at_strength(pool: Pool) -> bool:
-    """Whether the figure is that of a pool with all its workers."""
-    if not pool.back_off.records or not pool.is_at_strength:
-        return False
-    memory = pool.memory
-    return memory.measured is None or all(one.seen_at < memory.sweep_began for one in pool.workers())
-
-
-def _whom_to_kill(pool: Pool) -> list[Member]:
+def _whom_to_kill(pool: Pool, liable: list[Member]) -> list[Member]:
     if any(member.life.state is State.KILLED for member in pool.members.values()):
         return []  # the memory that it will free may be enough
-    return _largest(pool, [one for one in pool.workers() if not (one.attempt.stop and one.attempt.stop.killed)])
+    return _largest(pool, [worker for worker in liable if not worker.was_killed])
 
 
-def _whom_to_recycle(pool: Pool, offence: Offence, step: Step) -> list[Member]:
+def _whom_to_recycle(pool: Pool, liable: list[Member], offence: Offence, step: Step) -> list[Member]:
     """One at a time, unless a drain is slow and the rest of the pool breaks the limit without it."""
     workers = pool.workers()
-    staying = [worker for worker in workers if not worker.life.has_turn]
+    staying = [worker for worker in liable if not worker.life.has_turn]
     if not (going := [one for one in workers if one.life.has_turn and one.life.state is not State.STUCK]):
         return _largest(pool, staying)
     rest = min(offence.value, pool.memory.estimate) - sum(_size(pool, worker) for worker in going)

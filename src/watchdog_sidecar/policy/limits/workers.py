@@ -4,15 +4,14 @@ from watchdog_sidecar.history import History
 from watchdog_sidecar.messages.events import Advice
 from watchdog_sidecar.messages.readings import RSS
 from watchdog_sidecar.policy.limit import BY_HAND, Limit, Offence, RunawayWatch, worst
+from watchdog_sidecar.policy.limits import footprints, futility, idleness
 from watchdog_sidecar.policy.limits.ceilings import follow_ceiling
-from watchdog_sidecar.policy.limits.futility import is_spared, note_birth_size
-from watchdog_sidecar.policy.limits.gains import learn_fresh_size
 from watchdog_sidecar.policy.limits.gauges import GAUGES, Pending
 from watchdog_sidecar.policy.limits.jobs import offences_of_job_in_worker, offences_of_job_process
 from watchdog_sidecar.policy.limits.looking import look, offence_of, seed
 from watchdog_sidecar.policy.member import Member
-from watchdog_sidecar.policy.pool import Pool
-from watchdog_sidecar.policy.readiness import check_readiness
+from watchdog_sidecar.policy.pool import Pool, Spared
+from watchdog_sidecar.policy.readiness import check_readiness, note_early_size
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.runtimes.model import Role
 from watchdog_sidecar.units import show_size
@@ -31,6 +30,7 @@ def draw_limits(pool: Pool, member: Member, step: Step) -> None:
 def forget(pool: Pool, member: Member, step: Step) -> None:
     pool.verdict.due.discard(member.pid)
     pool.verdict.spared.pop(member.pid, None)
+    futility.note_departure(pool, member, step)
     if member.role is Role.JOB and (owner := pool.owner_of(member)):
         owner.verdict.job_process_at = step.now
 
@@ -48,48 +48,56 @@ def judge(pool: Pool, member: Member, step: Step) -> None:
 
 
 def _judge_worker(pool: Pool, worker: Member, step: Step) -> None:
-    verdict, readiness = worker.verdict, worker.readiness
-    if not readiness.ready or readiness.baseline is None:
-        check_readiness(pool, worker, step)
-        if readiness.ready and worker.seen_at < worker.process.started + pool.config.boot_time:
-            pool.verdict.last_baseline = readiness.baseline or 0
-    follow_ceiling(pool, worker, step)
-    is_replacement = worker.pid in pool.groups[worker.placement.master].places.replacements
-    # One that got ready before a reload brought percentages may have leaked since.
-    is_fresh = (is_replacement and readiness.ready_at >= pool.loaded_at) or worker.process.started > pool.loaded_at
-    if pool.config.uses_percent and is_fresh and readiness.ready and not verdict.is_measured_fresh:
-        learn_fresh_size(pool, worker, step)
+    verdict = worker.verdict
+    _follow(pool, worker, step)
     jobs = {
         job: offences_of_job_process(pool, job, worker, step) for job in worker.job_processes if job.samples.has(RSS)
     }
     offences = offences_of_job_in_worker(pool, worker, step) if pool.config.written_job_rules else []
-    for limit in verdict.limits:
-        _look(pool, worker, limit, is_replacement, step)
-        if limit.broken and (offence := offence_of(pool, worker, limit, step)):
-            offences.append(offence)
-    if worker.pid in pool.verdict.victims:
-        offences.append(pool.verdict.victims[worker.pid])
-
     if pool.orders.recycle and worker.process.identity in pool.orders.recycle:
         offences.append(BY_HAND)
+    broken: list[tuple[Limit | None, Offence]] = []
+    for limit in verdict.limits:
+        _look(pool, worker, limit, step)
+        if limit.broken and (offence := offence_of(pool, worker, limit, step)):
+            broken.append((limit, offence))
+    if worker.pid in pool.verdict.victims:
+        broken.append((None, pool.verdict.victims[worker.pid]))
 
     verdict.allowance = None
     pool.verdict.spared.pop(worker.pid, None)
-    standing = []
-    for offence in offences:
-        if is_spared(pool, worker, offence, is_replacement, step):
-            if not worker.life.has_turn:
-                pool.verdict.spared[worker.pid] = offence
-        elif job := _job_to_blame(pool, worker, list(jobs), offence):
+    futility.watch(pool, worker, step)
+    for own_limit, offence in broken:
+        if job := _job_to_blame(pool, worker, list(jobs), offence):
             jobs[job].append(offence)
-        else:
-            standing.append(offence)
-    _convict(pool, worker, worst(standing), step)
+        elif not isinstance(weighed := _weigh(pool, worker, own_limit, offence, step), Spared):
+            offences.append(weighed)
+        elif not worker.life.has_turn:
+            pool.verdict.spared[worker.pid] = weighed
+    _convict(pool, worker, worst(offences), step)
     for job, own in jobs.items():
         _convict(pool, job, worst(own), step)
 
 
-def _look(pool: Pool, worker: Member, limit: Limit, is_replacement: bool, step: Step) -> None:
+def _follow(pool: Pool, worker: Member, step: Step) -> None:
+    """Bring up to date what the rules refer to."""
+    if not worker.readiness.ready or worker.readiness.baseline is None:
+        check_readiness(pool, worker, step)
+    if worker.seen_at < worker.process.started + pool.config.boot_time and futility.is_young(worker, step.now):
+        note_early_size(worker)
+    follow_ceiling(pool, worker, step)
+    if pool.config.shares_a_limit:
+        footprints.follow(pool, worker, step)
+
+
+def _weigh(pool: Pool, worker: Member, limit: Limit | None, offence: Offence, step: Step) -> Offence | Spared:
+    """Whether a recycle would buy anything. For a limit that is not its own, that was weighed as it was chosen."""
+    if limit and limit.rule.kind.is_memory:
+        return futility.weigh(pool, worker, limit, offence, step)
+    return idleness.weigh(pool, worker, offence, step) if offence.reason == "no_jobs" else offence
+
+
+def _look(pool: Pool, worker: Member, limit: Limit, step: Step) -> None:
     kind = limit.rule.kind
     try:
         value = GAUGES[kind.gauge](pool, worker, limit, step)
@@ -102,8 +110,6 @@ def _look(pool: Pool, worker: Member, limit: Limit, is_replacement: bool, step: 
         history = worker.verdict.family_history = worker.verdict.family_history or History()
         family = worker, *worker.descendants.values()
         history.note(step.now - worker.process.started, sum(one.rss or 0 for one in family))
-    if is_replacement and kind.is_memory and not limit.rule.log_only:
-        note_birth_size(pool, worker, limit, step)
     if kind.needs_report and not worker.report:
         _miss_counter_file(pool, worker, kind.key, step)
 

@@ -1,0 +1,48 @@
+"""The memory that a recycle itself takes for a while. It must fit, or the recycle would cause an OOM kill."""
+
+from math import inf
+
+from watchdog_sidecar.messages.readings import CGROUP, SMAPS
+from watchdog_sidecar.policy.member import Member
+from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.step import Step
+
+_READ_EVERY = 2.0
+
+
+def of_exit(worker: Member) -> float:
+    """An interpreter that shuts down writes to its whole heap, and so copies much of what a fork shared.
+
+    An adapter that is asked for the recycle keeps it from doing so.
+    """
+    smaps, is_asked = worker.samples.value(SMAPS), worker.report and worker.report.asks
+    return smaps.shared_dirty / 2 if smaps and worker.process.forked and not is_asked else 0
+
+
+def of_boot(worker: Member) -> float:
+    """What its replacement may need beyond what it frees, if that peaks as it did itself when it was new."""
+    return max(worker.readiness.early_peak - (worker.rss or 0), 0)
+
+
+def of_replacing(worker: Member) -> float:
+    return max(of_exit(worker), of_boot(worker))
+
+
+def of_spare(worker: Member) -> float:
+    """A spare boots and warms up as this worker did. If that was not seen, it may get as large as this one is."""
+    smaps = worker.samples.value(SMAPS)
+    shared = smaps.rss - smaps.uss if smaps else 0
+    return max((worker.readiness.early_peak or worker.rss or 0) - shared, 0)
+
+
+def room_for(pool: Pool, worker: Member, step: Step) -> float | None:
+    """What is left in its fullest cgroup. None until that, and what the costs above rest on, have been read."""
+    if not worker.samples.has(CGROUP):
+        return None
+    if not (pressures := pool.cgroups.pressures_of(worker.pid)):
+        return inf
+    for figure in (CGROUP, SMAPS):
+        worker.samples.has_fresh(worker.process, figure, _READ_EVERY, step)
+    read_at = min(worker.samples.read_at(figure) for figure in (CGROUP, SMAPS))
+    is_current = read_at >= worker.verdict.offending_since - _READ_EVERY
+    return min(pressure.room for pressure in pressures) if is_current else None

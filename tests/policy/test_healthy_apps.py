@@ -1,0 +1,160 @@
+"""Who pays for a cgroup's use, and when nobody does. guest_tests/ has such apps on a real kernel."""
+
+from dataclasses import replace
+from math import inf
+
+import pytest
+
+from harness.boxed_app import CEILING, App, BoxedApp, Served
+from harness.simulation import MIB, Machine
+from watchdog_sidecar.messages.memory import Cgroup, Containment
+from watchdog_sidecar.messages.readings import SMAPS, Report, Smaps
+
+LEAKY = App(workers=2, leak=30)
+
+
+@pytest.mark.parametrize("reports", [True, False])
+@pytest.mark.parametrize(
+    "app",
+    [
+        App(workers=1, fresh=100, warm=800, warms_in=3),
+        App(workers=2, fresh=20, warm=430, warms_in=0.1),
+        App(workers=4, fresh=100, warm=122, warms_in=20),
+        App(workers=4, fresh=220, peak=80),
+        App(workers=8, fresh=40, warm=72, warms_in=2, peak=60),
+    ],
+    ids=str,
+)
+def test_an_app_that_rests_above_the_limit_is_held_after_a_few_recycles(app, reports):
+    box = BoxedApp(replace(app, reports=reports)).run(70)
+    assert len(box.recycles) <= 2 * app.workers
+    assert (box.kills, box.holds()) == ([], {"futile"})
+    assert "Raise the cgroup's limit to 1." in box.pool().holds["futile"]
+
+
+@pytest.mark.parametrize(("lasts", "reports"), [(0.2, True), (0.2, False), (5, True)])
+def test_nobody_is_recycled_for_a_passing_peak(lasts, reports):
+    box = BoxedApp(App(fresh=195, peak=190, peak_lasts=lasts, reports=reports)).run(40)
+    assert box.peak > 0.96 * CEILING
+    assert (box.signalled, box.holds()) == ([], set())
+
+
+@pytest.mark.parametrize("reports", [True, False])
+@pytest.mark.parametrize(("workers", "leak"), [(1, 30), (2, 100), (8, 10), (8, 100)])
+def test_a_leak_is_recycled_in_time_though_one_worker_is_watched(workers, leak, reports):
+    box = BoxedApp(App(workers, fresh=300 / workers, leak=leak, reports=reports)).run(70)
+    assert box.recycles and box.peak < CEILING
+    assert (box.kills, box.said("holding recycles")) == ([], [])
+
+
+def test_a_leak_on_top_of_a_warm_size_is_recycled():
+    box = BoxedApp(App(fresh=20, warm=200)).run(30)
+    assert box.holds() == {"futile"}
+    before, box.servers[0].app = len(box.recycles), App(fresh=20, warm=200, leak=2)
+    assert len(box.run(150).recycles) > before
+    assert (box.kills, box.peak < 0.96 * CEILING) == ([], True)
+
+
+def test_workers_that_have_not_grown_do_not_pay_for_a_stranger():
+    box = BoxedApp(App(fresh=20, warm=40)).run(10)
+    for _ in range(75):
+        box.run(0.2).stranger += 10 * MIB
+    assert box.run(5).peak > 0.99 * CEILING
+    assert box.signalled == []
+    assert "(java) holds 750 MiB" in box.pool().holds["memory_elsewhere"]
+
+
+TWO_POOLS = """
+    leaky: {match: {cmdline: ^app}, max_pool_memory: 85%%}
+    other: {match: {cmdline: ^api}, max_pool_memory: 85%%, %s}
+"""
+
+
+def test_of_two_pools_under_one_ceiling_only_the_one_that_leaks_pays():
+    box = BoxedApp(LEAKY, TWO_POOLS % "")
+    box.servers.append(healthy := Served(box, App(fresh=60, warm=60), "api"))
+    workers = healthy.workers
+    assert len(box.run(60).recycles) > 3 and box.peak < CEILING
+    assert healthy.workers == workers
+
+
+def test_a_pool_that_only_observes_does_not_keep_another_waiting():
+    box = BoxedApp(LEAKY, TWO_POOLS % "mode: observe")
+    box.servers.append(observed := Served(box, App(workers=1), "api"))
+    box.run(2)
+    observed.workers[0].rss += 500 * MIB
+    assert box.run(40).recycles and box.peak < CEILING
+
+
+def stuck_in_a_growing_job(box, to):
+    [worker] = box.run(2).servers[0].workers
+    worker.drains_in = inf
+    box.report(worker, busy=1, since=box.now)
+    while box.used < to * CEILING and worker.alive:
+        worker.rss += 5 * MIB
+        box.run(0.05)
+    return "KILL" in worker.signals
+
+
+@pytest.mark.parametrize(
+    ("to", "swap", "is_killed"),
+    [(0.975, 0, False), (0.995, 0, True), (1.1, 500 * MIB, False), (1.1, None, False)],
+    ids=["short of the kill line", "at the kill line", "swap is left", "only throttled"],
+)
+def test_the_backstop_kills_only_where_the_kernel_would(to, swap, is_killed):
+    box = BoxedApp(App(workers=1, fresh=600))
+    box.swap = swap
+    assert stuck_in_a_growing_job(box, to) == is_killed
+
+
+@pytest.mark.parametrize("before", [None, 3 * CEILING])
+def test_a_limit_that_is_added_or_lowered_is_applied_within_seconds(before):
+    box = BoxedApp(App(workers=2))
+    box.ceiling = before
+    box.run(5).servers[0].workers[0].rss = 900 * MIB
+    box.run(30).ceiling = CEILING
+    assert len(box.run(5).recycles) == 1
+
+
+def test_workers_that_crash_as_they_boot_suspend_no_limit():
+    box = BoxedApp(LEAKY)
+
+    def crash_again():
+        crasher = box.fork(box.servers[0].master, report=Report(0, ready=False), on_exit=crash_again)
+        crasher.signals = ["it takes no requests"]
+        box.after(3, lambda: box.exit(crasher))
+
+    crash_again()
+    assert box.run(90).peak < CEILING
+    assert box.kills == []
+
+
+def tight(rules, used):
+    machine = Machine(f"match: {{cmdline: app}}, {rules}")
+    machine.used = used * MIB
+    machine.containment = lambda fake: Containment("/box", (Cgroup("/box", CEILING, machine.used),), 9 * CEILING)
+    return machine
+
+
+def test_a_recycle_waits_for_room_for_what_the_exit_would_copy():
+    machine = tight("max_age: 1m", used=900)
+    machine.server(2, rss=500 * MIB, figures={SMAPS: Smaps(0, 100 * MIB, 0, 500 * MIB, shared_dirty=400 * MIB)})
+    assert (machine.run(20).signalled, machine.holds()) == ([], {"no_room"})
+    machine.used = 700 * MIB
+    assert machine.run(3).signalled
+
+
+def test_a_recycle_waits_for_room_for_the_peak_of_a_boot():
+    machine = tight("max_age: 20s", used=900)
+    worker = machine.spawn("app", rss=500 * MIB)
+    machine.run(2)
+    worker.rss = 300 * MIB
+    assert (machine.run(30).signalled, machine.holds()) == ([], {"no_room"})
+
+
+def test_a_leak_does_not_wait_for_room():
+    machine = tight("max_rss: 400MiB", used=900)
+    figures = {SMAPS: Smaps(0, 100 * MIB, 0, 500 * MIB, shared_dirty=400 * MIB)}
+    _, [worker] = machine.server(1, rss=410 * MIB, figures=figures)
+    machine.leak(worker, 5 * MIB)
+    assert machine.run(12).signalled == [worker]
