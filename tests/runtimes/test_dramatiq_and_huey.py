@@ -29,23 +29,43 @@ def assert_one_signal_lets_jobs_finish(queue, process, signal):
 
 
 @pytest.mark.parametrize(
-    ("kind", "version", "arguments", "adapter"),
-    [
-        (Dramatiq, None, ["-p", 2], False),
-        (Dramatiq, None, ["-p", 2, "--use-spawn"], True),
-        (Dramatiq, "1.17.1", ["-p", 2], True),
-        (Huey, None, ["-k", "process", "-w", 2], False),
-        (Huey, "2.5.2", ["-k", "process", "-w", 2], True),
-    ],
+    ("kind", "arguments"),
+    [(Dramatiq, ["-p", 2]), (Dramatiq, ["-p", 2, "--use-spawn"]), (Huey, ["-k", "process", "-w", 2])],
 )
-def test_a_master_is_asked_once_to_reload(sandbox, kind, version, arguments, adapter):
-    queue = kind(sandbox, version)
-    if version == "1.17.1":
-        queue.env |= {"dramatiq_prom_host": "127.0.0.1", "dramatiq_prom_port": "0", "dramatiq_prom_db": "prometheus"}
-    master = queue.start(*arguments, adapter=adapter)
+def test_a_master_without_the_adapter_is_asked_once_to_reload(sandbox, kind, arguments):
+    queue = kind(sandbox)
+    master = queue.start(*arguments, adapter=False)
     assert_one_signal_lets_jobs_finish(queue, master, "parent:HUP")
     queue.wait("done", queue.enqueue(0))
     assert master.poll() is None
+
+
+def test_the_kill_that_ends_a_reload_does_not_end_dramatiqs_master(sandbox):
+    queue = Dramatiq(sandbox)
+    master = queue.start("-p", 1, adapter=False)
+    hung = queue.wait("started", queue.enqueue())
+    watchdog = queue.watch(master, max_age="100ms", boot_time="1s", stop=["parent:HUP", "2s", "KILL"])
+    watchdog.wait_log(f"worker {hung}.*KILL")
+    watchdog.stop()
+    assert queue.wait("done", queue.enqueue(0)) != hung
+    assert master.poll() is None
+
+
+@pytest.mark.parametrize(("kind", "arguments"), [(Dramatiq, ["-p", 2]), (Huey, ["-k", "process", "-w", 2])])
+def test_with_the_adapter_the_other_workers_go_on_taking_jobs(sandbox, kind, arguments):
+    queue = kind(sandbox)
+    master = queue.start(*arguments)
+    busy = queue.wait("started", queue.enqueue())
+    watchdog = queue.watch(master, max_rss="1GiB")
+    watchdog.wait(lambda: str(busy) in watchdog.ask("ps"), "the worker")
+    watchdog.ask("recycle", str(busy))
+    wait_report(sandbox, busy, draining=1)
+    jobs = [queue.enqueue(0) for _ in range(10)]  # more than the busy worker can fetch ahead
+    watchdog.wait(lambda: set(jobs) & set(dict(queue.noted("done"))), "another worker to run a job")
+    queue.release()
+    queue.assert_all_done_once()
+    watchdog.wait_log(f"worker {busy} exited")
+    assert "HUP" not in watchdog.log
 
 
 def test_dramatiqs_workers_are_found_below_a_fork_server(sandbox):
@@ -64,7 +84,7 @@ def test_the_rest_of_dramatiqs_last_batch_goes_back_to_its_queue(sandbox):
     queue = Dramatiq(sandbox)
     from dramatiq.brokers.redis import RedisBroker
 
-    from watchdog_sidecar.adapters.dramatiq import Watching
+    from watchdog_sidecar.adapters.dramatiq.worker import Watching
 
     for _ in range(3):
         queue.enqueue(0)

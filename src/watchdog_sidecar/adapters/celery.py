@@ -1,7 +1,7 @@
-"""Makes Celery report its tasks, and retire on USR2 without losing one (docs/runtimes/jobs.md).
+"""Makes Celery report its tasks, and retire without losing one (docs/runtimes/jobs.md).
 
 In the prefork pool each child reports and retires on its own. In the other pools the main process does.
-TERM cannot be the signal: Celery itself sends it to a child to abort a task.
+The stop signal is USR2, since Celery itself sends TERM to a child to abort a task.
 """
 
 import os
@@ -10,20 +10,37 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import billiard.pool
 import celery
 from celery import signals
 
+from watchdog_sidecar.adapters.asking import listen_for_drain
+from watchdog_sidecar.adapters.relied_on import RELIED_ON
 from watchdog_sidecar.adapters.reporter import reporter
-from watchdog_sidecar.adapters.versions import is_known
+from watchdog_sidecar.adapters.versions import unknown_version
+from watchdog_sidecar.adapters.whole import lacking, or_stay_out, say_why, stay_out
 
-_KNOWN_VERSION = is_known(celery.__version__, oldest=(5, 2), too_new=(6, 0))
 _ONE_PROCESS_POOLS = {f"celery.concurrency.{name}" for name in ("solo", "thread", "gevent", "eventlet")}
 # How long an idle child may take to notice that it is retired.
 _WAIT_MS = 250
+
+
+@cache
+def _why_not() -> str:
+    return (
+        unknown_version("Celery", celery.__version__, oldest=(5, 2), too_new=(6, 0))
+        or unknown_version("billiard", billiard.__version__, oldest=(3, 6), too_new=(5, 0))
+        or lacking(RELIED_ON["celery"] + RELIED_ON["billiard"])
+    )
+
+
+def _check(**_: object) -> None:
+    """In the main process, so that its children need not."""
+    if _why_not():
+        say_why("celery", _why_not())
 
 
 def _serve(retire: Callable[[], None]) -> None:
@@ -31,8 +48,10 @@ def _serve(retire: Callable[[], None]) -> None:
         retire()
         reporter.announce(draining=1)
 
-    signal.signal(signal.SIGUSR2, on_signal)
-    signal.siginterrupt(signal.SIGUSR2, False)  # a task's C library need not expect EINTR
+    with or_stay_out("celery"):
+        signal.signal(signal.SIGUSR2, on_signal)
+        for number in (signal.SIGUSR2, listen_for_drain(on_signal, in_place_of="USR2")):
+            signal.siginterrupt(number, False)  # a task's C library need not expect EINTR
     reporter.announce(adapter="celery", ready=1)
 
 
@@ -44,15 +63,14 @@ class _Child:
     """
 
     def __init__(self, worker: Any) -> None:
-        self._receive, worker.wait_for_job = worker.wait_for_job, self._wait_for_task
-        self._workloop, worker.workloop = worker.workloop, self._work
+        self._receive, self._workloop = worker.wait_for_job, worker.workloop
         # With some brokers all children read one pipe, under a lock. It must now cover the poll too.
         self._pipe_lock = worker.inq._rlock
-        worker.inq._rlock = nullcontext()
         self._pipe = select.poll()
         self._pipe.register(worker.inq._reader, select.POLLIN)
         self._token: object = None
         self._retired = False
+        worker.wait_for_job, worker.workloop, worker.inq._rlock = self._wait_for_task, self._work, nullcontext()
 
     def _work(self, *args: Any, **kwargs: Any) -> Any:
         # Not sooner: billiard resets signal handlers after `worker_process_init`.
@@ -74,8 +92,9 @@ class _Child:
                 continue
             try:
                 if self._pipe.poll(_WAIT_MS) and not self._retired and (message := self._receive()):
-                    _kind, (_id, _index, _trace, arguments, _keywords) = message
-                    self._token = reporter.begin(arguments[0] if arguments else "")
+                    with or_stay_out("celery"):
+                        _kind, (_id, _index, _trace, arguments, _keywords) = message
+                        self._token = reporter.begin(arguments[0] if arguments else "")
                     return message
             finally:
                 if lock:
@@ -85,10 +104,11 @@ class _Child:
 
 def _watch_child(**_: object) -> None:
     """The solo pool sends this signal too, from the main process."""
-    if not _KNOWN_VERSION:
-        reporter.announce(adapter="celery", drains=0)
+    if _why_not():
+        stay_out("celery", _why_not())
     elif isinstance(worker := getattr(billiard.current_process(), "_target", None), billiard.pool.Worker):
-        _Child(worker)
+        with or_stay_out("celery"):
+            _Child(worker)
 
 
 def _watch_main(sender: Any, **_: object) -> None:
@@ -96,8 +116,8 @@ def _watch_main(sender: Any, **_: object) -> None:
     lineage = {base.__module__ for base in type(pool).__mro__}
     if "celery.concurrency.prefork" in lineage:
         return
-    if not (_KNOWN_VERSION and lineage & _ONE_PROCESS_POOLS):
-        reporter.announce(adapter="celery", drains=0)
+    if _why_not() or not lineage & _ONE_PROCESS_POOLS:
+        stay_out("celery", _why_not() or f"it does not know the pool {type(pool).__module__}")
         return
     apply = pool.on_apply
 
@@ -118,7 +138,9 @@ def _run(trace: Callable[..., Any], name: str, *args: Any, **kwargs: Any) -> Any
 
 
 def _shut_down() -> None:
-    sys.modules["celery.worker.state"].should_stop = 0  # type: ignore[attr-defined]  # its exit status
+    state: Any = sys.modules["celery.worker.state"]
+    if state.should_stop is None:  # otherwise its own stop has begun
+        state.should_stop = 0  # its exit status
 
 
 def _announce_draining(**_: object) -> None:
@@ -126,6 +148,7 @@ def _announce_draining(**_: object) -> None:
 
 
 def attach() -> None:
+    signals.worker_init.connect(_check)
     signals.worker_process_init.connect(_watch_child)
     signals.worker_ready.connect(_watch_main)
 

@@ -24,9 +24,9 @@ def marks_later_workers(spawn_workers: Callable[..., None]) -> Callable[..., Non
 
 
 @contextmanager
-def retried(has_booted: Callable[[], bool], exit_status: int) -> Iterator[None]:
+def retried(has_booted: Callable[[], bool], exit_status: int, is_replacement: bool = False) -> Iterator[None]:
     """Around a worker's run. `exit_status` is one that makes its master start another."""
-    is_replacement = os.environ.get(_MASTER) == str(os.getppid())
+    is_replacement |= os.environ.get(_MASTER) == str(os.getppid())
     try:
         yield
     except (Exception, SystemExit):

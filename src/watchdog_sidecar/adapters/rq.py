@@ -3,8 +3,10 @@
 # RQ annotates only some of its methods.
 # mypy: allow-untyped-calls
 
+import os
 import re
 import signal
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -14,9 +16,11 @@ from rq.job import Job
 from rq.queue import Queue
 from rq.worker import BaseWorker, WorkerStatus
 
+from watchdog_sidecar.adapters.asking import listen_for_drain
 from watchdog_sidecar.adapters.masters import master_if_started_with
 from watchdog_sidecar.adapters.reporter import reporter
-from watchdog_sidecar.adapters.rq_version import KNOWN_VERSION
+from watchdog_sidecar.adapters.rq_check import WHY_NOT
+from watchdog_sidecar.adapters.whole import or_stay_out, stay_out
 
 # It moved in RQ 2.6.
 _StopRequested = getattr(rq.exceptions, "StopRequested", None) or vars(rq.worker).get("StopRequested", Exception)
@@ -38,7 +42,7 @@ def job_name(job: Job) -> str:
 
 class _Unchanged(BaseWorker):
     def work(self, *args: Any, **kwargs: Any) -> Any:
-        reporter.announce(adapter="rq", drains=0)
+        stay_out("rq", WHY_NOT)
         return super().work(*args, **kwargs)
 
 
@@ -52,10 +56,14 @@ class _Draining(BaseWorker):
 
     def _install_signal_handlers(self) -> None:
         super()._install_signal_handlers()
+        with or_stay_out("rq"):
+            listen_for_drain(lambda: os.kill(os.getpid(), signal.SIGTERM))  # which this class makes safe
         reporter.announce(ready=1)
 
     def execute_job(self, job: Job, *args: Any, **kwargs: Any) -> Any:
-        token = reporter.begin(job_name(job))
+        token = None
+        with or_stay_out("rq"):
+            token = reporter.begin(job_name(job))
         try:
             return super().execute_job(job, *args, **kwargs)
         finally:
@@ -102,12 +110,12 @@ class _Draining(BaseWorker):
     def unsubscribe(self) -> None:
         # RQ wakes its command thread and then tells it to stop. A thread that is quicker goes back to sleep,
         # and the exit waits a minute for it.
-        if self.pubsub_thread:
-            self.pubsub_thread._running.clear()
+        with suppress(AttributeError):  # it has no such thread, or redis-py has changed
+            self.pubsub_thread._running.clear()  # type: ignore[attr-defined]
         super().unsubscribe()
 
 
-class Watched(_Draining if KNOWN_VERSION else _Unchanged):  # type: ignore[misc]
+class Watched(_Unchanged if WHY_NOT else _Draining):  # type: ignore[misc]
     """Put it first among the bases of a worker class of your own: `class Mine(Watched, SpawnWorker)`."""
 
 

@@ -11,9 +11,8 @@ from typing import Any
 
 import rq.worker
 
-from watchdog_sidecar.adapters.rq_version import KNOWN_VERSION
-
-_RELIED_ON = ("_install_signal_handlers", "request_stop", "_shutdown", "dequeue_job_and_maintain_ttl")
+# A class of the app's that overrides one of these must call RQ's.
+_KEPT = ("_install_signal_handlers", "request_stop", "_shutdown", "dequeue_job_and_maintain_ttl")
 
 
 def attach() -> None:
@@ -29,15 +28,18 @@ def attach() -> None:
 
 
 def _watch(worker: Any) -> None:
-    from watchdog_sidecar.adapters.reporter import reporter
+    from watchdog_sidecar.adapters.rq_check import WHY_NOT
+    from watchdog_sidecar.adapters.whole import or_stay_out, stay_out
 
     own = type(worker)
     if any(base.__module__ == "watchdog_sidecar.adapters.rq" for base in own.__mro__):
         return
-    if KNOWN_VERSION and not any(_replaces(own, name) for name in _RELIED_ON):
-        worker.__class__ = _with_adapter(own)
-    else:
-        reporter.announce(adapter="rq", drains=0)
+    with or_stay_out("rq"):
+        replaced = next((name for name in _KEPT if _replaces(own, name)), None)
+        if WHY_NOT or replaced:
+            stay_out("rq", WHY_NOT or f"{own.__name__} has a {replaced} of its own")
+        else:
+            worker.__class__ = _with_adapter(own)
 
 
 def _replaces(worker_class: type, name: str) -> bool:

@@ -1,4 +1,7 @@
-"""Dramatiq. Its master exits when a worker does, so it is asked to reload, which lets every job finish."""
+"""Dramatiq. Without the adapter its master exits when a worker does, so it is asked to reload instead.
+
+A master that is reloading expects its workers to exit, so it survives the KILL that ends those steps.
+"""
 
 from watchdog_sidecar.runtimes.model import (
     RELOAD,
@@ -14,6 +17,7 @@ from watchdog_sidecar.runtimes.model import (
     when_booted,
 )
 from watchdog_sidecar.runtimes.spawning import role_below_master
+from watchdog_sidecar.steps import show_steps
 
 _DRAMATIQ = program("dramatiq(?:-gevent)?")
 _ADAPTER = Adapter("dramatiq")
@@ -40,7 +44,9 @@ def _role(seen: Evidence) -> Role | None:
 
 
 def _stop_plan(worker: Worker) -> StopPlan:
-    return when_booted(worker, RELOAD) if worker.has_master else when_booted(worker, STOP, _NO_MASTER)
+    if not worker.has_master:
+        return when_booted(worker, STOP, _NO_MASTER)
+    return when_booted(worker, STOP if worker.can_be_asked else RELOAD)
 
 
 RUNTIME = Runtime(
@@ -48,10 +54,9 @@ RUNTIME = Runtime(
     _DRAMATIQ,
     _role,
     _stop_plan,
-    stop=RELOAD,
     booted=lambda seen: seen.catches("TERM"),
     reloads=True,
     inspects=True,
     adapter=_ADAPTER,
-    notes=(("a recycle", "replaces all the workers of a master, once the last of their jobs has finished"),),
+    notes=(("without the adapter", f"{show_steps(RELOAD)}, which replaces all the workers of a master"),),
 )

@@ -1,4 +1,4 @@
-"""Huey. A consumer with threads or greenlets is one worker. One with processes is a master, and is asked to reload."""
+"""Huey. A consumer with threads or greenlets is one worker. One with processes is a master."""
 
 import re
 
@@ -21,7 +21,6 @@ _PROCESSES = re.compile(r" (?:-k ?|--worker-type[ =])process\b")
 _GRACEFUL_ON_TERM = re.compile(r" (?:-g ?|--graceful-signal[ =])TERM\b")
 _ADAPTER = Adapter("huey")
 _STOP = parse_steps("INT, idle 1h, 30s, KILL")
-# The adapter turns USR2 into the consumer's graceful signal, wherever that is set.
 _STOP_BY_ADAPTER = parse_steps("USR2, idle 1h, 30s, KILL")
 
 
@@ -42,7 +41,7 @@ def _booted(seen: Evidence) -> bool | None:
 
 
 def _stop_plan(worker: Worker) -> StopPlan:
-    if worker.has_master:
+    if worker.has_master and not worker.can_be_asked:
         return when_booted(worker, RELOAD)
     if worker.has_adapter:
         return when_booted(worker, _STOP_BY_ADAPTER)
@@ -59,5 +58,5 @@ RUNTIME = Runtime(
     reloads=True,
     inspects=True,
     adapter=_ADAPTER,
-    notes=(("with the adapter", show_steps(_STOP_BY_ADAPTER)), ("with -k process", show_steps(RELOAD))),
+    notes=(("with the adapter", show_steps(_STOP_BY_ADAPTER)), ("-k process, no adapter", show_steps(RELOAD))),
 )

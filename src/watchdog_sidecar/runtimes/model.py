@@ -69,6 +69,11 @@ class Worker:
     has_master: bool
     has_adapter: bool  # its runtime's, and that adapter can drain it
 
+    @property
+    def can_be_asked(self) -> bool:
+        """Whether its adapter takes a request to drain. Those of earlier releases do not."""
+        return self.has_adapter and self.report is not None and "drain:" in self.report.asks
+
 
 class Hold(NamedTuple):
     cause: str  # one of events.HOLD_CAUSES

@@ -5,7 +5,7 @@ require_relative "relied_on"
 module WatchdogSidecar
   # An adapter relies on the insides of its server. So it checks them all first, and attaches whole or not at all.
   module Whole
-    @said = nil
+    @said = []
 
     class << self
       # Why the adapter cannot attach, or nil. `key` is one of RELIED_ON. Call it before anything is patched.
@@ -21,8 +21,10 @@ module WatchdogSidecar
 
       # One line for the whole server, if its master is the first to say it.
       def say_why(adapter, why)
-        line = "watchdog-sidecar: the #{adapter} adapter stays out: #{why.split.join(" ")}"
-        $stderr.puts(@said = line) unless @said == line # `warn` is silent under -W0
+        return if @said.include?(why)
+
+        @said << why
+        $stderr.puts "watchdog-sidecar: the #{adapter} adapter stays out: #{why}" # `warn` is silent under -W0
       rescue SystemCallError, IOError
         nil
       end
@@ -37,7 +39,7 @@ module WatchdogSidecar
       def or_stay_out(adapter)
         yield
       rescue StandardError => e
-        stay_out(adapter, "it met #{e.class}: #{e.message.scrub.lines.first}")
+        stay_out(adapter, "it met #{e.class}: #{e.message.scrub[/.*/]}")
         nil
       end
 
