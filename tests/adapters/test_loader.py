@@ -66,6 +66,26 @@ def test_a_missing_command_is_named(sandbox, launch):
     assert run(sandbox, *launch).returncode == 2
 
 
+@pytest.mark.parametrize(
+    "command", ["./first/bare", "bare", "unrunnable", "./first/unrunnable", "./first", "only-unrunnable", "./no-python"]
+)
+def test_an_odd_command_is_found_and_run_as_env_would(sandbox, launch, command):
+    files = {
+        "first/bare": (0o755, 'echo "first $1"; exit 3'),
+        "second/bare": (0o755, "#!/bin/sh\necho second"),
+        "first/unrunnable": (0o644, "echo first"),
+        "second/unrunnable": (0o755, "echo second"),
+        "first/only-unrunnable": (0o644, "echo first"),
+        "no-python": (0o755, "#!/no/python"),
+    }
+    for name, (mode, text) in files.items():
+        (sandbox.folder / name).parent.mkdir(exist_ok=True)
+        sandbox.write(name, f"{text}\n").chmod(mode)
+    path = f"{sandbox.folder}/first:{sandbox.folder}/second:{os.environ['PATH']}"
+    bare, launched = (run(sandbox, *front, command, "a b", PATH=path) for front in (["env"], launch))
+    assert (launched.returncode, launched.stdout) == (bare.returncode, bare.stdout)
+
+
 def test_a_python_that_is_no_worker_sees_no_change(sandbox, launch):
     (own := sandbox.folder / "own").mkdir()
     (own / "sitecustomize.py").write_text("import sys; sys.runs = getattr(sys, 'runs', 0) + 1")

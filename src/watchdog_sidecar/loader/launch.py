@@ -1,5 +1,6 @@
 """`watchdog exec`. It runs before every start of a server, so it imports next to nothing."""
 
+import errno
 import os
 import signal
 import sys
@@ -36,10 +37,27 @@ def become(command: list[str]) -> None:
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:
-        os.execvpe(command[0], command, with_loaders(_given_environment()))
-    except (OSError, ValueError) as error:
+        _execute(command, with_loaders(_given_environment()))
+    except (OSError, ValueError) as error:  # the latter for an empty name
         print(f"watchdog exec: cannot run {command[0]!r}: {getattr(error, 'strerror', error)}", file=sys.stderr)
-        sys.exit(127 if isinstance(error, FileNotFoundError) else 126)  # as a shell does
+        sys.exit(127 if isinstance(error, (FileNotFoundError, ValueError)) else 126)  # as a shell does
+
+
+def _execute(command: list[str], environment: dict[str, str]) -> None:
+    """As a shell and `env` do. Python's `execvpe` passes over a script without `#!`, and runs a later namesake."""
+    name = command[0]
+    folders = [""] if "/" in name else os.get_exec_path(environment)
+    failure: OSError = FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+    for path in (os.path.join(folder, name) for folder in folders):
+        try:
+            os.execve(path, command, environment)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            if error.errno == errno.ENOEXEC:
+                os.execve("/bin/sh", ["/bin/sh", path, *command[1:]], environment)
+            failure = error
+    raise failure
 
 
 def _given_environment() -> dict[str, str]:
