@@ -2,7 +2,6 @@
 
 import signal
 import subprocess
-import time
 from contextlib import closing
 from http.client import IncompleteRead
 
@@ -10,7 +9,6 @@ import pytest
 
 from harness.draining import (
     assert_reports_its_life,
-    assert_waiting_clients_are_served,
     held_request,
     stop_and_see_it_drain,
 )
@@ -51,19 +49,6 @@ def test_the_middleware_counts_in_other_servers_until_the_body_is_closed(sandbox
     """
     command = [need_program("ruby", "apt install ruby ruby-rack"), "-I", RUBY_LIB, "-e", script]
     assert subprocess.check_output(command, env=sandbox.env, text=True).startswith("1!2 busy=0 ")
-
-
-def test_a_draining_puma_worker_serves_the_clients_it_has(sandbox):
-    assert_waiting_clients_are_served(Puma(sandbox, workers=1))
-
-
-@pytest.mark.parametrize("setting", ["", "force_shutdown_after :forever"], ids=["default", "default of puma 8"])
-def test_puma_finishes_a_request_that_outlasts_its_shutdown_timeout(sandbox, setting):
-    server = Puma(sandbox, f"worker_shutdown_timeout 1\nworker_check_interval 1\n{setting}", workers=1)
-    [worker] = server.wait_ready(1)
-    with held_request(server):
-        stop_and_see_it_drain(server, worker)
-        time.sleep(5)
 
 
 @pytest.mark.parametrize("workers", [0, 1], ids=["single", "cluster"])

@@ -27,6 +27,17 @@ module WatchdogSidecar
         listen_for_drain(adapter, in_place_of: signal) { Process.kill(signal, Process.pid) }
       end
 
+      # In a master, for one of its workers. Returns false if that worker takes no such request.
+      def ask_to_drain(pid)
+        path = File.join(CounterFile.folder, pid.to_s)
+        return false unless File.lstat(path).then { _1.file? && _1.owned? } # every user can write to that folder
+
+        number = File.binread(path)[/\A.* asks=drain:(\d+):/, 1].to_i
+        SPARE_SIGNALS.cover?(number) && Process.kill(number, pid).positive?
+      rescue SystemCallError
+        false
+      end
+
       private
 
       def free_signal

@@ -11,6 +11,11 @@ module WatchdogSidecar
     # file's position, so ours is left at this unlikely one, which is quicker to check than its inode.
     OUR_POSITION = 0x77646F67
 
+    def self.folder
+      given = ENV["WATCHDOG_COUNTER_DIR"].to_s
+      given.empty? ? DEFAULT_DIR : given
+    end
+
     def initialize
       @file = nil
       @check_at = 0
@@ -50,8 +55,7 @@ module WatchdogSidecar
     private
 
     def path
-      dir = ENV["WATCHDOG_COUNTER_DIR"].to_s
-      File.join(dir.empty? ? DEFAULT_DIR : dir, Process.pid.to_s)
+      File.join(CounterFile.folder, Process.pid.to_s)
     end
 
     def ours?

@@ -15,6 +15,9 @@ module WatchdogSidecar
       Puma::Binder#ios
       Puma::Client#hijacked
       Puma::Launcher#restart!
+      Puma::Cluster#cull_workers
+      Puma::Cluster::WorkerHandle#term
+      Puma::Cluster::WorkerHandle#booted?
     ],
     "solid_queue" => %w[
       SolidQueue::Worker#poll

@@ -5,6 +5,7 @@ require "puma/server"
 require "puma/launcher"
 require_relative "puma_backlog"
 require_relative "puma_drain"
+require_relative "puma_surge"
 require_relative "requests"
 require_relative "solid_queue_plugin"
 
@@ -77,8 +78,10 @@ module WatchdogSidecar
         super.tap { Whole.or_stay_out("rack") { watchdog_ready } }
       end
 
+      # A master that has not loaded this file ends a surge with plain TERM. Silent connections still get their time.
       def stop(...)
         watchdog_stopping(for_good: true)
+        watchdog_begin_drain if watchdog_attached? && PumaHooks.cluster_worker? && PumaSurge.under_way?
         super
       end
 
@@ -183,12 +186,15 @@ module WatchdogSidecar
       end
     end
 
-    [::Puma::Cluster::Worker, ::Puma::Single].each { |runner| runner.prepend(Boot) }
+    ::Puma::Cluster::Worker.prepend(Boot) if defined?(::Puma::Cluster::Worker)
+    ::Puma::Single.prepend(Boot) if defined?(::Puma::Single)
     if WHY_NOT
       Whole.say_why("rack", WHY_NOT)
     else
       ::Puma::Server.prepend(Server)
       ::Puma::Launcher.prepend(Launcher)
+      ::Puma::Cluster.prepend(PumaSurge::Cluster)
+      ::Puma::Cluster::WorkerHandle.prepend(PumaSurge::WorkerHandle)
     end
     booting if cluster_worker?
   end

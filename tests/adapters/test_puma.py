@@ -1,0 +1,135 @@
+"""A recycle of puma, in each version. The test asks for it, as a watchdog would."""
+
+import signal
+import socket
+import time
+from contextlib import closing
+
+import pytest
+
+from harness.draining import assert_waiting_clients_are_served, held_request, stop_and_see_it_drain
+from harness.sandbox import alive, listening
+from harness.web_servers import EXEC, Puma
+
+versions = pytest.mark.parametrize("version", [5, 6, 8])
+DEPLOY_TIME_OUTS = "worker_shutdown_timeout 1\nforce_shutdown_after 1\nworker_check_interval 1"
+
+
+def single(sandbox, config="", **options):
+    server = Puma(sandbox, config, workers=0, adapter=EXEC, **options)
+    server.wait(lambda: server.report(server.master.pid).get("ready") == "1", "the server")
+    return server
+
+
+def send(server, path):
+    connection = server.connection()
+    connection.request("POST", path, b"x=1")
+    return connection
+
+
+@versions
+def test_clients_that_are_about_to_send_are_served(sandbox, version):
+    assert_waiting_clients_are_served(Puma(sandbox, "preload_app!", workers=1, adapter=EXEC, version=version))
+
+
+@versions
+def test_a_request_in_progress_outlasts_a_deploys_time_outs_and_is_told_to_leave(sandbox, version):
+    server = Puma(sandbox, DEPLOY_TIME_OUTS, workers=1, version=version)
+    [worker] = server.wait_ready(1)
+    with closing(send(server, "/hold")) as connection:
+        server.wait(lambda: server.marked("holding"), "the request to arrive")
+        stop_and_see_it_drain(server, worker)
+        time.sleep(5)
+        sandbox.write("release", "")
+        reply = connection.getresponse()
+        assert (reply.status, reply.will_close) == (200, True)
+
+
+def test_a_slow_upload_keeps_its_worker_busy(sandbox):
+    server = Puma(sandbox, DEPLOY_TIME_OUTS, workers=1, version=8)
+    [worker] = server.wait_ready(1)
+    with socket.create_connection(("127.0.0.1", server.port)) as upload:
+        upload.sendall(b"POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\na")
+        server.post()  # accepted second, so the upload is accepted by now
+        stop_and_see_it_drain(server, worker)
+        time.sleep(5)
+        assert server.report(worker.pid)["busy"] == "1"
+        upload.sendall(b"b")
+        assert upload.recv(100).startswith(b"HTTP/1.1 200")
+    server.wait(lambda: not alive(worker), "the worker to exit")
+
+
+@versions
+def test_a_single_puma_serves_its_backlog_and_then_refuses(sandbox, version):
+    server = single(sandbox, "threads 1, 1", version=version)
+    first = send(server, "/sleep/1")
+    waiting = [send(server, "/") for _ in range(5)] + [send(server, "/hold")]
+    stop_and_see_it_drain(server, server.master)
+    server.wait(lambda: server.marked("holding"), "the last request to arrive")
+    server.wait(lambda: not listening(server.port), "new clients to be refused")
+    sandbox.write("release", "")
+    for connection in (first, *waiting):
+        with closing(connection):
+            assert connection.getresponse().status == 200
+    assert server.process.wait(60) == -signal.SIGTERM
+
+
+@pytest.mark.parametrize("first", ["recycle", "restart"])
+def test_a_single_puma_exits_when_its_recycle_meets_a_hot_restart(sandbox, first):
+    """It would keep its pid, which the watchdog would end with KILL."""
+    server = single(sandbox, version=8)
+    with held_request(server):
+        if first == "recycle":
+            stop_and_see_it_drain(server, server.master)
+        server.master.send_signal(signal.SIGUSR2)
+        time.sleep(0.5)
+        stop_and_see_it_drain(server, server.master)
+    assert server.process.wait(60) == -signal.SIGTERM
+
+
+@versions
+def test_the_worker_that_ends_a_surge_is_drained(sandbox, version):
+    server = Puma(sandbox, DEPLOY_TIME_OUTS, workers=1, adapter=EXEC, version=version)
+    [old] = server.wait_ready(1)
+    (sandbox.counter_dir / f"{server.master.pid}.surge").touch()
+    server.master.send_signal(signal.SIGTTIN)
+    server.wait_ready(2)
+    old.suspend()  # so that the spare takes the request
+    with held_request(server) as spare:
+        old.resume()
+        server.master.send_signal(signal.SIGTTOU)
+        server.wait(lambda: server.report(spare).get("draining") == "1", "the spare to drain")
+        time.sleep(4)
+    assert server.wait_ready(1) == [old]
+
+
+@pytest.mark.parametrize("version", [5, 8])
+def test_with_fork_worker_a_recycle_spares_the_silent_clients_of_the_first_worker(sandbox, version):
+    """That worker restarts its server, in order to fork the replacement."""
+    server = Puma(sandbox, "fork_worker 0\nworker_check_interval 1", workers=2, adapter=EXEC, version=version)
+    [first] = server.wait_ready(1)
+    second = server.wait(first.children, "the second worker")[0]
+    server.wait(lambda: server.report(second.pid).get("ready") == "1", "the second worker")
+    second.suspend()
+    with closing(send(server, "/")) as kept:
+        kept.getresponse().read()
+        second.resume()
+        stop_and_see_it_drain(server, second)
+        will_close = False
+        while not will_close:  # a connection that is closed without that warning fails the test
+            kept.request("POST", "/", b"x=1")
+            reply = kept.getresponse()
+            will_close = reply.will_close
+            assert int(reply.read()) == first.pid
+            time.sleep(0.1)
+
+
+def test_after_an_error_in_the_adapter_puma_stops_as_it_does_by_itself(sandbox):
+    fault = "class WatchdogSidecar::PumaDrain; def wait = raise('on purpose'); end"
+    server = Puma(sandbox, fault, workers=1, adapter=EXEC, version=8)
+    [worker] = server.wait_ready(1)
+    with held_request(server):
+        stop_and_see_it_drain(server, worker)
+        server.wait(lambda: server.report(worker.pid).get("drains") == "0", "the report")
+    server.wait(lambda: not alive(worker), "the worker to exit")
+    assert "the rack adapter stays out: it met RuntimeError: on purpose" in server.log
