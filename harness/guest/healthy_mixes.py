@@ -19,9 +19,9 @@ _PEAK_AFTER = 1
 _LIMITS = ("max", "max", "max", "max", "high", "swap", "v1")
 _BOOTS = {"swap": "systemd_swap", "v1": "systemd_v1"}
 # KiB that a server takes with an empty app, as measured in controls: (for the master, for each worker).
-_SERVERS = {"gunicorn": (22800, 3450), "gunicorn --preload": (19000, 4700), "uvicorn": (19000, 18000)}
+_SERVERS = {"gunicorn": (20700, 3450), "gunicorn --preload": (18400, 4000), "uvicorn": (19000, 18000)}
 # What the fork of a worker copies.
-_FORK_KIB = 2400
+_FORK_KIB = 1600
 
 
 @dataclass
@@ -74,8 +74,8 @@ def scenario(mix, *, watched):
     habits = " ".join(f"{name}={round(value)}" for name, value in _habits(mix).items())
     service = {
         "ExecStart": f"env {habits} {'/venv/bin/watchdog exec -- ' * watched}{_command(mix, port)}",
-        # Or the kernel would copy the app into huge pages over time, which adds several percent of this ceiling.
-        "ExecStartPre": '+sh -c "echo 3600000 >/sys/kernel/mm/transparent_hugepage/khugepaged/scan_sleep_millisecs"',
+        # Huge pages add to the app by chance and over time, up to several percent of so small a ceiling.
+        "ExecStartPre": '+sh -c "echo never >/sys/kernel/mm/transparent_hugepage/enabled"',
         "MemoryMax": f"{CEILING_KIB}K",
         "OOMPolicy": "continue",  # the default would end the service, and the count, at the first kill
     }
