@@ -33,7 +33,7 @@ def _why_not() -> str:
     return (
         unknown_version("Celery", celery.__version__, oldest=(5, 2), too_new=(6, 0))
         or unknown_version("billiard", billiard.__version__, oldest=(3, 6), too_new=(5, 0))
-        or lacking(RELIED_ON["celery"] + RELIED_ON["billiard"])
+        or lacking(RELIED_ON["celery"])
     )
 
 

@@ -92,8 +92,9 @@ RELIED_ON: dict[str, tuple[str, ...]] = {
         *_of("aiohttp.web:StreamResponse.", "_prepare_headers _eof_sent _req"),
         *_of("aiohttp.web:SockSite.", "_sock _server _runner"),
     ),
-    "celery": ("celery.concurrency.base:BasePool.on_apply", "celery.worker.state:should_stop"),
-    "billiard": (
+    "celery": (
+        "celery.concurrency.base:BasePool.on_apply",
+        "celery.worker.state:should_stop",
         "billiard.pool:EX_RECYCLE",
         "billiard.pool:Worker.inq",
         "billiard.pool:Worker.wait_for_job",
@@ -117,7 +118,7 @@ RELIED_ON: dict[str, tuple[str, ...]] = {
         "rq.worker:Worker.request_force_stop",
         "rq.worker:Worker.request_stop",
     ),
-    "rq 1": ("rq.worker:StopRequested",),
+    "rq 1.16": ("rq.worker:StopRequested",),
     "rq 3": ("rq.exceptions:StopRequested",),
     "dramatiq": (
         "dramatiq.cli:HANDLED_SIGNALS",
