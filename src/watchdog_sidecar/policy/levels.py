@@ -70,7 +70,8 @@ class Footprint:
     level: float  # what it kept when it last levelled off or, until then, when it was first seen
     plateau: Plateau
     floor: Floor
-    beyond_rss: int  # its own memory less its RSS, when both were last known
+    resident: int = 0  # its RSS, with its jobs' own memory
+    beyond_rss: int = 0  # its own memory less its RSS, when both were last known
 
     @property
     def passing(self) -> float:

@@ -139,7 +139,8 @@ class _Judgement:
             has_lasted = self._step.passed(pool.name, self._pressure.over_since + 2 * PEAK_SECONDS)
             suspect_all = cgroup.name in pool.cgroups.found_over and could_help and has_lasted
             found |= payers.gains(pool, workers, offence, self._step, crowded=crowded, suspect_all=suspect_all)
-        return found if sum(found.values()) > payers.NOISE * cgroup.ceiling else {}
+        lowest = min(offences.values(), key=lambda one: one.limit)
+        return found if payers.are_worth_it(found, lowest, self._passing(), cgroup.ceiling) else {}
 
     def _recycle(self, offences: dict[Pool, Offence], may_choose: bool) -> None:
         going = [worker for pool in offences for worker in self._inside[pool] if worker.life.has_turn]

@@ -46,14 +46,13 @@ def follow(pool: Pool, worker: Member, step: Step) -> None:
     size = max((worker.rss or 0) + beyond_rss, 0) + sum(own_memory(pool, one) for one in helpers) + worker.verdict.held
     jobs = worker.report.jobs if worker.report else 0
     if not footprint:
-        footprint = worker.verdict.footprint = Footprint(
-            size, size, size, Plateau(size, step.now, jobs), Floor(size), 0
-        )
+        footprint = worker.verdict.footprint = Footprint(size, size, size, Plateau(size, step.now, jobs), Floor(size))
     footprint.floor.note(size, step.now)
     footprint.kept = footprint.floor.since(_peaks_since(worker, step))
-    footprint.beyond_rss, before = beyond_rss, footprint.size
-    footprint.size = size + sum(own_memory(pool, job) for job in worker.job_processes)
-    pool.verdict.largest_peak = max(pool.verdict.largest_peak, before - footprint.size)
+    in_jobs = sum(own_memory(pool, job) for job in worker.job_processes)
+    resident = (worker.rss or 0) + in_jobs
+    pool.verdict.largest_peak = max(pool.verdict.largest_peak, footprint.resident - resident)
+    footprint.size, footprint.resident, footprint.beyond_rss = size + in_jobs, resident, beyond_rss
     if footprint.kept < size:
         step.passed(worker.pid, footprint.floor.held_until + PEAK_SECONDS)  # to be judged again when the floor rises
     _level(worker, footprint, jobs, step)

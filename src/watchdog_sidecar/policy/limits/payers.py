@@ -33,6 +33,11 @@ def gains(
     return found
 
 
+def are_worth_it(gained: dict[Member, float], offence: Offence, passing: float, ceiling: float) -> bool:
+    """Whether they have gained more than noise, and more than half of what a passing peak has added to the overage."""
+    return sum(gained.values()) > max(NOISE * ceiling, min(passing, offence.value - offence.limit) / 2)
+
+
 def passing(workers: list[Member]) -> float:
     """What their jobs hold for now."""
     return sum(footprint.passing for worker in workers if (footprint := worker.verdict.footprint))

@@ -79,7 +79,7 @@ def _liable(pool: Pool, offence: Offence, step: Step) -> list[Member]:
     if rule.percent:
         most = min(most, futility.CROWDED * offence.limit * 100 / rule.high)
     gains = payers.gains(pool, workers, offence, step, crowded=offence.value > most, suspect_all=is_lasting)
-    if not is_lasting and sum(gains.values()) < payers.NOISE * offence.limit:
+    if not is_lasting and not payers.are_worth_it(gains, offence, payers.passing(workers), offence.limit):
         return []
     if warm and not gains:
         message = (
