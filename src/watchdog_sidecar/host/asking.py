@@ -9,7 +9,15 @@ def drain_signal(asks: str, in_place_of: str) -> int | None:
     """The signal that asks for a drain, going by the `asks` field of a report."""
     if in_place_of == "KILL":  # nothing that a worker writes may spare it that
         return None
-    found = re.search(rf"(?:^|,)drain:([0-9]{{1,2}}):{in_place_of}(?:,|$)", asks)
+    return _signal_in(asks, rf"drain:([0-9]{{1,2}}):{in_place_of}")
+
+
+def cut_signal(asks: str) -> int | None:
+    return _signal_in(asks, r"cut:([0-9]{1,2})")
+
+
+def _signal_in(asks: str, entry: str) -> int | None:
+    found = re.search(rf"(?:^|,){entry}(?:,|$)", asks)
     return int(found[1]) if found and int(found[1]) in (*SPARE_SIGNALS, NODE_SIGNAL) else None
 
 

@@ -7,7 +7,7 @@ from math import inf
 from typing import Any
 
 from watchdog_sidecar.config.model import Config
-from watchdog_sidecar.host.asking import drain_signal
+from watchdog_sidecar.host.asking import cut_signal, drain_signal
 from watchdog_sidecar.host.background import SLOW_AFTER
 from watchdog_sidecar.host.counters import Counters
 from watchdog_sidecar.host.notes import keep_note
@@ -138,6 +138,10 @@ class Host:
                 self._confirm(process) if figure is DESCRIPTION else self._measure(action)
             case actions.Send():
                 self._send(action)
+            case actions.CutStreams(process):
+                if ask := cut_signal(self._counters.asks_of(process.pid)):
+                    with suppress(OSError):  # it is asked again for as long as it has such streams
+                        self._signaller.send(process, None, await_exit=False, ask=ask)
             case actions.RunHook():
                 self.hooks.run(action)
             case actions.Evict(answer_to=process):

@@ -32,11 +32,11 @@ class Signaller:
         self._use_pidfd = has_pidfd()
         self._pidfds: dict[int, int] = {}
 
-    def send(self, process: Process, name: str, *, await_exit: bool, ask: int | None = None) -> Refusal | None:
-        """`ask` is the signal that its adapter wants in place of `name`."""
+    def send(self, process: Process, name: str | None, *, await_exit: bool, ask: int | None = None) -> Refusal | None:
+        """`ask` is the signal that its adapter wants in place of `name`. With neither, nothing is sent."""
         pid, pidfd = process.pid, None
         try:
-            number = ask if ask and listens(pid, ask) else signal.Signals[f"SIG{name}"]
+            number = ask if ask and listens(pid, ask) else signal.Signals[f"SIG{name}"] if name else 0
             pidfd = self._open(pid)
             # Checked after the pidfd is open: if the start still agrees, the pidfd is of that very process.
             if self._source.start_of(pid) != process.start:

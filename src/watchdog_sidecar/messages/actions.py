@@ -46,6 +46,13 @@ class Send:
     if_delivered: tuple[Event, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class CutStreams:
+    """Ask a draining worker's adapter to end the responses that have promised no end."""
+
+    process: Process
+
+
 @dataclass(frozen=True)
 class Hook:
     command: tuple[str, ...]
@@ -85,4 +92,4 @@ class KeepNote:
     note: SurgeNote | None  # None removes it
 
 
-Action = Watch | Unwatch | Measure | Send | RunHook | Evict | Save | KeepNote
+Action = Watch | Unwatch | Measure | Send | CutStreams | RunHook | Evict | Save | KeepNote

@@ -58,6 +58,9 @@ class Report:
     why: str = ""  # its adapter stays out
     master: int | None = None  # the pid of the process that replaces it, as it sees pids; 0 if none does
     replaced: str = ""  # whether something would start another in its place: yes, maybe, last or no
+    endless: int = 0  # of `busy`, in a drain: responses that have promised no end
+    cut: int = 0  # jobs that its adapter has ended unfinished
+    cut_job: str = ""  # the name of the last of those
 
 
 @dataclass(frozen=True, slots=True)

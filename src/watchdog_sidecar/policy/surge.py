@@ -13,7 +13,6 @@ from watchdog_sidecar.policy import recycle_cost
 from watchdog_sidecar.policy.group import Group, Surge
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
-from watchdog_sidecar.policy.readiness import has_adapter
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.runtimes.model import Hold
 
@@ -112,7 +111,7 @@ def tend(pool: Pool, group: Group, wanted: bool, step: Step) -> None:
     elif settled and extra != 1 and not (extra > 1 and wanted):
         step.events.append(Event(pool.name, f"master {surge.note.master[0]} has set its worker count anew"))
         _end(surge, group, pool, step)
-    elif any(one.runtime and one.runtime.spare and one.runtime.spare.needs_adapter for one in workers):
+    elif any(one.runtime and one.runtime.spare and one.runtime.spare.retires_a_draining_worker for one in workers):
         _keep_spare(surge, group, pool, step)
 
 
@@ -142,7 +141,7 @@ def _has_spare(group: Group) -> bool:
 
 def _lacks_adapter(worker: Member) -> bool:
     runtime = worker.runtime
-    return bool(runtime and runtime.spare and runtime.spare.needs_adapter and not has_adapter(worker))
+    return bool(runtime and runtime.spare and not runtime.spare.is_safe(worker.report))
 
 
 def _follow_newcomers(surge: Surge, group: Group) -> None:

@@ -118,7 +118,7 @@ _HELD = (
     "the code on disk has changed. Others are held"
 )
 
-RUNTIME = Runtime(
+RUNTIME: Runtime = Runtime(
     "gunicorn",
     _GUNICORN,
     _role,
@@ -127,6 +127,6 @@ RUNTIME = Runtime(
     inspects=True,
     marker=GUNICORN_MARKER,
     adapter=_ADAPTER,
-    spare=Spare(needs_adapter=True),
+    spare=Spare(lambda report: RUNTIME.has_adapter(report), retires_a_draining_worker=True),
     notes=(("without the adapter", f"{_HELD}. {_ADAPTER.advice}"),),
 )

@@ -121,7 +121,9 @@ class JobProcesses:
 class Spare:
     """For a master that adds a worker on TTIN, and retires one on TTOU."""
 
-    needs_adapter: bool = False  # which makes TTOU take a draining worker, so that the spare can stay
+    # Whether that is safe, going by a worker's report. Without an adapter, TTOU may cut the retired worker's requests.
+    is_safe: Callable[[Report | None], bool] = lambda report: True
+    retires_a_draining_worker: bool = False  # then the spare can stay, and no other worker has to boot
 
 
 @dataclass(frozen=True, eq=False)
