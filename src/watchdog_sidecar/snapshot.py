@@ -40,6 +40,7 @@ class ProcessView:
     offence: str = ""
     held: str = ""
     unsafe: str = ""  # why a graceful stop would be held, whether or not one is due
+    doubt: str = ""  # why a recycle is not known to be safe, though it is not held
     warning: str = ""  # what a recycle would cost, though it is not held
     ceiling: int | None = None  # of its cgroup, where that has one
     cgroup: Cgroup | None = None  # the one that sets that ceiling
@@ -60,6 +61,7 @@ class PoolView:
     blind: Mapping[str, str]
     paused_for: float  # what is left of a pause, else 0
     pauses_hard_limits: bool
+    left_alone: tuple[str, ...] = ()  # a sentence on each process that is over a limit, but is no worker
     processes: tuple[ProcessView, ...] = ()
     suspects: tuple[Suspect, ...] = ()  # of the workers that are not being stopped: the others are in their recycles
 

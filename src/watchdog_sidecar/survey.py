@@ -12,6 +12,7 @@ from watchdog_sidecar.messages.actions import Measure
 from watchdog_sidecar.messages.events import Event, Problem
 from watchdog_sidecar.messages.readings import INSPECTION, Figure
 from watchdog_sidecar.policy.member import Member
+from watchdog_sidecar.policy.starters import readings_for
 from watchdog_sidecar.snapshot import Snapshot
 
 _LONGEST = 5.0
@@ -41,12 +42,18 @@ class Survey:
         def unread() -> Iterator[Measure]:
             for worker in self.workers():
                 marker = worker.runtime.marker if worker.runtime else None
-                wanted = (*figures, INSPECTION) if marker else figures
+                wanted = [*figures, INSPECTION] if marker else [*figures]
+                if not worker.placement.supervised:
+                    wanted += readings_for(worker, self.loop.policy.discovery.tree)
                 yield from (Measure(worker.process, one, marker) for one in wanted if not worker.samples.has(one))
 
-        for order in (asked := set(unread())):
-            self.loop.host.perform(order)
-        self.run_while(lambda: not asked.isdisjoint(unread()), _LONGEST)
+        def read() -> None:
+            for order in (asked := set(unread())):
+                self.loop.host.perform(order)
+            self.run_while(lambda: not asked.isdisjoint(unread()), _LONGEST)
+
+        read()
+        read()  # a worker's cgroup names the unit to ask systemd about
 
 
 def survey(config: Config, path: str) -> tuple[Snapshot, list[str]]:

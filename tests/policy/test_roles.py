@@ -268,7 +268,41 @@ def test_a_supervisor_is_not_signalled(line, children):
     for child in children:
         machine.spawn(child, parent=supervisor, **BIG)
     assert machine.run(100).signalled == []
-    assert "select: top" in machine.view(supervisor).why
+    assert "supervise" in machine.view(supervisor).why
+    assert machine.said(f"master {supervisor.pid} is at 150 MiB, above max_rss")
+    assert not machine.said("select: top") + machine.said("descendants")
+
+
+@pytest.mark.parametrize("rule", ["hard_rss: 100MiB", "max_uss: 100MiB", "max_pss: 100MiB", "max_rss: 0.1%"])
+def test_no_memory_limit_is_passed_in_silence(rule):
+    machine = Machine(f"match: {{cmdline: app}}, {rule}")
+    supervisor = machine.spawn("supervisord app", age=20, **BIG)
+    assert len(machine.run(200).said(f"master {supervisor.pid} is at 150 MiB, above {rule.split(':')[0]}")) == 1
+    assert len(machine.pool().left_alone) == 1
+
+
+@pytest.mark.parametrize("age", [0.1, 20])
+def test_a_guard_between_the_master_and_the_workers_is_not_signalled(age):
+    machine = Machine(APP)
+    guard = machine.fork(machine.spawn("app", age=age + 0.02), age=age + 0.01)
+    pusher, worker = machine.fork(guard, age=age), machine.fork(guard, age=age)
+    machine.run(3)
+    guard.rss = pusher.rss = worker.rss = 150 * MIB
+    assert machine.run(30).signalled == []
+    assert machine.said(f"{worker.pid} is at 150 MiB")
+    assert not machine.said("descendants")
+    machine.report(worker, jobs=1)
+    assert machine.run(5).signalled == [worker]
+
+
+def test_a_worker_with_a_pool_stays_one_while_its_peer_is_replaced():
+    machine = Machine(APP)
+    master = machine.spawn("app", age=21)
+    worker, peer = machine.fork(master, age=20), machine.fork(master, age=20)
+    machine.fork(worker, age=19), machine.fork(worker, age=19)
+    machine.run(2).exit(peer)
+    worker.rss = 150 * MIB
+    assert machine.run(5).signalled == [worker]
 
 
 def test_a_worker_is_recycled_soon_after_a_subprocess_that_looked_kept():
@@ -340,6 +374,33 @@ def test_a_recycle_that_takes_the_parent_down_is_told_and_not_repeated(match):
     assert "unsafe" in machine.holds()
     machine.reload(f"{pool}, max_unavailable: 100%")
     assert len(machine.run(1).signalled) == 2
+
+
+def test_an_unknown_launcher_that_exits_with_one_of_its_servers_is_not_tried_twice():
+    machine = Machine("runtime: sidekiq, max_rss: 100MiB")
+
+    def start():
+        launcher = machine.spawn("python launch.py", age=1)
+        web, shell = (
+            machine.spawn("puma 6.4 (tcp://0:1) [shop]", parent=launcher),
+            machine.spawn("sh -c jobs", parent=launcher),
+        )
+        worker = machine.spawn("sidekiq 7.3.0 [0 of 5 busy]", parent=shell, **BIG)
+        worker.on_exit = lambda: machine.after(2, lambda: [*map(machine.exit, (shell, web, launcher)), start()])
+
+    start()
+    assert len(machine.run(120).signalled) == 1
+    assert "unsafe" in machine.holds()
+
+
+def test_a_worker_that_an_entry_point_left_below_another_server_is_held():
+    machine = Machine(pool := "runtime: sidekiq, max_rss: 100MiB")
+    web = machine.spawn("puma 6.4 (tcp://0:1) [shop]", age=21)
+    worker = machine.spawn("sidekiq 7.3.0 [0 of 5 busy]", parent=web, age=20, **BIG)
+    assert machine.run(30).signalled == []
+    assert "would not restart it" in machine.view(worker).unsafe
+    machine.reload(f"{pool}, max_unavailable: 100%")
+    assert machine.run(5).signalled == [worker]
 
 
 def test_a_wrapper_may_exit_with_its_worker():

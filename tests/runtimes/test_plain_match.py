@@ -66,11 +66,23 @@ def test_no_supervisor_is_signalled(sandbox, line, install, has_workers):
     if has_workers:
         watchdog.wait_log("replaced worker")
     else:
-        watchdog.wait(lambda: "supervises other processes" in watchdog.ask("ps"), "the reason")
+        watchdog.wait(lambda: "other processes. Match those" in watchdog.ask("ps"), "the reason")
         watchdog.wait_polls(10)
         assert watchdog.metric("signals_total") == 0
     assert alive(top)
     assert f"worker {top.pid}" not in watchdog.log
+
+
+def test_a_worker_that_is_taken_for_a_supervisor_does_not_pass_its_limit_in_silence(sandbox):
+    helpers = "[subprocess.Popen(['sleep', '600']) for _ in range(2)]"
+    code = f"import subprocess, time; {helpers}; kept = b'x' * (90 << 20); time.sleep(600)"
+    top = psutil.Process(sandbox.start([sys.executable, "-c", code]).pid)
+    wait_for(lambda: sum(time.time() - child.create_time() > 3 for child in top.children()) == 2, "them to be kept")
+    watchdog = watch(sandbox, top, hard_rss="50MiB")
+    watchdog.wait_log(f"{top.pid} is at .* above hard_rss 50 MiB, and is left alone")
+    assert watchdog.metric("violations_total", reason="hard_rss") == 1
+    watchdog.wait(lambda: "above hard_rss" in watchdog.get("/"), "the status")
+    assert alive(top)
 
 
 @pytest.mark.parametrize("handles", [True, False])

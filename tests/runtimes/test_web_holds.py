@@ -11,7 +11,7 @@ import pytest
 
 from harness.nginx import PhpBehindNginx
 from harness.sandbox import alive
-from harness.watchdog import COMMAND
+from harness.watchdog import COMMAND, Watchdog
 from harness.web_servers import Gunicorn, Uwsgi
 
 
@@ -112,6 +112,19 @@ def test_a_class_that_the_adapter_does_not_know_is_held_until_a_known_one_is_use
     assert "does not know the worker class Own" in server.log
     server.restart([word.replace("own.Own", "sync") for word in server.process.args])
     assert_recycled_without_loss(server, watchdog)
+
+
+def test_a_chmod_is_no_new_code(sandbox):
+    server = Gunicorn(sandbox, workers=1, adapter=False)
+    worker = server.post()
+    watchdog = Watchdog(
+        sandbox, {"web": {"runtime": "gunicorn", "match": {"pidfile": str(server.pidfile)}, "max_age": "1h"}}
+    )
+    watchdog.wait_log("watching")
+    (sandbox.folder / "app.py").chmod(0o600)
+    watchdog.wait_polls(12)  # one look at the code serves for a second
+    watchdog.ask("recycle", str(int(worker)))
+    watchdog.wait_log("replaced worker")
 
 
 @cases(

@@ -125,6 +125,7 @@ SECRET = "--password hunter2 -b redis://:hunter2@cache --auth admin:hunter2"
         ("puma 6.4 (tcp://0:1) [shop]", "puma 6.4 (tcp://0:2) [blog]", None),
         ("uvicorn main:app --port 8000", "uvicorn main:app --port 8001", None),
         ("dramatiq shop -p 2", "dramatiq blog -p 2", "dramatiq blog"),
+        ("huey_consumer jobs._mail.huey_instance -q", "huey_consumer jobs._cron.huey_instance -q -f", None),
         ("php-fpm: pool www", "php-fpm: pool www2", None),
         ("uwsgi shop.ini", "uwsgi --ini /releases/20260101/b.ini --chdir /b", "uwsgi --ini /c.ini --chdir /b"),
         ("/srv/shop/.venv/bin/python rq worker", "/srv/blog/.venv/bin/python rq worker", None),
@@ -135,6 +136,11 @@ def test_two_apps_get_a_pool_each_by_what_names_them(small, large, large_after_a
     assert limits(pool_of(config, server(small))) == {"max_rss": 400}
     assert limits(pool_of(config, server(large_after_a_restart or large))) == {"max_rss": 1800}
     assert "hunter2" not in text
+
+
+def test_no_pool_is_named_for_an_option_or_for_a_user_that_all_share():
+    _, config = written(server("work -q -f"), server("work -Q video -q", [900]))
+    assert [(pool.name, pool.match.user) for pool in config.pools] == [("gunicorn-video", None), ("gunicorn", None)]
 
 
 def test_apps_that_only_two_signs_tell_apart():
@@ -166,7 +172,7 @@ def test_copies_of_one_app_share_a_pool_and_so_take_turns():
     copies = [server(f"serve shop:app --port {8000 + n}", [200 + n], master=False) for n in range(8)]
     text, config = written(*copies, server("serve blog:app", [900], master=False))
     assert [pool.name for pool in config.pools] == ["gunicorn-shop", "gunicorn-blog"]
-    assert "Restart=always" in text
+    assert "TO CHECK: while its one process restarts" in text
 
 
 @pytest.mark.parametrize(

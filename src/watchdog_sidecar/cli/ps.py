@@ -32,5 +32,5 @@ def _by_config(path: str) -> tuple[dict[str, Any], list[str]]:
 
 def _every_server() -> tuple[dict[str, Any], list[str]]:
     config = every_runtime()
-    apps = sort_into_apps(find(config))
-    return list_apps(apps), [] if apps else [nothing_found(config)]
+    found, hints = find(config)
+    return list_apps(sort_into_apps(found)), hints if found else [nothing_found(config, hints)]

@@ -11,7 +11,14 @@ from watchdog_sidecar.messages.readings import Process
 from watchdog_sidecar.runtimes.model import Role
 from watchdog_sidecar.runtimes.spawning import is_fork_server, is_spawned, is_tracker
 
-_SUPERVISES = "supervises other processes. Match those, or set `select: top` if it is a worker"
+_SUPERVISES = "supervises other processes. Match those"
+_KEEPS_CHILDREN = (
+    "seems to supervise other processes. Match those or, if they are a worker's helpers, "
+    "have the worker write a counter file (docs/runtimes/README.md#helpers)"
+)
+_MAY_BE_EITHER = (
+    "cannot be told from a supervisor or a helper. Have the workers write counter files (docs/counter-file.md)"
+)
 
 
 def owns_its_children(config: PoolConfig) -> bool:
@@ -70,8 +77,10 @@ class MatchFinder(Finder):
         return included and not self.matcher.excludes(match, process)
 
     def _relatives_to_place(self, process: Process, above: Placement) -> Iterable[int]:
-        if process.pid in self.candidates and process.ppid in self.candidates:
+        if process.ppid in self.candidates and (process.pid in self.candidates or process.forked):
             yield process.ppid
+        if above.role is Role.MASTER and len(siblings := self._tree.pids_below(process.ppid)) == 2:
+            yield from siblings  # the first of them had no peer yet
 
     def place(self, process: Process, pending: set[int]) -> bool:
         changed = super().place(process, pending)
@@ -88,6 +97,8 @@ class MatchFinder(Finder):
         return [child for child in self._tree.children(process) if child.pid in self.candidates]
 
     def _find(self, process: Process, above: Placement | None, before: Placement | None) -> Placement | None:
+        if above and above.role is Role.UNSURE and process.forked:
+            return self._below_a_guard(process, above)
         if process.pid not in self.candidates:
             return None
         if above and above.process.pid not in self.candidates:
@@ -107,7 +118,11 @@ class MatchFinder(Finder):
             return Placement(self.config.name, process, role, offspring=offspring)
         supervised = above is not None and above.role is Role.MASTER
         if role is Role.WORKER and self._supervises(process, supervised):
-            return Placement(self.config.name, process, Role.MASTER, _SUPERVISES, keeps_children=True)
+            why = _SUPERVISES if is_well_known(process) else _KEEPS_CHILDREN
+            return Placement(self.config.name, process, Role.MASTER, why, keeps_children=True)
+        had_peers = supervised and self._had_peers(process, before)
+        if role is Role.WORKER and supervised and not had_peers and self._may_be_a_guard(process):
+            return Placement(self.config.name, process, Role.UNSURE, _MAY_BE_EITHER)
         return Placement(
             self.config.name,
             process,
@@ -119,8 +134,14 @@ class MatchFinder(Finder):
             parent=before.parent if before and before.parent else self._tree.parent(process),
             orphan=bool(orphan and self.config.match.parent),
             topmost=above is None,
-            had_peers=supervised and not process.forked and self._had_peers(process, before),
+            had_peers=had_peers,
         )
+
+    def _below_a_guard(self, process: Process, guard: Placement) -> Placement:
+        if process.pid not in self._tree.adapters:
+            return Placement(self.config.name, process, Role.UNSURE, _MAY_BE_EITHER)
+        parent = guard.process
+        return Placement(self.config.name, process, Role.WORKER, "", parent.identity, supervised=True, parent=parent)
 
     def _supervises(self, process: Process, supervised: bool) -> bool:
         if self.config.select == "top" or process.pid in self._tree.adapters:
@@ -128,6 +149,11 @@ class MatchFinder(Finder):
         if is_well_known(process):
             return True
         return not supervised and not self._owns_children and self._supervisors.keeps_children(process)
+
+    def _may_be_a_guard(self, process: Process) -> bool:
+        """Some programs, such as django-q, fork one process, and that forks and supervises the workers."""
+        is_said_to_work = self._owns_children or process.pid in self._tree.adapters
+        return not is_said_to_work and self._supervisors.keeps_forks(process)
 
     def _why_no_worker(self, role: Role, children: list[Process]) -> str:
         if role is Role.WRAPPER:

@@ -3,30 +3,41 @@
 import re
 
 from watchdog_sidecar.discovery.tree import Tree
+from watchdog_sidecar.messages.inspection import SHELLS
 from watchdog_sidecar.messages.readings import Identity, Process
 from watchdog_sidecar.runtimes.model import program
 from watchdog_sidecar.runtimes.spawning import is_tracker
 
-WRAPPERS = {"sh", "bash", "dash", "ash", "zsh", "tini", "dumb-init", "uv", "sudo", "su", "runuser", "timeout", "flock"}
-_KNOWN = program(
-    r"supervisord|circusd|honcho|foreman|god|monit|runsv|runsvdir|s6-supervise|s6-svscan|systemd|cron|crond",
-    r"^PM2 v\d",
-    r"^\S+: master process\b",
-)
+WRAPPERS = {*SHELLS, "tini", "dumb-init", "uv", "sudo", "su", "runuser", "timeout", "flock"}
+# These stop all their programs when one exits.
+RUNNERS = program(r"honcho|foreman|forego|goreman|hivemind|shoreman|multirun", r"^foreman: main", r"^\S*node \S*/nf ")
+# These start a program again however it has exited.
+RESTARTERS = program(r"circusd|god|runsv|s6-supervise|supervise")
+SUPERVISORD = program("supervisord")
+_OTHERS = program(r"monit|runsvdir|s6-svscan|systemd|cron|crond", r"^PM2 v\d", r"^\S+: master process\b")
 # A child is kept, and not run for one job, if it has lived for half of its parent's life, within these bounds.
 _KEPT_AFTER = 1.0, 600.0
 _RESTARTED_WITHIN = 60.0
 
 
 def is_well_known(process: Process) -> bool:
-    return bool(_KNOWN.search(process.cmdline))
+    return any(kind.search(process.cmdline) for kind in (RUNNERS, RESTARTERS, SUPERVISORD, _OTHERS))
+
+
+def is_shell(process: Process) -> bool:
+    """One that runs a script with `#!` has the script's name."""
+    return process.name in SHELLS or _program(process) in SHELLS
+
+
+def is_wrapper(process: Process) -> bool:
+    return process.name in WRAPPERS or is_shell(process)
 
 
 class Supervisors:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._kept: dict[Identity, set[str]] = {}  # supervisor -> the command lines of its children
-        self._waits: dict[Identity, float] = {}  # one of those has exited, and may come back until then
+        self._waits: dict[Identity, float] = {}  # judged again then, as when a child has exited and may come back
 
     def keeps_children(self, process: Process) -> bool:
         """One kept child of another program is more likely a worker's helper, such as a browser."""
@@ -40,6 +51,16 @@ class Supervisors:
             return True
         self._kept.pop(process.identity, None)
         return False
+
+    def keeps_forks(self, process: Process) -> bool:
+        forks = [child for child in self._tree.children(process) if child.forked]
+        if sum(self._is_kept(fork, process) for fork in forks) > 1:
+            self._kept[process.identity] = {fork.cmdline for fork in forks}
+        elif len(forks) > 1:  # they may come to count as kept, with no change in the tree
+            self._waits.setdefault(process.identity, self._tree.now + _KEPT_AFTER[0])
+        elif process.identity not in self._waits:
+            self._kept.pop(process.identity, None)
+        return process.identity in self._kept
 
     def forget(self, process: Process) -> None:
         self._kept.pop(process.identity, None)

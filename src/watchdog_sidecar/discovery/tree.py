@@ -81,6 +81,10 @@ class Tree:
                 found += (child for child in self.children(ancestor) if child.pid != process.pid)
         return found
 
+    def attached(self, process: Process) -> list[Process]:
+        """Its descendants, less those that have detached themselves by starting a session, and all below those."""
+        return [one for one in self.subtree(process)[1:] if one.session == process.session]
+
     def is_adopted(self, process: Process) -> bool:
         """Whether it is a fork of some other process than its present parent."""
         if not (process.forked and process.image):

@@ -14,6 +14,8 @@ from watchdog_sidecar.host.cgroups import Cgroups
 from watchdog_sidecar.host.files import may_keep
 from watchdog_sidecar.host.holdings import read_held
 from watchdog_sidecar.host.inspection import inspect
+from watchdog_sidecar.host.inspection.activity import read_activity
+from watchdog_sidecar.host.inspection.starters import read_starters
 from watchdog_sidecar.host.pod_memory import PodMemory
 from watchdog_sidecar.host.source import GONE, RssProbe
 from watchdog_sidecar.host.systemd import restart_setting
@@ -226,6 +228,8 @@ class Procfs:
         if figure is readings.RESTART:
             return restart_setting(self._cgroups.containment(process.pid).name.rpartition("/")[2])
         folder, _, stat = self._stat(process.pid)
+        if figure is readings.STARTERS:
+            return read_starters(folder, process)
         if figure is readings.UNDROPPABLE:
             return self._undroppable(folder)
         if figure is readings.HELD:
@@ -238,8 +242,11 @@ class Procfs:
             return len(os.listdir(f"{folder}/fd"))
         if figure is readings.THREADS:
             return int(stat[_THREADS])
+        cpu_time = (int(stat[_UTIME]) + int(stat[_STIME])) / TICKS
         if figure is readings.CPU_TIME:
-            return (int(stat[_UTIME]) + int(stat[_STIME])) / TICKS
+            return cpu_time
+        if figure is readings.ACTIVITY:
+            return read_activity(folder, cpu_time, int(stat[_RSS]) * PAGE)
         return inspect(folder, marker, int(stat[_CAUGHT]), int(stat[_IGNORED]), int(stat[_THREADS]))
 
     def _smaps(self, folder: str) -> Smaps:

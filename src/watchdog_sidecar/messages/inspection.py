@@ -9,6 +9,7 @@ GUNICORN_MARKER = re.compile(r"/wgunicorn-")  # a worker's heartbeat
 PHP_FPM_MARKER = re.compile(r"\.ph(?:p|ar)(?: \(deleted\))?$")  # open for as long as a request runs
 UWSGI_MARKER = re.compile("(?!)")  # none
 CELERY_MARKER = re.compile("(?!)celery")  # none either, but it must differ from uWSGI's
+SHELLS = frozenset(("sh", "bash", "dash", "ash", "zsh"))
 
 
 @dataclass(frozen=True, slots=True)

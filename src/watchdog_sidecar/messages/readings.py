@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from watchdog_sidecar.messages.inspection import Inspection
 from watchdog_sidecar.messages.memory import Containment, Held, Neighbour, OomKills
@@ -83,6 +83,25 @@ class SurgeNote:
     newest: int = 0  # the start of its youngest worker then; a reload leaves none that old
 
 
+@dataclass(frozen=True, slots=True)
+class Activity:
+    """What tells whether a process has work."""
+
+    cpu_time: float
+    rss: int
+    waits_for: Literal["pipe", "lock", ""]  # its main thread does; "" for anything else
+    listens: bool
+
+
+class Restarts(Enum):
+    """When a shell or supervisord starts a program again, going by its script or its config."""
+
+    ALWAYS = "always"
+    ON_FAILURE = "on failure"
+    PERHAPS = "perhaps"
+    NEVER = "never"
+
+
 class Failure(Enum):
     """How a request for a figure ends, if not in a value."""
 
@@ -110,6 +129,8 @@ CGROUP: Figure[Containment] = Figure("the cgroup")
 HELD: Figure[Held] = Figure("what descriptors hold")
 NEIGHBOURS: Figure[tuple[Neighbour, ...]] = Figure("the largest processes of the cgroup")
 RESTART: Figure[str] = Figure("Restart= of the systemd unit")
+STARTERS: Figure[dict[int, Restarts]] = Figure("what its ancestors restart")  # by pid, of those that could be read
+ACTIVITY: Figure[Activity] = Figure("what it waits for")
 CPU_TIME: Figure[float] = Figure("CPU time")
 THREADS: Figure[int] = Figure("threads")
 FDS: Figure[int] = Figure("open descriptors")

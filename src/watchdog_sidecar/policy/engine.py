@@ -14,6 +14,7 @@ from watchdog_sidecar.policy import controls, membership, recycling, supervision
 from watchdog_sidecar.policy.announcing import note_exit
 from watchdog_sidecar.policy.blindness import POOL
 from watchdog_sidecar.policy.exits import Exits
+from watchdog_sidecar.policy.leftovers import Leftovers
 from watchdog_sidecar.policy.limits import pools as pool_limits
 from watchdog_sidecar.policy.limits import workers as worker_limits
 from watchdog_sidecar.policy.limits.ceilings import warn_of_loose_limits
@@ -47,6 +48,7 @@ class Policy:
         self._pressures: WeakValueDictionary[str, Pressure] = (
             WeakValueDictionary()
         )  # each lives as long as a pool is in it
+        self._leftovers = Leftovers()
         self._rung: list[Sleeper] = []
         self._applied: Config | None = None
         self._began = self._save_by = inf
@@ -68,6 +70,7 @@ class Policy:
         self._take_readings(seen, step)
         step.events += (Worked(pool, "", jobs, 0, 0.0) for pool, jobs in step.jobs_done.items())
         self._follow_processes(seen, step)
+        self._leftovers.follow(seen, self.pools, step)
         concerned, self._concerned = self._concerned, {}
         judged = {pool: self._judge_members(pool, members, step) for pool, members in concerned.items()}
         for pool in judge_cgroups(judged, self.pools.values(), step):
@@ -154,6 +157,7 @@ class Policy:
         for pool, member in gone:
             self._exits.tell(pool, member, step)
             note_exit(pool, member, step)
+            self._leftovers.note_exit(pool, member, step)
         for pool, member in gone:
             self._drop(pool, member, step, exited=True)
         changes = self.discovery.observe(seen, killed)

@@ -16,7 +16,7 @@ from watchdog_sidecar.policy.readiness import inspect_since, stop_plan
 from watchdog_sidecar.policy.readings import permission_advice
 from watchdog_sidecar.policy.recycling import VETO_PAUSE, why_parent_bars
 from watchdog_sidecar.policy.step import Step
-from watchdog_sidecar.runtimes.model import Hold
+from watchdog_sidecar.runtimes.model import Hold, Role
 from watchdog_sidecar.units import show_duration, show_size
 
 _HOLD_CHECKED_EVERY = 2.0
@@ -90,14 +90,17 @@ def _safe_to_signal(request: Request) -> Refusal | None:
 
 def _advised(request: Request) -> Refusal | None:
     pool, worker, step = request.pool, request.member, request.step
-    return None if request.offence.cannot_wait or step.dry_run or supervision.advise(pool, worker, step) else Refusal()
+    return None if request.offence.cannot_wait or supervision.advise(pool, worker, step) else Refusal()
 
 
 def _spares_parent(request: Request) -> Refusal | None:
     pool, worker, offence = request.pool, request.member, request.offence
-    if offence.cannot_wait or offence.runaway or worker.runtime or fleet.evicts(pool, worker, offence):
+    if offence.cannot_wait or offence.runaway or fleet.evicts(pool, worker, offence):
         return None
-    return Refusal(hold) if (hold := pool.parents.hold(pool.loaded_at)) else None
+    if worker.role is Role.JOB or (worker.runtime and worker.placement.supervised):
+        return None
+    outlook = supervision.outlook_of(pool, worker, request.step.discovery, bool(request.step.pod))
+    return Refusal(hold) if (hold := supervision.hold(outlook) or pool.parents.hold(pool.loaded_at)) else None
 
 
 def _no_veto(request: Request) -> Refusal | None:

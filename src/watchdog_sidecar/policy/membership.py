@@ -1,6 +1,7 @@
 """Keeps a member for each process that discovery places in a pool, and follows workers as they come and go."""
 
 from watchdog_sidecar.discovery.placement import Placement
+from watchdog_sidecar.discovery.pools import NOT_RECOGNISED
 from watchdog_sidecar.messages.actions import Unwatch
 from watchdog_sidecar.messages.events import Advice, Event, Problem
 from watchdog_sidecar.policy.group import Group
@@ -58,6 +59,7 @@ def drop(pool: Pool, member: Member, step: Step, *, exited: bool) -> None:
             pool.families.pop(pid, None)
     member.life.on(Trigger.EXITED, step.now)
     pool.unsure.discard(pid)
+    pool.left_alone.pop(pid, None)
     pool.memory.note_departure(pid)
     pool.notices.forget(pid)
     if pool.blindness.gaps:
@@ -82,18 +84,26 @@ def tell_presence(pool: Pool, step: Step) -> None:
     if pool.empty_since is None:
         pool.empty_since = step.now
     # A sidecar starts before the app, and an app takes a while to start again.
-    if pool.unsure or pool.empty_since == float("inf"):
+    if any(pool.members[pid].runtime for pid in pool.unsure) or pool.empty_since == float("inf"):
         return
     if step.passed(pool.name, pool.empty_since + 3 * pool.config.boot_time):
         pool.announced, pool.empty_since = False, float("inf")
         if pool.had_workers:
             message = "no worker matches any more. See whether the server still runs, and `watchdog ps` if it does"
+        elif passed_over := _first_passed_over(pool, step):
+            message = f"no worker matches yet. {passed_over}"
         else:
             message = (
                 "no worker matches yet. If they are running, see `watchdog ps` for why; "
                 "in a pod, set `shareProcessNamespace: true`"
             )
         step.events.append(Advice(pool.name, message))
+
+
+def _first_passed_over(pool: Pool, step: Step) -> str:
+    reasons = {pid: one.placement.why for pid, one in pool.members.items() if one.role is not Role.WRAPPER}
+    reasons |= {pid: why for pid, why in step.discovery.left_alone(pool.name).items() if why == NOT_RECOGNISED}
+    return next((f"Process {pid} is left alone: {why}" for pid, why in sorted(reasons.items()) if why), "")
 
 
 def _link(pool: Pool, member: Member) -> None:

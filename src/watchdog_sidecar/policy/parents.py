@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from math import inf
 
+from watchdog_sidecar.discovery.supervisors import is_wrapper
+from watchdog_sidecar.discovery.tree import Tree
 from watchdog_sidecar.messages.events import Problem
 from watchdog_sidecar.messages.readings import Identity, Process
 from watchdog_sidecar.policy.member import Member
+from watchdog_sidecar.policy.starters import runs_other_servers
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.runtimes.model import Hold
 
@@ -47,11 +50,22 @@ class Parents:
             "Run the watchdog as its user, or as root with CAP_KILL"
         )
 
-    def note_signal(self, worker: Member, step: Step) -> None:
+    def note_signal(self, worker: Member, is_kill: bool, step: Step) -> None:
         """A wrapper is meant to exit with its one program, so only a master or a parent of several is watched."""
-        parent = worker.placement.parent
-        if parent and (worker.placement.master or len(self._workers_of(parent)) > 1):
-            self._watches[worker.process] = _Watch(parent, step.now, holds=not worker.runtime)
+        is_known_to_survive = bool(worker.runtime and worker.placement.supervised)
+        if is_known_to_survive and not is_kill:
+            return
+        tree, child, parent = step.discovery.tree, worker.process, worker.placement.parent
+        while parent and is_wrapper(parent) and len(tree.pids_below(parent.pid)) == 1:
+            child, parent = parent, tree.parent(parent)
+        if not parent:
+            return
+        if (
+            worker.placement.master
+            or len(self._workers_of(parent, tree)) > 1
+            or runs_other_servers(parent, child, step.discovery)
+        ):
+            self._watches[worker.process] = _Watch(parent, step.now, holds=not is_known_to_survive)
 
     def check(self, step: Step) -> None:
         tree = step.discovery.tree
@@ -59,7 +73,8 @@ class Parents:
             if not (worker_lives := tree.find(worker.identity)):
                 watch.exited_at = min(watch.exited_at, step.now)
             if tree.find(watch.parent.identity):
-                replaced = any(one.process.started_since(watch.signalled_at) for one in self._workers_of(watch.parent))
+                workers = self._workers_of(watch.parent, tree)
+                replaced = any(one.process.started_since(watch.signalled_at) for one in workers)
                 if worker_lives or not (replaced or step.passed(self._pool, watch.exited_at + _FOLLOWS_WITHIN)):
                     continue
             elif not worker_lives:
@@ -74,6 +89,7 @@ class Parents:
         advice = "Have the parent replace its workers, or set a `stop` that asks it to, and then reload the config"
         return Hold("unsafe", f"{message}. {advice}") if lost_at > config_loaded_at else None
 
-    def _workers_of(self, parent: Process) -> list[Member]:
+    def _workers_of(self, parent: Process, tree: Tree) -> list[Member]:
+        wrappers = {child.pid for child in tree.children(parent) if is_wrapper(child)}
         members = (one for one in self._members.values() if one.placement.parent and not one.placement.owner)
-        return [one for one in members if one.process.ppid == parent.pid]
+        return [one for one in members if one.process.ppid == parent.pid or one.process.ppid in wrappers]

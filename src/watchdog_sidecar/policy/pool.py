@@ -76,6 +76,7 @@ class Pool:
         self.verdict = PoolVerdict()
         self.memory = PoolMemory(self.members)
         self.cgroups = PoolCgroups(pressures)
+        self.left_alone: dict[int, str] = {}  # what `left_alone` says of each that is over a limit
         self.restart_advice = ""  # written by `supervision`
         self.back_off = BackOff(back_offs)
         self.holds = Holds(self.name)

@@ -66,7 +66,7 @@ def _await_replacement(pool: Pool, group: Group, place: Place, new: Member | Non
         if step.passed(pool.name, place.tried_since + 2 * patience):
             return Hold("not_ready", f"no replacement of {old} gets ready. See the server's log for why")
     elif step.passed(pool.name, vacant_since + patience):
-        return Hold("no_replacement", f"nothing has replaced {old}. {why_not_replaced(pool, group)}")
+        return Hold("no_replacement", f"nothing has replaced {old}. {why_not_replaced(pool, group, place.opened_at)}")
     return None
 
 

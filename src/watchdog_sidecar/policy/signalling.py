@@ -102,8 +102,8 @@ def _send(pool: Pool, member: Member, stop: Stop, signal: Signal, step: Step) ->
         target = stop.asked_parent = parent
         if reloads and group:
             group.reloaded_at = step.now
-    elif group and (signal == KILL or not member.runtime):  # a runtime's own stop is known to leave the master alive
-        pool.parents.note_signal(member, step)
+    elif group:
+        pool.parents.note_signal(member, signal == KILL, step)
     send = Send(target, signal.name, member.pid, announce(pool, member, stop, signal, target.pid, step))
     stop.signals_sent += 1
     if signal != KILL:
@@ -120,7 +120,8 @@ def _send(pool: Pool, member: Member, stop: Stop, signal: Signal, step: Step) ->
 
 
 def _descendants(pool: Pool, member: Member, step: Step) -> list[Member]:
-    if not (owner := pool.owner_of(member)):
-        return list(member.descendants.values())
-    below = step.discovery.tree.subtree(member.process)[1:]
-    return [owner.descendants[process.pid] for process in below if process.pid in owner.descendants]
+    """Those that go with it. Work that was detached on purpose does not, but a job may have a session of its own."""
+    family, tree = (pool.owner_of(member) or member).descendants, step.discovery.tree
+    jobs = member.job_processes
+    below = {process.pid for one in (member, *jobs) for process in tree.attached(one.process)}
+    return [one for one in family.values() if one.pid in below or one in jobs]

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from watchdog_sidecar.discovery.tree import Tree
 from watchdog_sidecar.history import History
 from watchdog_sidecar.messages.readings import MAY_SIGNAL, Process
 from watchdog_sidecar.messages.suspects import suspects_in, worst_first
+from watchdog_sidecar.policy import supervision
 from watchdog_sidecar.policy.engine import Policy
 from watchdog_sidecar.policy.limit import Limit
 from watchdog_sidecar.policy.member import Member
@@ -42,8 +42,9 @@ def _pool(policy: Policy, pool: Pool, now: float, detail: Detail) -> PoolView:
         blind=dict(pool.blindness.active),
         paused_for=max(pool.orders.paused_until - now, 0),
         pauses_hard_limits=pool.orders.pauses_hard_limits,
+        left_alone=tuple(pool.left_alone.values()),
         processes=(
-            *(_member(pool, one, policy.discovery.tree, now) for one in listed),
+            *(_member(pool, one, policy, now) for one in listed),
             *(_others(policy, pool, now) if detail == "all" else ()),
         ),
         suspects=worst_first(found for one in workers if not one.attempt.stop for found in suspects_in(one.report)),
@@ -64,11 +65,13 @@ def _others(policy: Policy, pool: Pool, now: float) -> Iterator[ProcessView]:
             yield ProcessView(*_basics(policy.discovery.tree.processes[pid], now), "other", why)
 
 
-def _member(pool: Pool, member: Member, tree: Tree, now: float) -> ProcessView:
+def _member(pool: Pool, member: Member, policy: Policy, now: float) -> ProcessView:
     verdict, stop, spared = member.verdict, member.attempt.stop, pool.verdict.spared.get(member.pid)
     offence = stop.cause if stop else verdict.offence or (spared.offence if spared else None)
     why = member.placement.why or (f"belongs to worker {member.placement.owner}" if member.placement.owner else "")
-    plan = stop_plan(member, tree) if member.role is Role.WORKER else None
+    plan = stop_plan(member, policy.discovery.tree) if member.role is Role.WORKER else None
+    outlook = supervision.outlook_of(pool, member, policy.discovery, bool(policy.config.pod))
+    hold = (plan and plan.hold) or supervision.hold(outlook)
     containment = pool.cgroups.of(member.pid)
     cgroup = min(containment.limited if containment else (), key=lambda one: one.ceiling, default=None)
     return ProcessView(
@@ -88,7 +91,8 @@ def _member(pool: Pool, member: Member, tree: Tree, now: float) -> ProcessView:
         broken=offence.rule.kind.key if offence else None,
         offence=str(offence or ""),
         held=pool.holds.of_member.get(member.pid, ""),
-        unsafe=plan.hold.message if plan and plan.hold else "",
+        unsafe=hold.message if hold else "",
+        doubt=(plan and plan.doubt) or supervision.doubt(outlook),
         ceiling=cgroup.ceiling if cgroup else None,
         cgroup=cgroup,
         warning=member.progress.stays_out or missing_handler(pool, member),

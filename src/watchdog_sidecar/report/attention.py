@@ -9,7 +9,9 @@ from watchdog_sidecar.units import counted, show_duration, show_size
 
 _LEVELS = {
     **dict.fromkeys(("stalled", "held", "config", "blind", "oom"), "error"),
-    **dict.fromkeys(("crash", "killed", "unsafe", "risky", "empty", "paused", "dry_run", "observing"), "warning"),
+    **dict.fromkeys(
+        ("crash", "killed", "unsafe", "risky", "left_alone", "empty", "paused", "dry_run", "observing"), "warning"
+    ),
 }
 _NOT_PERMITTED = "signals are not permitted. Run the watchdog as the workers' user, or as root with CAP_KILL"
 _RECENT = 3600
@@ -53,6 +55,7 @@ def _of_pool(pool: PoolView) -> Iterator[tuple[str, str]]:
             yield "unsafe", f"{counted(count, 'worker')} would be held at a limit: {risk}"
     if warning := next((worker.warning for worker in serving if worker.warning), ""):
         yield "risky", warning
+    yield from (("left_alone", message) for message in pool.left_alone[:_SHOWN_MISTAKES])
     if not pool.workers:
         yield "empty", NO_WORKERS
     if pool.paused_for:

@@ -81,8 +81,8 @@ def _remarks(pool: Row) -> Iterator[str]:
     for message in pool.get("holds", {}).values():
         if not any(message in row["verdict"] for row in pool["processes"]):
             yield f"held: {message}"
-    if "obstacle" in pool:
-        yield f"to do: {pool['obstacle']}" if pool["obstacle"] else "can be recycled safely"
+    if "verdict" in pool:
+        yield pool["verdict"]
 
 
 def _cells(rows: list[Row], sizes: list[str]) -> Iterator[tuple[str, ...]]:

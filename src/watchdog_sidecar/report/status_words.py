@@ -19,6 +19,7 @@ _LABELS = {
     "killed": "stopped with KILL",
     "unsafe": "cannot be stopped safely",
     "risky": "a recycle can lose work",
+    "left_alone": "over a limit",
     "dry_run": "dry run",
     "exit": "exited",
 }

@@ -4,9 +4,9 @@ from importlib import import_module
 
 from watchdog_sidecar.runtimes.model import Runtime
 
-_WEB = ("gunicorn", "uvicorn", "granian", "hypercorn", "unicorn", "puma", "uwsgi", "php_fpm", "node")
-_QUEUES = ("sidekiq", "resque", "rq", "celery", "dramatiq", "huey", "pubsub")
+WEB_SERVERS = ("gunicorn", "uvicorn", "granian", "hypercorn", "unicorn", "puma", "uwsgi", "php-fpm", "node")
+QUEUE_WORKERS = ("sidekiq", "resque", "rq", "celery", "dramatiq", "huey", "pubsub")
 
 RUNTIMES: dict[str, Runtime] = {
-    runtime.name: runtime for runtime in (import_module(f"{__name__}.{name}").RUNTIME for name in (*_WEB, *_QUEUES))
+    name: import_module(f"{__name__}.{name.replace('-', '_')}").RUNTIME for name in (*WEB_SERVERS, *QUEUE_WORKERS)
 }

@@ -90,6 +90,7 @@ class StopPlan:
     presumed_busy: bool = False  # without a report, `idle` waits for as long as it may
     # The steps take it out of service, which ends a leak in requests, and a KILL would end the whole server.
     outwaits_runaway: bool = False
+    doubt: str = ""  # why it is not known to be safe, though it is not held
 
 
 def when_booted(worker: Worker, steps: Steps, hold: Hold | None = None) -> StopPlan:

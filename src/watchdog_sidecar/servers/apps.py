@@ -17,8 +17,9 @@ from watchdog_sidecar.servers.finding import Found
 
 SAME_SIZE = 1.5  # up to this factor
 _OPTIONS = "-[AQqcCrb]|--(?:app|module|wsgi-file|name|tag|queues?|config|ini|require|chdir|bind)"
-# No URL, which may hold a password; no count, as in Celery's `-c 4`; no code, as in `python -c from ...`.
-_VALUE = r"(?!\S*://|\d+\b(?!\.\d)|from |import )[\w./,:-]+"
+# No option, as in Huey's `-q -f`; no URL, which may hold a password; no count, as in Celery's `-c 4`; no code, as in
+# `python -c from ...`.
+_VALUE = r"(?!-|\S*://|\d+\b(?!\.\d)|from |import )[\w./,:-]+"
 _APP_OBJECT = r":(?:\w+_)?(?:app|application|api|server|[aw]sgi)|\.(?:[aw]sgi|tasks|huey)"
 # The best first. The group is the name, and all that is matched goes into the config.
 _NAMES = (
@@ -26,7 +27,7 @@ _NAMES = (
     re.compile(r"(?<=\d) ([^\s=@]+) \[(?=\d+ of \d+ busy)"),  # sidekiq 7.3.9 shop [0 of 5 busy]
     re.compile(r": pool (\S+)$"),  # php-fpm: pool shop
     re.compile(rf"(?<= )([\w.]+)(?:{_APP_OBJECT})(?![\w.@])"),  # shop:app, shop.wsgi
-    re.compile(r"\b(?:dramatiq|rq worker) (\w[\w.]*)(?= |$)"),  # a module or a queue
+    re.compile(r"\b(?:dramatiq|rq worker|huey_consumer(?:\.py)?) (\w[\w.]*)(?= |$)"),  # a module or a queue
     re.compile(r"(?<= )([\w./-]+)\.[cm]?[jt]s(?= |$)"),  # node shop.js
     re.compile(rf"(?<=[ (])(?:{_OPTIONS})[ =]({_VALUE})(?=[ )]|$)"),
     re.compile(r"--port[ =](\d+)"),
@@ -120,10 +121,17 @@ def _tell_apart(runtime: Runtime, groups: Groups) -> Iterator[App]:
     left = dict(groups)
     while len(groups) > 1 and (tie := next(_ties(left), None)):
         signs, chosen = tie
-        label = "-".join(re.findall(r"[A-Za-z\d_]+", " ".join(sign.name for sign in chosen)))[-40:].strip("-")
+        label = _label(chosen)
+        if not _tells_apart(chosen, signs, groups):
+            break
         yield App(runtime, left.pop(signs), f"{runtime.name}-{label}".rstrip("-"), _match_of(chosen))
     if left:
         yield App(runtime, [one for found in left.values() for one in found], runtime.name)
+
+
+def _tells_apart(chosen: Signs, signs: Signs, groups: Groups) -> bool:
+    """The last app that is left is tied by any sign, even by a user that all the apps share."""
+    return chosen != signs[-1:] or any(other[-1] != signs[-1] for other in groups)
 
 
 def _ties(groups: Groups) -> Iterator[tuple[Signs, Signs]]:
@@ -135,6 +143,14 @@ def _ties(groups: Groups) -> Iterator[tuple[Signs, Signs]]:
                 match = _match_of(chosen)
                 if all(_holds(match, one) for one in own) and not any(_holds(match, one) for one in others):
                     yield signs, chosen
+
+
+def _label(signs: Signs) -> str:
+    """The last words of their names, as many as fit in 40 characters."""
+    words = re.findall(r"[A-Za-z\d_]+", " ".join(sign.name for sign in signs))
+    while len(words) > 1 and len("-".join(words)) > 40:
+        del words[0]
+    return "-".join(words)[-40:]
 
 
 def _match_of(signs: Signs) -> dict[str, str]:

@@ -9,7 +9,7 @@ import yaml
 from watchdog_sidecar import protocol
 from watchdog_sidecar.config.model import DEFAULT_LISTEN, Config
 from watchdog_sidecar.servers.apps import App
-from watchdog_sidecar.servers.obstacles import obstacle
+from watchdog_sidecar.servers.obstacles import doubt, obstacle
 from watchdog_sidecar.servers.sizing import Memory, limits_for
 from watchdog_sidecar.text import printable
 
@@ -17,7 +17,6 @@ _HEAD = (
     "Written by `watchdog init`, from one look at what ran. To try it without a signal being sent, and to get closer "
     "limits from `watchdog status`, take the # from the next line."
 )
-_NO_MASTER = "No master replaces a recycled worker, so what started it must (under systemd: Restart=always)."
 
 
 def draft(apps: list[App], surroundings: Config, machine: Memory) -> Iterator[str]:
@@ -36,8 +35,8 @@ def draft(apps: list[App], surroundings: Config, machine: Memory) -> Iterator[st
 def _pool(app: App, machine: Memory) -> Iterator[str]:
     if missing := obstacle(app):
         yield from _comment(f"TO DO: {missing}.")
-    if any(len(worker.processes) == 1 for worker in app.workers):
-        yield from _comment(_NO_MASTER)
+    if unknown := doubt(app):
+        yield from _comment(f"TO CHECK: {unknown}.")
     yield f"runtime: {app.runtime.name}"
     if app.match:
         yield f"match: {_flow(app.match)}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from watchdog_sidecar.config.load import parse
 from watchdog_sidecar.config.model import Config
+from watchdog_sidecar.discovery.by_runtime import NOT_REPORTED
 from watchdog_sidecar.host.pod import pod_advice
 from watchdog_sidecar.host.surroundings import shortcomings
 from watchdog_sidecar.messages.memory import Cgroup, Containment
@@ -13,11 +14,13 @@ from watchdog_sidecar.messages.readings import CGROUP, SMAPS, Process, Smaps
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.runtimes import RUNTIMES
 from watchdog_sidecar.runtimes.model import Role, Runtime
+from watchdog_sidecar.servers.likely import is_launching, likely_servers
 from watchdog_sidecar.snapshot import ProcessView
 from watchdog_sidecar.survey import Survey
 
 # A server older than this that has no ready worker is not about to have one.
 _BOOTS_WITHIN = 120.0
+_STARTS_NEXT_WITHIN = 1.5  # a master starts its workers one after another
 _WITHOUT_WORKERS = (Role.MASTER, Role.UNSURE, Role.PROTECTED)  # what stands for a server that shows none
 
 
@@ -28,13 +31,19 @@ class Found:
     runtime: Runtime
     view: ProcessView
     processes: tuple[Process, ...]  # itself and its master: a pool's `match` may hold for either
-    relatives: tuple[ProcessView, ...]  # its master, that one's helpers, and its own descendants
+    relatives: tuple[ProcessView, ...]  # its master, and that one's helpers
     smaps: Smaps | None
     containment: Containment | None
+    descendants: tuple[ProcessView, ...] = ()
 
     @property
     def is_worker(self) -> bool:
         return self.view.role == Role.WORKER.value
+
+    @property
+    def helpers(self) -> list[ProcessView]:
+        """What it has started, such as a process pool or a browser. Where each job has a process, those are jobs'."""
+        return [] if self.runtime.job_processes else [one for one in self.descendants if one.rss]
 
     @property
     def cgroup(self) -> str:
@@ -52,33 +61,50 @@ def every_runtime() -> Config:
     return parse("", json.dumps(document).encode())
 
 
-def find(config: Config, wait_for_boot: float = 0) -> list[Found]:
+def find(config: Config, wait_for_boot: float = 0) -> tuple[list[Found], list[str]]:
+    """What the runtimes have found, and a line on each likely server that they have not."""
     look = Survey(config, {})
-    pools = look.loop.policy.pools
-    look.run_while(lambda: any(_is_booting(pool, look.system.now()) for pool in pools.values()), wait_for_boot)
+    policy, now = look.loop.policy, look.system.now
+    pools = policy.pools
+
+    def is_starting() -> bool:
+        if any(_is_booting(pool, now()) for pool in pools.values()):
+            return True
+        return is_launching(policy.discovery, now() - wait_for_boot)
+
+    if wait_for_boot:
+        look.run_while(is_starting, wait_for_boot)
     look.look_closely(SMAPS, CGROUP)
     found: list[Found] = []
     for view in look.loop.snapshot("all").pools:
         found += _of_pool(pools[view.config.name], {one.pid: one for one in view.processes})
-    return found
+    return found, likely_servers(policy.discovery)
 
 
-def nothing_found(config: Config) -> str:
+def nothing_found(config: Config, hints: list[str]) -> str:
     looked_for = (
         f"found no server. Looked for {', '.join(RUNTIMES)}, by command line, title and counter file. Start yours "
-        "first. For any other program, write a pool with `match: {cmdline: REGEX}` and `mode: observe`"
+        "with `watchdog exec -- COMMAND`, which also finds a server that an app starts from code. For any other "
+        "program, write a pool with `match: {cmdline: REGEX}` and `mode: observe`"
     )
     blind_spots = *shortcomings(config), *pod_advice(replace(config, listen=None))
-    return "\n".join((looked_for, *blind_spots))
+    return "\n".join((looked_for, *hints, *blind_spots))
 
 
 def _is_booting(pool: Pool, now: float) -> bool:
-    """Whether a young server has no ready worker, or has no master and is not ready itself."""
-    served = {one.placement.master[0] for one in pool.workers() if one.placement.master and one.readiness.ready}
-    for one in pool.members.values():
-        stands_alone = one.role in (Role.WORKER, Role.UNSURE) and not one.placement.master
-        waits = one.pid not in served if one.role is Role.MASTER else stands_alone and not one.readiness.ready
-        if waits and now < one.process.started + _BOOTS_WITHIN:
+    """Whether a young server has workers that are not ready, or may be about to start more."""
+    young = (one for one in pool.members.values() if now < one.process.started + _BOOTS_WITHIN)
+    for one in young:
+        if one.role is Role.MASTER:
+            group = pool.groups.get(one.process.identity)
+            newest = max((worker.process.started for worker in group.workers.values()), default=now) if group else now
+            if now < newest + _STARTS_NEXT_WITHIN:
+                return True
+        elif (
+            one.role is Role.UNSURE
+            or one.placement.why == NOT_REPORTED
+            or (one.role is Role.WORKER and not one.readiness.ready)
+        ):
             return True
     return False
 
@@ -95,6 +121,12 @@ def _of_pool(pool: Pool, views: dict[int, ProcessView]) -> Iterator[Found]:
         if one.role is Role.WORKER or is_bare:
             processes = (one.process, *([master.process] if master else []))
             relatives = [views[master.pid], *below.get(master.pid, ())] if master else []
-            relatives += below.get(one.pid, ())
             figures = one.samples.value(SMAPS), one.samples.value(CGROUP)
-            yield Found(RUNTIMES[pool.name], views[one.pid], processes, tuple(relatives), *figures)
+            yield Found(
+                RUNTIMES[pool.name],
+                views[one.pid],
+                processes,
+                tuple(relatives),
+                *figures,
+                tuple(below.get(one.pid, ())),
+            )

@@ -4,7 +4,7 @@ from typing import Any
 
 from watchdog_sidecar.report.listing import process_row
 from watchdog_sidecar.servers.apps import App
-from watchdog_sidecar.servers.obstacles import obstacle
+from watchdog_sidecar.servers.obstacles import obstacle, verdict
 
 
 def list_apps(apps: list[App]) -> dict[str, Any]:
@@ -12,9 +12,10 @@ def list_apps(apps: list[App]) -> dict[str, Any]:
 
 
 def _app(app: App) -> dict[str, Any]:
-    relatives = {view.pid: view for one in app.found for view in one.relatives}
+    relatives = {view.pid: view for one in app.found for view in (*one.relatives, *one.descendants)}
     rows = {pid: process_row(view) for pid, view in relatives.items()}
     for one in app.found:
         rows[one.view.pid] = process_row(one.view) | {"uss": one.smaps.uss if one.smaps else None}
     processes = [rows[pid] for pid in sorted(rows)]
-    return {"name": app.name, "runtime": app.runtime.name, "obstacle": obstacle(app), "processes": processes}
+    about = {"name": app.name, "runtime": app.runtime.name, "obstacle": obstacle(app), "verdict": verdict(app)}
+    return about | {"processes": processes}

@@ -1,9 +1,29 @@
-"""What keeps a server from being recycled safely as it runs now."""
+"""What keeps a server from being recycled safely as it runs now, or from being known to."""
 
+from watchdog_sidecar.runtimes import WEB_SERVERS
 from watchdog_sidecar.servers.apps import App, user_name
 from watchdog_sidecar.servers.finding import Found
 
 _PID_1 = "its worker is PID 1, whose exit ends the container. If that is then restarted, add `allow_pid1: true`"
+
+
+_ALONE = (
+    "while its one process restarts, nothing answers on its port. "
+    "Give it two workers, or run copies behind a balancer or on one systemd socket"
+)
+
+
+def verdict(app: App) -> str:
+    if missing := obstacle(app):
+        return f"to do: {missing}"
+    return f"to check: {unknown}" if (unknown := doubt(app)) else "can be recycled safely"
+
+
+def doubt(app: App) -> str:
+    """What is not known to be safe, or ""."""
+    stands_alone = app.runtime.name in WEB_SERVERS and any(len(one.processes) == 1 for one in app.workers)
+    doubts = _ALONE if stands_alone else "", next((one.view.doubt for one in app.workers if one.view.doubt), "")
+    return ". Also, ".join(filter(None, doubts))
 
 
 def obstacle(app: App) -> str:
@@ -19,7 +39,7 @@ def _obstacle_of(found: Found) -> str:
     if view.role == "protected":
         return f"its worker is {view.why}, and is never signalled. Start the watchdog apart from it"
     if not found.is_worker:
-        advice = found.runtime.unsure_advice if "unsure" in (one.role for one in (view, *found.relatives)) else ""
+        advice = found.runtime.unsure_advice if "unsure" in (one.role for one in (view, *found.descendants)) else ""
         return f"it shows no worker. {advice or 'Run this again once it has one'}"
     if not view.ready:
         return "no worker is ready yet. Run this again once one is"

@@ -37,7 +37,7 @@ class Memory(NamedTuple):
 
 def limits_for(app: App, machine: Memory) -> Iterator[Setting]:
     if ready := [one for one in app.workers if one.view.ready and one.view.rss]:
-        yield _worker_limit(app, ready)
+        yield _limit_with_helpers(app) if any(one.helpers for one in ready) else _worker_limit(app, ready)
         yield Setting("runaway", _NO_RUNAWAY, "That limit is a guess, so no job is cut short for passing it.")
     yield _pool_limit(app, machine)
 
@@ -71,6 +71,19 @@ def _worker_limit(app: App, ready: list[Found]) -> Setting:
         )
         limit = int(above_largest)
     return Setting("max_uss" if by_uss else "max_rss", _written(limit), reason)
+
+
+def _limit_with_helpers(app: App) -> Setting:
+    """From the largest, since a worker may start its helpers only when it first needs them."""
+    rss, helpers = max(
+        (sum(view.rss or 0 for view in (one.view, *one.helpers)), len(one.helpers)) for one in app.workers
+    )
+    growth = max(rss, _LEAST_GROWTH)
+    reason = (
+        f"{counted(len(app.workers), 'worker')} of up to {show_size(rss)}, with {counted(helpers, 'helper')}. "
+        f"Each may grow by {show_size(growth)}."
+    )
+    return Setting("max_rss", f"{{limit: {_written(rss + growth)}, descendants: true}}", reason)
 
 
 def _usual_rss(workers: list[Found]) -> int:

@@ -20,6 +20,8 @@ _UWSGI_BINARY = re.compile(r"/(?:py|lib)?uwsgi[^/]*$")
 _UWSGI_VERSION = re.compile(rb"\0(2)\.([01])\.(\d+)[\w.+-]*\0")  # a C string of its own
 _MAX_BINARY_BYTES = 64 << 20
 _MAX_CODE_FILES = 10_000
+# By what tells a file's content. A chmod or a chown moves only the ctime, so the first one that was seen counts.
+_first_ctimes: dict[tuple[int, ...], float] = {}
 
 
 def mapped_files(folder: str) -> list[str]:
@@ -105,6 +107,8 @@ class _Folder:
 @lru_cache(maxsize=8)
 def _newest_code(top: _Folder) -> tuple[float, str] | None:
     now = time.time()
+    if len(_first_ctimes) > 4 * _MAX_CODE_FILES:
+        _first_ctimes.clear()
     changes = (change for change in islice(_python_files(top.view, ""), _MAX_CODE_FILES) if change[0] <= now)
     if not (newest := max(changes, default=None)):
         return None
@@ -117,7 +121,9 @@ def _python_files(view: View, folder: str) -> Iterator[tuple[float, str]]:
     with suppress(OSError), view.entries(folder) as entries:
         for entry in entries:
             if entry.name.endswith(".py"):
-                yield entry.stat(follow_symlinks=False).st_ctime, folder + entry.name
+                status = entry.stat(follow_symlinks=False)
+                content = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+                yield _first_ctimes.setdefault(content, status.st_ctime), folder + entry.name
             elif entry.is_dir(follow_symlinks=False) and (
                 entry.name == "src" or os.path.lexists(f"{entry.path}/__init__.py")
             ):

@@ -1,8 +1,8 @@
 """Holds a worker and its jobs to their pool's rules, and notes the worst offence of each."""
 
 from watchdog_sidecar.history import History
-from watchdog_sidecar.messages.events import Advice
 from watchdog_sidecar.messages.readings import RSS
+from watchdog_sidecar.policy import left_alone
 from watchdog_sidecar.policy.limit import BY_HAND, Limit, Offence, RunawayWatch, worst
 from watchdog_sidecar.policy.limits import footprints, futility, idleness
 from watchdog_sidecar.policy.limits.ceilings import follow_ceiling
@@ -14,7 +14,6 @@ from watchdog_sidecar.policy.pool import Pool, Spared
 from watchdog_sidecar.policy.readiness import check_readiness, note_early_size
 from watchdog_sidecar.policy.step import Step
 from watchdog_sidecar.runtimes.model import Role
-from watchdog_sidecar.units import show_size
 
 
 def draw_limits(pool: Pool, member: Member, step: Step) -> None:
@@ -42,7 +41,7 @@ def judge(pool: Pool, member: Member, step: Step) -> None:
     if member.role is Role.WORKER:
         _judge_worker(pool, member, step)
     elif member.role is not Role.JOB:
-        _advise_on_exempt(pool, member, step)
+        left_alone.judge(pool, member, step)
     elif member.verdict.offence and not pool.owner_of(member):
         _convict(pool, member, None, step)
 
@@ -156,23 +155,3 @@ def _miss_counter_file(pool: Pool, worker: Member, key: str, step: Step) -> None
             "to the watchdog's counter_dir (in a pod, mount one volume there in both containers)"
         )
         pool.notices.problem(step, "no_counter_file", message, worker.pid)
-
-
-def _advise_on_exempt(pool: Pool, member: Member, step: Step) -> None:
-    if member.role not in (Role.MASTER, Role.WRAPPER, Role.CHILD) or not member.rss:
-        return
-    for rule in pool.config.rules:
-        if rule.kind.key != "max_rss" or rule.percent or member.rss <= rule.high:
-            continue
-        if member.role is Role.CHILD:
-            advice = "" if rule.descendants else "Set `descendants: true` on the rule to charge it to its worker"
-        else:
-            advice = "max_pool_memory counts it" + (
-                "" if pool.config.runtime else "; `select: top` makes it the worker"
-            )
-        message = (
-            f"{member} is at {show_size(member.rss)}, above max_rss {show_size(rule.high)}, which applies to workers "
-            f"only. {advice}"
-        )
-        if advice:
-            pool.notices.once(step, f"exempt {member.role.value}", Advice(pool.name, message))

@@ -1,0 +1,117 @@
+"""Reads from a shell's script or supervisord's config whether it starts a worker again. Nothing there is run."""
+
+import configparser
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from fnmatch import fnmatch
+
+from watchdog_sidecar.host.files import View
+from watchdog_sidecar.host.inspection.descriptors import open_files, parent_folder
+from watchdog_sidecar.host.inspection.launch import arguments, environment
+from watchdog_sidecar.messages.inspection import SHELLS
+from watchdog_sidecar.messages.readings import Process, Restarts
+
+_MOST_ANCESTORS = 8
+_MAX_FILE_BYTES = 1 << 18
+_MOST_INCLUDES = 200
+_LOOP_BOUNDS = re.compile(r"\b(while|until|for|done)\b")
+_ENDLESS = re.compile(r"\bwhile +(?:true|:|sleep|/bin/true|[\[(]+ *(?:1|true) *[])])|\bfor *\(\( *;")
+_USUAL_CONFIGS = (
+    "supervisord.conf",
+    "etc/supervisord.conf",
+    "/etc/supervisord.conf",
+    "/etc/supervisor/supervisord.conf",
+)
+_AUTORESTART = {
+    **dict.fromkeys(("true", "yes", "on", "1"), Restarts.ALWAYS),
+    **dict.fromkeys(("false", "no", "off", "0"), Restarts.NEVER),
+    "unexpected": Restarts.ON_FAILURE,
+}
+
+
+def read_starters(folder: str, worker: Process) -> dict[int, Restarts]:
+    found: dict[int, Restarts] = {}
+    with suppress(OSError):  # above the first process there is none
+        for _ in range(_MOST_ANCESTORS):
+            child, folder = folder, parent_folder(folder)
+            words = arguments(folder)
+            programs = [os.path.basename(word) for word in words[:2]]
+            with suppress(OSError, ValueError, configparser.Error):
+                if "supervisord" in programs:
+                    found[int(os.path.basename(folder))] = _of_supervisord(folder, words, child)
+                elif programs and programs[0] in SHELLS:
+                    found[int(os.path.basename(folder))] = _of_script(_script(folder, words), worker)
+    return found
+
+
+def _text(folder: str, path: str) -> str:
+    if (content := View.of(folder).read(path, _MAX_FILE_BYTES)[1]) is None:
+        raise ValueError("not a small, regular file")
+    return content.decode(errors="replace")
+
+
+def _script(folder: str, words: list[str]) -> str:
+    """As in `sh -ec TEXT` and `bash -o pipefail FILE`. An interactive shell has none."""
+    for at, word in enumerate(words[1:], 1):
+        if not word.startswith(("-", "+")) and not re.fullmatch(r"[-+][a-z]*o", words[at - 1]):
+            is_text = any(re.fullmatch(r"-[a-z]*c[a-z]*", option) for option in words[1:at])
+            return word if is_text else _text(folder, _script_path(folder, word))
+    raise ValueError("no script")
+
+
+def _script_path(folder: str, given: str) -> str:
+    """The shell may have changed its folder, but it keeps the script open."""
+    paths = (open_files(folder) or {}).values()
+    return next((path for path in paths if os.path.basename(path) == os.path.basename(given)), given)
+
+
+def _of_script(script: str, worker: Process) -> Restarts:
+    """Many scripts loop only to wait for a database, so a loop counts if it is endless or names the worker."""
+    script = re.sub(r"(?m)(?:^|\s)#.*", "", script)
+    names = {worker.name, os.path.basename(worker.cmdline.partition(" ")[0])}
+    runs_it = any(name in loop for loop in _loops(script) for name in names)
+    return Restarts.PERHAPS if runs_it or _ENDLESS.search(script) else Restarts.NEVER
+
+
+def _loops(script: str) -> Iterator[str]:
+    """The text of each `while` and `until`. A `for` starts several copies, each once."""
+    begun: list[re.Match[str]] = []
+    for bound in _LOOP_BOUNDS.finditer(script):
+        if bound[1] != "done":
+            begun.append(bound)
+        elif begun and (first := begun.pop())[1] != "for":
+            yield script[first.start() : bound.end()]
+
+
+def _of_supervisord(folder: str, words: list[str], child: str) -> Restarts:
+    config = _supervisords_config(folder, words)
+    programs = {name.partition(":")[2]: config[name] for name in config if name.startswith("program:")}
+    # A title may have overwritten these. Then only what holds for every program is known.
+    own_names = (environment(child).get(f"SUPERVISOR_{kind}_NAME", "") for kind in ("PROCESS", "GROUP"))
+    sections = [programs[name] for name in own_names if name in programs][:1] or programs.values()
+    settings = set(map(_autorestart, sections))
+    return settings.pop() if len(settings) == 1 else Restarts.PERHAPS
+
+
+def _autorestart(section: configparser.SectionProxy) -> Restarts:
+    setting = _AUTORESTART.get(section.get("autorestart", "unexpected").lower(), Restarts.PERHAPS)
+    return Restarts.PERHAPS if setting is Restarts.ON_FAILURE and "exitcodes" in section else setting
+
+
+def _supervisords_config(folder: str, words: list[str]) -> configparser.RawConfigParser:
+    given = re.search(r" (?:-[a-z]*c|--configuration)[ =]?(\S+)", " ".join(words))
+    config = configparser.RawConfigParser(strict=False, inline_comment_prefixes=(";", "#"))
+    for path in [given[1]] if given else _USUAL_CONFIGS:
+        with suppress(FileNotFoundError):
+            config.read_string(_text(folder, path))
+            break
+    here = os.path.dirname(path)
+    for pattern in config.get("include", "files", fallback="").replace("%(here)s", ".").split():
+        place, name = os.path.split(os.path.join(here, pattern))
+        with View.of(folder).entries(place) as entries:
+            included = sorted(entry.name for entry in entries if fnmatch(entry.name, name))
+        for file in included[:_MOST_INCLUDES]:
+            config.read_string(_text(folder, os.path.join(place, file)))
+    return config

@@ -1,0 +1,63 @@
+"""A worker without a master is recycled unless what started it is known to leave it down, or to go down with it."""
+
+import sys
+
+import psutil
+import pytest
+
+from harness.programs import need_module, need_program
+from harness.sandbox import alive
+from harness.waiting import wait_for
+from harness.watchdog import COMMAND, Watchdog
+
+SUPERVISORD = "[supervisord]\nnodaemon=true\n[include]\nfiles=programs/*.conf\n"
+PROGRAMS = "[program:other]\ncommand=sleep 600\n[program:jobs]\ncommand=WORKER\n"
+WAIT_FOR_DATABASE = "until true; do sleep 1; done # while it starts\n"
+
+
+def start(sandbox, line, text):
+    """`text` is the file `start`, or one of supervisord's. In it, WORKER is the worker and OTHER is another server."""
+    need_module("huey")
+    for name in (sandbox.token, "other"):
+        sandbox.write(f"{name}.py", f"import huey\nqueue = huey.SqliteHuey(filename='{name}.db')")
+    consumer = f"{COMMAND[0]} exec -- {sys.executable} -m huey.bin.huey_consumer"
+    text = text.replace("WORKER", f"{consumer} {sandbox.token}.queue").replace("OTHER", f"{consumer} other.queue")
+    (sandbox.folder / "programs").mkdir()
+    sandbox.write("programs/jobs.conf" if "supervisord" in line else "start", text)
+    sandbox.write("supervisord.conf", SUPERVISORD)
+    program, *arguments = line.split()
+    top = psutil.Process(sandbox.start([need_program(program, f"install {program}"), *arguments]).pid)
+    wait_for(lambda: len(list(sandbox.counter_dir.glob("[0-9]*"))) == text.count(consumer), "the workers")
+    return top, Watchdog(sandbox, {"jobs": {"runtime": "huey", "match": {"cmdline": sandbox.token}, "max_age": "1s"}})
+
+
+@pytest.mark.parametrize(
+    ("line", "text", "why"),
+    [
+        ("honcho start -f start", "web: sleep 600\nworker: WORKER\n", "stops all its programs when one exits"),
+        ("bash start", f"{WAIT_FOR_DATABASE}WORKER &\nOTHER &\nwait -n\n", "starts it once, beside other servers"),
+        ("sh start", "WORKER &\nOTHER\n", "starts it once, beside other servers"),
+        ("supervisord -c supervisord.conf", PROGRAMS, "only with `autorestart=true`"),
+    ],
+    ids=["procfile", "wait for any", "in the background", "supervisord"],
+)
+def test_a_recycle_is_held_where_nothing_would_restart_the_worker(sandbox, line, text, why):
+    top, watchdog = start(sandbox, line, text)
+    watchdog.wait_log(f"holding recycles: .*{why}")
+    assert why in watchdog.ask("ps")
+    assert watchdog.metric("signals_total") == 0
+    assert alive(top)
+
+
+@pytest.mark.parametrize(
+    ("line", "text", "said"),
+    [
+        ("bash start", "OTHER &\nwhile true; do WORKER; done\n", "See that the loop in bash"),
+        ("supervisord", f"{PROGRAMS}autorestart=true\n", "supervisord restarts it"),
+    ],
+    ids=["loop", "supervisord"],
+)
+def test_a_worker_that_is_restarted_is_recycled(sandbox, line, text, said):
+    _, watchdog = start(sandbox, line, text)
+    watchdog.wait_log("replaced worker")
+    assert said in watchdog.log
