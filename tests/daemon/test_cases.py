@@ -142,12 +142,11 @@ def test_kill_takes_the_workers_helpers_and_nobody_else(sandbox):
     worker, *siblings = family.first
     helpers = "import subprocess; [subprocess.Popen(['sleep', '999'], start_new_session=new) for new in (0, 1)]"
     family.tell(worker, helpers)
-    helpers = [sandbox.adopt(helper.pid) for helper in worker.children()]
+    helper, detached = sorted((sandbox.adopt(one.pid) for one in worker.children()), key=lambda one: one.pid)
     dog = watch(family, sandbox, max_rss="60MiB", stop=["TERM", "200ms", "KILL"])
     family.tell(worker, "grow(60)")
-    gone(dog, worker, *helpers)
-    assert len(helpers) == 2
-    assert all(map(alive, (family.master, *siblings)))
+    gone(dog, worker, helper)
+    assert all(map(alive, (family.master, detached, *siblings)))
     assert {pid for pid, _ in family.signals()} <= {worker.pid}
 
 

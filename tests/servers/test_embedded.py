@@ -2,6 +2,7 @@
 
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -10,7 +11,7 @@ from harness.redis_server import start_redis
 from harness.rollout import in_own_pid_namespace, listed, protect, watchdog, workers
 from harness.sandbox import free_port, listening
 from harness.waiting import wait_for
-from harness.watchdog import COMMAND
+from harness.watchdog import COMMAND, Watchdog, direct
 
 # By runtime. Each has two workers, and PORT is its own or its broker's.
 LAUNCHERS = {
@@ -77,6 +78,47 @@ def test_an_embedded_server_is_found_and_its_master_replaces_a_worker(sandbox, r
     wait_for(lambda: re.search(r"\d+ replaced worker", dog.log.read_text()), dog.log.read_text)
     assert master.poll() is None
     assert not re.search("no master|fails to fork", dog.log.read_text())
+
+
+AWAITED = {
+    "uvicorn": "import uvicorn; server = uvicorn.Server(uvicorn.Config(app, port=PORT, lifespan='off')).serve()",
+    "hypercorn": "server = hypercorn.asyncio.serve(app, config)",
+    "hypercorn with a trigger": "server = hypercorn.asyncio.serve(app, config, shutdown_trigger=stopped.wait)",
+}
+AWAITING_APP = """
+import asyncio, os, signal, hypercorn.asyncio
+async def app(scope, receive, send):
+    if scope["type"] == "http":
+        while not os.path.exists("go"):
+            await asyncio.sleep(0.05)
+        await send({"type": "http.response.start", "status": 200, "headers": []})
+        await send({"type": "http.response.body", "body": b"done"})
+async def main():
+    config, stopped = hypercorn.Config.from_mapping(bind=f"127.0.0.1:{PORT}", graceful_timeout=0), asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopped.set)
+    SERVER
+    await server
+asyncio.run(main())
+"""
+
+
+@pytest.mark.parametrize("server", AWAITED)
+def test_a_server_that_an_app_awaits_is_a_worker_and_drains(sandbox, server):
+    need_module("hypercorn")
+    need_module(runtime := server.split()[0])
+    port = free_port()
+    script = sandbox.write("serve.py", f"PORT = {port}\n{AWAITING_APP.replace('SERVER', AWAITED[server])}")
+    process = sandbox.start([*COMMAND, "exec", "--", sys.executable, script])
+    report = sandbox.counter_dir / str(process.pid)
+    wait_for(lambda: report.exists() and "ready=1" in report.read_text(), process.log.read_text)
+    with ThreadPoolExecutor() as client:
+        reply = client.submit(lambda: direct.open(f"http://127.0.0.1:{port}/", timeout=60).read())
+        wait_for(lambda: "busy=1" in report.read_text(), "the request")
+        Watchdog(sandbox, {"web": {"runtime": runtime, "match": {"cmdline": str(script)}, "max_age": "1s"}})
+        wait_for(lambda: "draining=1" in report.read_text(), "the drain")
+        sandbox.write("go", "")
+        assert reply.result() == b"done"
+    assert process.wait(60) == 0
 
 
 @in_own_pid_namespace

@@ -101,13 +101,3 @@ def test_work_that_outlives_its_worker_goes_on_and_is_named_if_large(sandbox):
     dog.wait_log(f"left process {started[-1][1].pid} .* detached on purpose")
     dog.wait_polls(70)
     assert all(alive(work) for _, work in started)
-
-
-def test_a_kill_takes_the_helpers_but_not_detached_work(sandbox):
-    server = Server(sandbox)
-    worker, detached = server.ask("detached")
-    _, helper = wait_for(lambda: (started := server.ask("export"))[0] == worker and started, "that worker's turn")
-    dog = server.watch(stop=["KILL"])
-    dog.ask("recycle", str(worker.pid), "--wait")
-    dog.wait(lambda: not alive(helper), "the helper's end")
-    assert alive(detached)

@@ -6,6 +6,7 @@ Its master replaces a worker that exits with status 0, as a drained one does. An
 import asyncio
 import os
 import signal
+import threading
 from functools import cache, partial, wraps
 from importlib import import_module
 from importlib.metadata import version
@@ -23,6 +24,7 @@ from watchdog_sidecar.adapters.whole import lacking, say_why, stay_out
 # The master dismisses its workers through an event, which they look at ten times a second.
 _DISMISSAL_SECONDS = 0.3
 _workers: Any = import_module("hypercorn.asyncio.run")
+_package: Any = import_module("hypercorn.asyncio")
 _master: Any = import_module("hypercorn.run")
 
 
@@ -33,8 +35,10 @@ def _why_out() -> str:
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, has_master: bool) -> None:
+        reporter.announce(adapter="hypercorn", ready=0, master=os.getppid() if has_master else 0)
         self.has_booted = False
+        self._has_master = has_master
         self._drain = Drain("hypercorn")
         self._servers: list[asyncio.Server] = []
         self._connections = 0
@@ -63,7 +67,10 @@ class _Worker:
         return server
 
     async def _until_stopped(self, dismissal: Any) -> None:
-        """hypercorn awaits this once it serves, and shuts down when it returns. Only a master has a `dismissal`."""
+        """hypercorn awaits this once it serves, and shuts down when it returns.
+
+        A `dismissal` is the master's, or that of an app which awaits its server and handles signals itself.
+        """
         loop, self._stopped = asyncio.get_running_loop(), asyncio.Event()
 
         async def await_dismissal() -> None:
@@ -72,8 +79,9 @@ class _Worker:
 
         if dismissal:
             self._tasks.append(loop.create_task(await_dismissal()))
+        if self._has_master:
             loop.add_signal_handler(signal.SIGTERM, self._on_term)
-        else:
+        elif not dismissal:
             loop.add_signal_handler(signal.SIGTERM, self._stop)
             loop.add_signal_handler(signal.SIGINT, self._stop)
         with self._drain.guarded():
@@ -146,8 +154,7 @@ def _watched(stock_worker: Any) -> Any:
             stay_out("hypercorn", why)
             stock_worker(*arguments, **keywords)
             return
-        reporter.announce(adapter="hypercorn", ready=0)
-        worker = _Worker()
+        worker = _Worker(has_master=keywords.get("shutdown_event") is not None)
         _workers.worker_serve = partial(worker.serve, _workers.worker_serve)
         if "shutdown_event" in keywords:
             keywords["shutdown_event"] = _without_lock(keywords["shutdown_event"])
@@ -155,6 +162,22 @@ def _watched(stock_worker: Any) -> Any:
             stock_worker(*arguments, **keywords)
 
     return run
+
+
+def _watched_when_awaited(stock_serve: Any) -> Any:
+    async def worker_serve(app: Any, config: Any, *, shutdown_trigger: Any = None) -> None:
+        """A server beside another adapter's work, such as a health check, is left alone."""
+        if reporter.has_adapter or threading.current_thread() is not threading.main_thread():
+            await stock_serve(app, config, shutdown_trigger=shutdown_trigger)
+            return
+        try:
+            await _Worker(has_master=False).serve(
+                stock_serve, app, config, sockets=None, shutdown_trigger=shutdown_trigger
+            )
+        finally:
+            reporter.announce(asks="")  # the program may go on
+
+    return worker_serve
 
 
 def _outlives_a_kill(stock_join: Any) -> Any:
@@ -171,5 +194,6 @@ def attach() -> None:
     else:
         _master._populate = replacements.marks_later_workers(_master._populate)
         _master._join_exited = _outlives_a_kill(_master._join_exited)
+        _package.worker_serve = _watched_when_awaited(_package.worker_serve)
     for name in {"asyncio_worker", "uvloop_worker"} & vars(_workers).keys():
         setattr(_workers, name, _watched(getattr(_workers, name)))

@@ -68,6 +68,10 @@ class Reporter:
         with self._lock:
             return list(self._running)
 
+    @property
+    def has_adapter(self) -> bool:
+        return "adapter" in self._fields
+
     def announce(self, **fields: int | str) -> None:
         """Add fields, such as `ready=1`, to this report and all later ones. An empty one is left out."""
         with self._lock:

@@ -1,6 +1,8 @@
 """Counts the requests of a uvicorn that runs by itself, and drains it when the watchdog asks."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import uvicorn
@@ -13,7 +15,7 @@ from watchdog_sidecar.adapters.versions import unknown_version
 from watchdog_sidecar.adapters.whole import lacking, say_why, stay_out
 
 _uvicorn: Any = uvicorn
-_stock_run = _uvicorn.Server.run
+_stock_run, _stock_serve = _uvicorn.Server.run, _uvicorn.Server.serve
 
 
 def _why_out(server_or_master: Any) -> str:
@@ -28,19 +30,33 @@ def _why_out(server_or_master: Any) -> str:
 
 
 def run(server: Any, *arguments: Any, **keywords: Any) -> Any:
-    """gunicorn's worker, and an app that runs a server beside its other work, do not come this way."""
+    """gunicorn's worker does not come this way."""
+    with _watched(server, has_sockets=any((*arguments, *keywords.values()))):
+        return _stock_run(server, *arguments, **keywords)
+
+
+async def serve(server: Any, *arguments: Any, **keywords: Any) -> Any:
+    """For an app that awaits its server. One beside another adapter's work, such as a health check, is left alone."""
+    with nullcontext() if reporter.has_adapter else _watched(server, has_sockets=False):
+        return await _stock_serve(server, *arguments, **keywords)
+
+
+@contextmanager
+def _watched(server: Any, has_sockets: bool) -> Iterator[None]:
+    """A supervisor hands its sockets to each worker, so a server without any has no master."""
     if threading.current_thread() is not threading.main_thread():
-        return _stock_run(server, *arguments, **keywords)
-    if why := _why_out(server):
+        yield
+    elif why := _why_out(server):
         stay_out("uvicorn", why)
-        return _stock_run(server, *arguments, **keywords)
-    reporter.announce(adapter="uvicorn", ready=0)
-    _watch(server)
-    try:
-        with replacements.retried(lambda: server.started, exit_status=1):
-            return _stock_run(server, *arguments, **keywords)
-    finally:
-        reporter.announce(asks="")  # the program may go on
+        yield
+    else:
+        reporter.announce(adapter="uvicorn", ready=0, master="" if has_sockets else 0)
+        _watch(server)
+        try:
+            with replacements.retried(lambda: server.started, exit_status=1):
+                yield
+        finally:
+            reporter.announce(asks="")  # the program may go on
 
 
 def _watch(server: Any) -> None:
@@ -70,4 +86,4 @@ def attach() -> None:
             master.init_processes = replacements.marks_later_workers(master.init_processes)
         stock_supervise(master)
 
-    _uvicorn.Server.run, supervisor.run = run, supervise
+    _uvicorn.Server.run, _uvicorn.Server.serve, supervisor.run = run, serve, supervise

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, partialmethod
 from typing import Any
 
@@ -44,7 +43,6 @@ def setup(arbiter: Any, original: Callable[..., None], *arguments: Any) -> None:
 def start(arbiter: Any, original: Callable[..., None]) -> None:
     if not issubclass(arbiter.worker_class, Watched):
         return original(arbiter)
-    _name_embedded_server()
     if not arbiter.cfg.reuse_port:
         return original(arbiter)
     # Since gunicorn 24, `reuse_port` gives each worker a listener of its own. Connections then wait for a worker
@@ -56,13 +54,6 @@ def start(arbiter: Any, original: Callable[..., None]) -> None:
         return original(arbiter)
     finally:
         names["socket"] = socket_module
-
-
-def _name_embedded_server() -> None:
-    """Its command line is the app's, so the watchdog knows it by its process name, which workers inherit."""
-    if not any(os.path.basename(word).startswith("gunicorn") for word in sys.orig_argv[:3]):
-        with suppress(OSError), open("/proc/self/comm", "w") as name:
-            name.write("gunicorn")
 
 
 def spawn_worker(arbiter: Any, original: Callable[..., int]) -> int:
