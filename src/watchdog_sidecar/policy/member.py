@@ -32,6 +32,7 @@ class Readiness:
 
     ready: bool = False
     booting: bool = False  # by its own word or its runtime's sign, not just by its age
+    ready_at: float = inf
     early_peak: int = 0  # its highest RSS while it was young, if that was seen
     baseline: int | None = None  # its RSS when it got ready, or should have
 

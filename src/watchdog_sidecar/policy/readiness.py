@@ -28,6 +28,8 @@ def check_readiness(pool: Pool, worker: Member, step: Step) -> None:
     overdue = step.passed(worker.pid, worker.process.started + pool.config.boot_time)
     was_booting, readiness.booting = readiness.booting, sign is False
     readiness.ready = sign or (sign is None and overdue)
+    if readiness.ready:
+        readiness.ready_at = min(readiness.ready_at, step.now)
     # One that never gets ready has a baseline too, so that it can be seen to grow on.
     if (readiness.ready and was_booting) or ((readiness.ready or overdue) and readiness.baseline is None):
         readiness.baseline = worker.rss
