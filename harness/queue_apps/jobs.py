@@ -1,5 +1,6 @@
 """The jobs that Python workers run. Each writes its start and its end to the file `ledger`."""
 
+import atexit
 import os
 import subprocess
 import sys
@@ -8,6 +9,12 @@ import time
 kept = [b"x" * (int(os.environ.get("BALLAST", 0)) << 20)]
 if os.path.exists("broken"):
     raise ImportError("broken on purpose")
+
+
+@atexit.register
+def linger():
+    while os.path.exists("linger"):
+        time.sleep(0.1)
 
 
 def note(*words):

@@ -9,6 +9,8 @@ KEPT = ["x" * (ENV["BALLAST"].to_i << 20)]
 sleep 0.02 while File.exist?("booting")
 raise "broken on purpose" if File.exist?("broken")
 
+at_exit { sleep 0.1 while File.exist?("linger") }
+
 class Mail
   # Without `seconds`, it runs until the file `release` exists.
   def self.perform(number, seconds, mebibytes)

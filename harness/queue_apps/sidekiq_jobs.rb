@@ -4,6 +4,8 @@
 sleep 0.02 while File.exist?("booting")
 raise "broken on purpose" if File.exist?("broken")
 
+at_exit { sleep 0.1 while File.exist?("linger") }
+
 class Mail
   include Sidekiq::Worker
 

@@ -54,14 +54,15 @@ def test_a_stop_during_work(side_by_side, transport):
 
 @on_servers()
 def test_a_second_signal_when_idle(server, side_by_side):
-    """Chance decides how far the first has got, and with that the exit status."""
+    """The app's shutdown code waits for it. Otherwise chance would decide how far the first had got."""
 
     def scene(running):
         adapted(running)
-        running.process.send_signal(server.stop)
-        running.rest(0.05)
-        running.process.send_signal(server.stop)
-        return {"it exits": isinstance(running.exit_status(), int)}
+        linger = running.sandbox.write("linger", "")
+        running.signal(server.stop)
+        running.signal(server.stop)
+        linger.unlink()
+        return the_end(running)
 
     assert_alike(*side_by_side(scene))
 

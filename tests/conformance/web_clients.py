@@ -97,7 +97,9 @@ class WebClients:
         return [name for name, one in connections if name.startswith("h2") and not one.session.told_to_leave]
 
     def shutdown_code(self):
-        return {mark: self.worker in self._running.marked(mark) for mark in ("ended", "lifespan-ended")}
+        """Whether it has run in the worker that had the clients or, if there were none, in any."""
+        marked = {mark: self._running.marked(mark) for mark in ("ended", "lifespan-ended")}
+        return {mark: self.worker in pids if self.worker else bool(pids) for mark, pids in marked.items()}
 
     def leave(self):
         """Those who wait for nothing hang up. Some servers would wait for them."""

@@ -6,7 +6,8 @@
     /events      the same, as an event stream
     /fail        raises an error
 
-It creates `loaded.PID` as it loads, and then fails if the file `broken` exists. Its shutdown code creates `ended.PID`.
+It creates `loaded.PID` as it loads, and then fails if the file `broken` exists. Its shutdown code waits while the
+file `linger` exists, and creates `ended.PID`.
 """
 
 import atexit
@@ -23,7 +24,13 @@ def mark(name):
 mark("loaded")
 if os.path.exists("broken"):
     raise ImportError("broken on purpose")
-atexit.register(mark, "ended")
+
+
+@atexit.register
+def shut_down():
+    while os.path.exists("linger"):
+        time.sleep(PAUSE)
+    mark("ended")
 
 
 def answer(path):

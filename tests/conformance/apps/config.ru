@@ -5,7 +5,10 @@ wait_for_release = -> { sleep 0.1 until File.exist?("release") }
 mark.call("loaded")
 raise "broken on purpose" if File.exist?("broken")
 
-at_exit { mark.call("ended") }
+at_exit do
+  sleep 0.1 while File.exist?("linger")
+  mark.call("ended")
+end
 
 run(lambda do |env|
   env["rack.input"]&.read
