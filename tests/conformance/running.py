@@ -17,7 +17,7 @@ from harness.waiting import wait_for
 from harness.watchdog import Watchdog
 from watchdog_sidecar.host.counters import parse_report
 
-_LOOKS_EVERY = 0.05
+_LOOKS_EVERY = 0.1
 _LONGEST_EXIT = 70  # by itself, RQ now and then waits a minute for one of its threads
 _VARIABLE = re.compile(r"([A-Z][A-Z_0-9]*)=(.*)")
 

@@ -128,7 +128,7 @@ class WebClients:
 
     def _connect_to_worker(self, protocol):
         """What becomes of an idle client depends on whether its worker is busy, so chance must not pick the worker."""
-        if not self._server.concurrent:
+        if self._server.workers == 1 or not self._server.concurrent:
             return self._connect(protocol)
 
         def connect():
