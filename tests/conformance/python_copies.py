@@ -102,7 +102,7 @@ class _Attribute(_Renamer):
     def visit_Attribute(self, node):
         self.generic_visit(node)
         if node.attr == self.old:
-            node.value = self._asking(node.value)
+            node.value, node.attr = self._asking(node.value), self.new
         return node
 
     def visit_Call(self, node):

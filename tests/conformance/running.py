@@ -64,13 +64,13 @@ class Running:
     def has_process(self, pid):
         return pid in {process.pid for process in self.processes()}
 
-    def wait(self, condition, what):
+    def wait(self, condition, what, timeout=60):
         def look():
             self.clients.pump()
             return condition()
 
         side = "launched" if self.launched else "stock"
-        return wait_for(look, lambda: f"{what}; the {side} server said:\n{self.log[-3000:]}", timeout=200)
+        return wait_for(look, lambda: f"{what}; the {side} server said:\n{self.log[-3000:]}", timeout)
 
     def rest(self, seconds=None, until=lambda: False):
         """Wait until the server has done all that it will do by itself: it has ended, or has been idle for `seconds`.
@@ -88,7 +88,7 @@ class Running:
             time.sleep(_LOOKS_EVERY - 0.02)  # `wait` sleeps for the rest
             return looks_left <= 0
 
-        self.wait(has_rested, "the server to come to rest")
+        self.wait(has_rested, "the server to come to rest", timeout=200)
         self.clients.pump()
 
     def exit_status(self):

@@ -33,8 +33,12 @@ class WebClients:
 
     def wait_until_served(self):
         running = self._running
-        running.wait(lambda: len(running.marked("loaded")) >= self._server.workers, "the app to load")
-        running.wait(lambda: listening(self._port), "the server to listen")
+
+        def is_up():
+            assert running.process.poll() is None, running.log
+            return len(running.marked("loaded")) >= self._server.workers and listening(self._port)
+
+        running.wait(is_up, "the app to load and the server to listen")
         assert self.serve_one() == "done", running.log
         running.rest(0.2)
 
