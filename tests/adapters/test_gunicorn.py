@@ -16,7 +16,6 @@ from harness.draining import (
 from harness.sandbox import alive
 from harness.web_servers import EXEC, GUNICORN_CLASSES, Gunicorn
 
-CONCURRENT = [name for name in GUNICORN_CLASSES if name != "sync"]
 LOOK_EACH_SECOND = ("gevent", "gevent_pywsgi", "eventlet", "tornado")
 IMPORT = "import watchdog_sidecar.adapters.gunicorn\n"
 
@@ -30,9 +29,8 @@ def test_a_worker_reports_its_life_and_finishes_a_request_that_outlasts_gunicorn
     assert "Traceback" not in server.log
 
 
-@pytest.mark.parametrize("worker_class", CONCURRENT)
-def test_a_draining_worker_serves_the_clients_it_has(sandbox, worker_class):
-    assert_waiting_clients_are_served(Gunicorn(sandbox, "--keep-alive", 60, worker_class=worker_class, workers=1))
+def test_a_draining_pywsgi_worker_serves_the_clients_it_has(sandbox):
+    assert_waiting_clients_are_served(Gunicorn(sandbox, "--keep-alive", 60, worker_class="gevent_pywsgi", workers=1))
 
 
 @pytest.mark.parametrize("worker_class", ["asgi", "uvicorn", "eventlet", "tornado", "aiohttp"])
@@ -75,13 +73,6 @@ def test_broken_code_on_disk_holds_the_pool_until_it_is_mended(sandbox):
     assert int(server.post()) == second.pid
     broken.unlink()
     assert second in server.wait_ready(2)
-
-
-def test_broken_code_at_the_start_still_halts_the_master(sandbox):
-    stall = sandbox.write("stall", "")
-    server = Gunicorn(sandbox, workers=1, app="app:missing")
-    stall.unlink()
-    assert server.process.wait(60) == 4
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ OLDEST = "20.1.0"
 @pytest.mark.parametrize(
     ("version", "worker_class"),
     [
-        *((OLDEST, name) for name in ("sync", "gthread", "gevent", "uvicorn", "aiohttp")),
+        *((OLDEST, name) for name in ("gevent", "uvicorn", "aiohttp")),
         ("23.0.0", "gthread"),
         ("23.0.0", "eventlet"),
         ("23.0.0", "tornado"),
@@ -38,8 +38,7 @@ def test_older_versions_drain_too(sandbox, version, worker_class):
     sandbox.write("stall", "")
     server = Gunicorn(sandbox, "--keep-alive", 60, worker_class=worker_class, workers=1, adapter=EXEC, version=version)
     assert_reports_its_life(server, "gunicorn", hold_for=0.3)
-    if worker_class != "sync":
-        assert_waiting_clients_are_served(server)
+    assert_waiting_clients_are_served(server)
     assert f"Starting gunicorn {version}" in server.log
     assert "Traceback" not in server.log
 

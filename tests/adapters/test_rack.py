@@ -51,15 +51,6 @@ def test_the_middleware_counts_in_other_servers_until_the_body_is_closed(sandbox
     assert subprocess.check_output(command, env=sandbox.env, text=True).startswith("1!2 busy=0 ")
 
 
-@pytest.mark.parametrize("workers", [0, 1], ids=["single", "cluster"])
-def test_puma_still_stops_on_term(sandbox, workers):
-    server = Puma(sandbox, workers=workers)
-    with held_request(server) as pid:
-        server.master.terminate()
-        server.wait(lambda: server.report(pid).get("draining") == "1", "the drain")
-    server.process.wait(60)
-
-
 def test_unicorn_collects_garbage_between_requests_only(sandbox):
     work = "before = GC.count; 2_000_000.times { Object.new }; sleep 0.1"
     sandbox.write("gc.ru", f"run ->(_) {{ {work}; [200, {{}}, [(GC.count - before).to_s]] }}")

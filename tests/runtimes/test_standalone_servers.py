@@ -12,15 +12,12 @@ from benchmarks.loss.standalone import ROWS
 from harness.sandbox import alive
 from harness.standalone_servers import FastApi, Granian, Hypercorn, SinglePuma, Uvicorn
 
+# The usual set-ups are in tests/conformance/.
 SERVERS = {
-    "uvicorn": Uvicorn,
-    "uvicorn 0.30": partial(Uvicorn, version="0.30.0"),
     "uvicorn, one process": partial(Uvicorn, alone=True),
     "fastapi run": FastApi,
-    "granian": Granian,
     "granian WSGI, no titles": partial(Granian, interface="wsgi", titles=False),
     "hypercorn WSGI": partial(Hypercorn, app="app:wsgi"),
-    "hypercorn 0.17": partial(Hypercorn, version="0.17.3"),
     "puma, single mode": SinglePuma,
 }
 
