@@ -15,7 +15,11 @@ _MARK = "_is_renamed_ = True"
 _RENAMED_MODULE = """
 class on:
     def __init__(self, target):
-        object.__setattr__(self, "parts", (target, {new!r} if hasattr(target, "_is_renamed_") else {old!r}))
+        try:
+            type(target).__getattribute__(target, "_is_renamed_")  # `hasattr` would run a __getattr__
+            object.__setattr__(self, "parts", (target, {new!r}))
+        except AttributeError:
+            object.__setattr__(self, "parts", (target, {old!r}))
 
     def __getattribute__(self, _):
         return getattr(*object.__getattribute__(self, "parts"))
@@ -157,24 +161,25 @@ class _ClassAttribute(_Attribute):
 
 
 class _Parameter(_Renamer):
-    """Its module may pass it on by keyword, so it is renamed in all functions there."""
-
     def __init__(self, module, old, function):
         super().__init__(module, old)
         self._function = function
+        self._passed_functions = set()
 
-    def visit_Name(self, node):
-        if self.is_in_owner:
-            self.rename(node, "id")
-        return node
+    def visit_FunctionDef(self, node):
+        # The function's own module may pass it to a helper, which calls it by the name of a parameter.
+        self._passed_functions = {argument.arg for argument in node.args.args} if self.is_in_owner else set()
+        if self.is_in_owner and node.name == self._function:
+            for inner in ast.walk(node):
+                self.rename(inner, "arg" if isinstance(inner, ast.arg) else "id")
+        return self.generic_visit(node)
 
-    def visit_arg(self, node):
-        if self.is_in_owner:
-            self.rename(node, "arg")
-        return node
+    def visit_AsyncFunctionDef(self, node):
+        return self.visit_FunctionDef(node)
 
     def visit_Call(self, node):
-        if _last_word(node.func) == self._function or (self.is_in_owner and isinstance(node.func, ast.Name)):
+        callee = node.args[0] if _last_word(node.func) == "partial" else node.func
+        if _last_word(callee) == self._function or ast.unparse(callee) in self._passed_functions:
             for keyword in node.keywords:
                 self.rename(keyword, "arg")
         return self.generic_visit(node)

@@ -122,6 +122,7 @@ SYNC = GUNICORN.variant(
 GTHREAD = GUNICORN.variant("gthread", "--threads 16 app:wsgi", http2=GUNICORN_HTTP2, reacts_in=5.5)
 # With HTTP/2 in the clear, it hangs up on a silent client after a second, so the machine's speed would decide.
 GEVENT = GUNICORN.variant("gevent", "-k gevent app:wsgi", http2="--http-protocols h2,h1", http2_needs_tls=True)
+EVENTLET = GUNICORN.variant("eventlet", "-k eventlet app:wsgi", http2=GEVENT.http2, http2_needs_tls=True, reacts_in=3.5)
 
 UVICORN = Server(
     "uvicorn",
@@ -279,7 +280,7 @@ SERVERS = [
     GUNICORN.variant("uvicorn", "-k uvicorn_worker.UvicornWorker app:asgi"),
     GUNICORN.variant("tornado", "-k tornado tornado_app:app", reacts_in=2.5, keep_alive_timeout=None),
     GUNICORN.variant("aiohttp", "-k aiohttp.GunicornWebWorker aiohttp_app:app"),
-    GUNICORN.variant("eventlet", "-k eventlet app:wsgi").older("25", FromPip("gunicorn==25.3.0", "setuptools<80")),
+    EVENTLET.older("25", FromPip("gunicorn==25.3.0", "setuptools<80")),
     UVICORN_WORKERS,
     UVICORN_WORKERS.older("0.30", FromPip("uvicorn==0.30.0")),
     UVICORN.variant("single", has_master=False, http2="--http zttp --http2"),
