@@ -61,7 +61,9 @@ def _has_inside(owner: Any, name: str) -> bool:
     """Whether it is a parameter of this function, or an attribute that this class gives its instances."""
     if inspect.isclass(owner):
         methods = (inspect.unwrap(one) for base in owner.__mro__ for one in vars(base).values() if callable(one))
-        return any(_assigns(method.__code__, name) for method in methods if inspect.isfunction(method))
+        # An adapter's own method may be in the class already, and proves nothing about the server.
+        stock = (one for one in methods if inspect.isfunction(one) and not one.__module__.startswith(__package__))
+        return any(_assigns(method.__code__, name) for method in stock)
     return callable(owner) and name in inspect.signature(owner).parameters
 
 
