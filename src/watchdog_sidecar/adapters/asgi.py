@@ -1,8 +1,10 @@
 """Counts the requests of an ASGI app, and drains a server that runs on an asyncio loop."""
 
 import asyncio
+import select
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from contextlib import suppress
+from time import monotonic
 from typing import Any
 
 from watchdog_sidecar.adapters import routes
@@ -12,6 +14,9 @@ from watchdog_sidecar.adapters.drain import POLL_SECONDS, Drain, Request, promis
 GOODBYE_SECONDS = 0.5
 _EVENT_SOURCE = (b"accept", b"text/event-stream")
 _SERVICE_RESTART = 1012
+_TURNS_TO_SET_UP = 3
+_SHORT_TURN = 0.001
+_QUIET_WITHIN = 0.5
 
 
 class _AsgiRequest(Request):
@@ -107,14 +112,30 @@ def counted(app: Any, drain: Drain, loop: asyncio.AbstractEventLoop | None = Non
 
 async def stop_accepting(servers: Iterable[Any]) -> None:
     """Close asyncio or uvloop servers, and keep their connections."""
+    listeners = [listener.fileno() for server in servers for listener in server.sockets or ()]
+    await _until_quiet(listeners)
     # asyncio drops a connection that it has accepted but not yet set up when its server closes.
-    for server in servers:
-        for listener in server.sockets or ():
-            asyncio.get_running_loop().remove_reader(listener.fileno())
-    await asyncio.sleep(POLL_SECONDS)
+    for listener in listeners:
+        asyncio.get_running_loop().remove_reader(listener)
+    for _ in range(_TURNS_TO_SET_UP):
+        await asyncio.sleep(0)
     for server in servers:
         server.close()
     await asyncio.sleep(POLL_SECONDS)
+
+
+async def _until_quiet(listeners: list[int]) -> None:
+    """The last process to close a listener resets the clients in its backlog.
+
+    So wait until there are none, and the loop's turns are too short for one to come before the close.
+    """
+    backlog, deadline = select.poll(), monotonic() + _QUIET_WITHIN
+    for listener in listeners:
+        backlog.register(listener, select.POLLIN)
+    while (began := monotonic()) < deadline:
+        await asyncio.sleep(0)
+        if monotonic() - began < _SHORT_TURN and not backlog.poll(0):
+            return
 
 
 def drain_when_asked(drain: Drain, run: Callable[[], Awaitable[None]]) -> int:
