@@ -168,6 +168,12 @@ def test_apps_that_nothing_lasting_tells_apart_share_the_limit_of_the_larger():
     assert "name each one" in text
 
 
+@pytest.mark.parametrize("line", ["datasette serve --port {}", "serve -b 127.0.0.1:{}", "serve --bind=:{}"])
+def test_copies_that_nothing_but_a_port_names_share_a_pool(line):
+    _, config = written(*(server(line.format(port), [200], master=False) for port in (8001, 8002)))
+    assert len(config.pools) == 1
+
+
 def test_copies_of_one_app_share_a_pool_and_so_take_turns():
     copies = [server(f"serve shop:app --port {8000 + n}", [200 + n], master=False) for n in range(8)]
     text, config = written(*copies, server("serve blog:app", [900], master=False))

@@ -34,6 +34,7 @@ _NAMES = (
     re.compile(r"(?<=[ (])([\w./-]+)\.(?:ini|conf|ru)(?=[ )]|$)"),  # uwsgi shop.ini
     re.compile(r"^(/[\w./-]+?)/\.?v?env/bin/"),  # /srv/shop/.venv/bin/python
 )
+_PORT = re.compile(r"(?:(?<=:)|(?<=--port[ =]))\d+")
 # /system.slice/system-mail.slice/mail@1.service
 _UNIT = re.compile(r"/(?!user@)([^/@]+)(?:@(?=[^/]*\.service$)|\.service$)")
 # A release's folder, a commit or a transient unit: the next start will have another.
@@ -102,9 +103,9 @@ def _regex_for(text: str) -> str:
 
 def _join_instances(groups: Groups) -> Groups:
     """Copies of one app, each on its own port or in its own unit, take turns only if they are in one pool."""
-    copies: dict[tuple[Sign, Sign], Groups] = {}
+    copies: dict[tuple[str, Sign], Groups] = {}
     for signs, found in groups.items():
-        copies.setdefault((signs[0], signs[-1]), {})[signs] = found
+        copies.setdefault((_PORT.sub("", signs[0].value), signs[-1]), {})[signs] = found
     joined: Groups = {}
     for alike in copies.values():
         sizes = [median_low(one.view.rss or 0 for one in found) for found in alike.values()]
