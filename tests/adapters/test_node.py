@@ -198,3 +198,29 @@ def test_a_primary_that_serves_too_is_no_worker_and_its_workers_get_no_message_o
 
     wait_for(lambda: [parsed and parsed[0].replaced for parsed in reports()] == ["no"], "the worker's report alone")
     assert script.log == ""
+
+
+def test_an_error_in_the_adapter_does_not_reach_the_app(sandbox):
+    script = Script(sandbox, f"{PLAIN} server.on('request', () => server.emit('stream', 'an event of its own'));")
+    assert [script.get(), script.get()] == [b"ok", b"ok"]
+    report = script.report(lambda report: not report.drains)
+    assert report.why.startswith("it met TypeError")
+    assert script.log.count("the node adapter stays out") == 1
+
+
+def test_fastify_and_socket_io_are_drained_and_then_close_in_their_own_way(sandbox):
+    """socket.io takes the server's listeners over, and each of the two closes the server."""
+    code = """
+        const app = require('fastify')().get('/', async () => String(app.server.address().port));
+        const io = require('socket.io')(app.server);
+        app.addHook('onClose', async () => console.log('closed'));
+        process.on('SIGTERM', () => app.close().then(() => io.close()).then(() => process.exit(7)));
+        const server = { listen: (port, host) => app.listen({ port, host }) };"""
+    script = Script(sandbox, code, env={"NODE_PATH": str(from_npm("fastify@5", "socket.io@4"))})
+    with script.connection() as connection:
+        connection.request("GET", "/")
+        connection.getresponse().read()
+        script.drain()
+        connection.request("GET", "/")
+        assert int(connection.getresponse().read()) == script.port
+    assert (script.process.wait(), script.log) == (7, "closed\n")

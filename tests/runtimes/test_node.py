@@ -1,5 +1,6 @@
 """Real Node servers under the real watchdog."""
 
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -8,7 +9,7 @@ from benchmarks.loss.node import ROWS
 from benchmarks.loss.rows import Mode
 from harness.node_servers import NodeCluster, Pm2, SingleNode
 from harness.sandbox import alive
-from harness.watchdog import Watchdog
+from harness.watchdog import COMMAND, Watchdog
 
 BY_NAME = {row.name: row for row in ROWS}
 
@@ -71,10 +72,15 @@ def test_a_primary_that_only_logs_an_exit_keeps_its_last_worker(sandbox):
 
 def test_a_primary_is_known_to_replace_once_it_has(sandbox):
     server = NodeCluster(sandbox, workers=2)
-    first, second = server.wait_ready(2)
-    assert server.report(second.pid)["replaced"] == "maybe"
+    first, _ = server.wait_ready(2)
+
+    def listing():
+        return subprocess.run([*COMMAND, "ps"], env=sandbox.env, capture_output=True, text=True, check=True).stdout
+
+    assert "to check: the primary has yet to replace" in listing()
     first.kill()
-    server.wait(lambda: server.report(second.pid).get("replaced") == "yes", "the primary's word")
+    server.wait(lambda: [server.report(one.pid)["replaced"] for one in server.wait_ready(2)] == ["yes"] * 2, "its word")
+    assert "has yet to replace" not in listing()
 
 
 def test_a_request_that_blocks_the_event_loop_meets_its_job_limit(sandbox):

@@ -9,6 +9,7 @@ from watchdog_sidecar.runtimes.model import program
 from watchdog_sidecar.runtimes.spawning import is_tracker
 
 WRAPPERS = {*SHELLS, "tini", "dumb-init", "uv", "sudo", "su", "runuser", "timeout", "flock"}
+_RUNS_A_SCRIPT = re.compile(r"^(?:npm |\S*node \S*/(?:yarn|pnpm)(?:\.c?js)? )")
 # These stop all their programs when one exits.
 RUNNERS = program(r"honcho|foreman|forego|goreman|hivemind|shoreman|multirun", r"^foreman: main", r"^\S*node \S*/nf ")
 # These start a program again however it has exited.
@@ -30,7 +31,7 @@ def is_shell(process: Process) -> bool:
 
 
 def is_wrapper(process: Process) -> bool:
-    return process.name in WRAPPERS or is_shell(process)
+    return process.name in WRAPPERS or is_shell(process) or bool(_RUNS_A_SCRIPT.search(process.cmdline))
 
 
 class Supervisors:

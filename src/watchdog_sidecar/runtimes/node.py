@@ -1,6 +1,7 @@
 """Node: a cluster, pm2 or one process. Any script may be a server, so its adapter says which are, and their master."""
 
 import re
+from dataclasses import replace
 
 from watchdog_sidecar.messages.readings import Process
 from watchdog_sidecar.runtimes.holds import held_note, unless_adapted
@@ -12,6 +13,7 @@ _NEXT_JS = re.compile(r"^next-server\b")  # the one title that is sure to be a s
 _ADAPTER = Adapter("node")
 _RISK = "on TERM, Node exits at once, and an app's own handler drops clients that are about to send a request"
 _FORK_AGAIN = "Have the primary call `cluster.fork()` in `cluster.on('exit')`"
+_NOT_SEEN_YET = "the primary has yet to replace a worker. See that it forks one after any exit, even with the code 0"
 # By the `replaced` field of its report.
 _NOT_REPLACED = {
     "no": Hold("unsafe", f"nothing would replace this worker. {_FORK_AGAIN}, or under pm2 turn `autorestart` on"),
@@ -36,8 +38,9 @@ def _role(seen: Evidence) -> Role | None:
 
 
 def _stop_plan(worker: Worker) -> StopPlan:
-    not_replaced = _NOT_REPLACED.get(worker.report.replaced) if worker.report else None
-    return when_booted(worker, STOP, not_replaced or unless_adapted(worker, _ADAPTER, _RISK))
+    replaced = worker.report.replaced if worker.report else ""
+    plan = when_booted(worker, STOP, _NOT_REPLACED.get(replaced) or unless_adapted(worker, _ADAPTER, _RISK))
+    return replace(plan, doubt=_NOT_SEEN_YET) if replaced == "maybe" else plan
 
 
 RUNTIME = Runtime("node", _NEXT_JS, _role, _stop_plan, adapter=_ADAPTER, notes=(held_note(_ADAPTER, _RISK),))

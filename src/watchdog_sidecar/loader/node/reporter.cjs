@@ -52,6 +52,13 @@ function announce(more) {
   checkFile();
 }
 
+/** The watchdog then decides as if there were no adapter. */
+function stayOut(why) {
+  if (fields.drains === 0) return;
+  console.error(`watchdog-sidecar: the node adapter stays out: ${why.split('\n')[0]}`);
+  announce({ drains: 0, asks: '', why: encoded(why) });
+}
+
 /** Report that a job has started, and return the token for `end`. */
 function begin(name) {
   const job = { name, since: Number(process.hrtime.bigint() / 1000000n) };
@@ -122,4 +129,4 @@ function hasFile(pid) {
   return fs.existsSync(path.join(FOLDER, String(pid)));
 }
 
-module.exports = { announce, begin, end, withdraw, hasFile, encoded, busy: () => running.size };
+module.exports = { announce, stayOut, begin, end, withdraw, hasFile, busy: () => running.size };

@@ -64,7 +64,11 @@ class WatchedServer {
     const ownEmit = Object.hasOwn(server, 'emit') && server.emit;
     server.emit = function (event, first, second) {
       if (event === 'close' && watched.#hidesClose) return false;
-      watched.#note(event, first, second);
+      try {
+        watched.#note(event, first, second);
+      } catch (error) {
+        reporter.stayOut(`it met ${error}`);
+      }
       return (ownEmit || Object.getPrototypeOf(this).emit).apply(this, arguments);
     };
   }
@@ -86,12 +90,15 @@ class WatchedServer {
   #closeListener() {
     const server = this.#server;
     const close = server.close;
+    const address = server.address();
     this.#hidesClose = true;
     net.Server.prototype.close.call(server); // the HTTP server's own would drop the idle connections
     Object.defineProperty(server, 'listening', { value: true, configurable: true });
+    server.address = () => address;
     server.close = (callback) => {
       this.#hidesClose = false;
       delete server.listening;
+      delete server.address;
       server.close = close;
       return server.close(typeof callback === 'function' ? () => callback.call(server) : callback);
     };

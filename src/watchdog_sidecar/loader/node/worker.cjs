@@ -2,6 +2,7 @@
 'use strict';
 
 const cluster = require('cluster');
+const fs = require('fs');
 const { signals } = require('os').constants;
 const { setImmediate: nextTurn, setTimeout: sleep } = require('timers/promises');
 const primary = require('./primary.cjs');
@@ -43,7 +44,8 @@ function announce(state) {
   isAnnounced = true;
   if (!cluster.isWorker) reporter.announce({ ready: 0, ...supervision() });
   if (!(ASK in signals)) {
-    reporter.announce({ ready: 1, drains: 0, why: reporter.encoded(`this system has no ${ASK} to ask by`) });
+    reporter.stayOut(`this system has no ${ASK} to ask by`);
+    reporter.announce({ ready: 1 });
     return;
   }
   process.on(ASK, () => {
@@ -54,17 +56,21 @@ function announce(state) {
   reporter.announce({ asks: `drain:${signals[ASK]}:TERM`, ready: 1 });
 }
 
-/** pm2 puts an app's settings in its environment, where a cluster of the app's own inherits them. */
+/** pm2 puts an app's settings in its environment, where whatever the app starts inherits them. */
 function isRunByPm2() {
-  return cluster.isWorker ? process.env.exec_mode === 'cluster_mode' : process.env.pm_id !== undefined;
+  if (cluster.isWorker) return process.env.exec_mode === 'cluster_mode';
+  try {
+    return Number(fs.readFileSync(process.env.pm_pid_path, 'latin1')) === process.pid;
+  } catch {
+    return false;
+  }
 }
 
 function supervision() {
   if (!isRunByPm2()) return cluster.isWorker ? { master: process.ppid, replaced: 'maybe' } : { master: 0 };
   const { autorestart, stop_exit_codes: codes = '' } = process.env;
-  const replaced = autorestart === 'false' || codes.split(',').includes('0') ? 'no' : 'yes';
-  // After `pm2 start npm`, its parent is a shell that exits with it, and it has no channel to pm2.
-  return { master: process.send ? process.ppid : 0, replaced };
+  const restarts = autorestart !== 'false' && !codes.split(',').includes('0');
+  return { master: process.ppid, replaced: restarts ? 'yes' : 'no' };
 }
 
 function hearFromPrimary(replaced) {
@@ -116,7 +122,7 @@ async function finishWork(hasSilentClients) {
 
 /** The app's own stop. pm2 stops an app with INT, so that is where its apps have their shutdown code. */
 function stop() {
-  const usual = isRunByPm2() ? ['SIGINT', 'SIGTERM'] : ['SIGTERM', 'SIGINT'];
+  const usual = process.env.pm_id === undefined ? ['SIGTERM', 'SIGINT'] : ['SIGINT', 'SIGTERM'];
   const handled = usual.find((signal) => process.listenerCount(signal) > 0);
   process.kill(process.pid, handled ?? 'SIGTERM');
   if (!handled) process.exit(128 + signals.SIGTERM); // reached only by PID 1, which ignores that signal
