@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test test-conformance test-older test-guest lint bench bench-loss bench-oom soak
+.PHONY: demo test test-conformance test-older test-guest lint bench bench-apps bench-loss bench-oom soak
 
 demo: .venv-demo/installed
 	@.venv-demo/bin/python demo/run.py
@@ -30,6 +30,9 @@ lint: .venv/installed
 
 bench: .venv/installed
 	.venv/bin/python -m benchmarks.cost $(ARGS)
+
+bench-apps: .venv/installed
+	.venv/bin/python -m benchmarks.apps $(ARGS)
 
 bench-loss: .venv/installed
 	.venv/bin/python -m benchmarks.loss $(ARGS)

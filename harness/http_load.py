@@ -1,9 +1,19 @@
-"""A bounded load of POST clients that never retry, so that every dropped request is seen."""
+"""A bounded load of clients that never retry, so that every dropped request is seen."""
 
 import http.client
 import threading
 import time
 from collections import Counter
+from typing import NamedTuple
+
+
+class Request(NamedTuple):
+    method: str
+    body: bytes | None
+    headers: dict[str, str]
+
+
+POST = Request("POST", b"x=1", {})
 
 
 class HttpLoad:
@@ -13,7 +23,18 @@ class HttpLoad:
     A request is served if it gets status 200 and a whole body. `paths` are requested in turn.
     """
 
-    def __init__(self, port, clients=4, keep_alive=False, paths=("/",), pause=0.005, max_seconds=1800, connection=None):
+    def __init__(
+        self,
+        port,
+        clients=4,
+        keep_alive=False,
+        paths=("/",),
+        pause=0.005,
+        max_seconds=1800,
+        connection=None,
+        request=POST,
+    ):
+        self._request = request
         self.keep_alive, self.paths, self.pause = keep_alive, paths, pause
         self._connection = connection or (lambda: http.client.HTTPConnection("127.0.0.1", port, timeout=120))
         self.served = 0
@@ -48,7 +69,7 @@ class HttpLoad:
         turn = 0
         while not self._stop.is_set() and time.monotonic() < self._deadline:
             start = time.monotonic()
-            error = self._post(connection, self.paths[turn % len(self.paths)])
+            error = self._send(connection, self.paths[turn % len(self.paths)])
             took = time.monotonic() - start - self.pause
             turn += 1
             with self._lock:
@@ -63,13 +84,14 @@ class HttpLoad:
                 self._stop.wait(self.pause)
         connection.close()
 
-    def _post(self, connection, path):
+    def _send(self, connection, path):
         """Return what went wrong, or None."""
         try:
             if not connection.sock:  # also after a reply with `Connection: close`
                 connection.connect()
             time.sleep(self.pause)
-            connection.request("POST", path, b"x=1", {} if self.keep_alive else {"Connection": "close"})
+            method, body, headers = self._request
+            connection.request(method, path, body, headers if self.keep_alive else headers | {"Connection": "close"})
             reply = connection.getresponse()
             reply.read()
         except (OSError, http.client.HTTPException) as error:

@@ -1,0 +1,1 @@
+"""Real applications, taken through the steps in the README."""

@@ -1,0 +1,7 @@
+from datasette import hookimpl
+from planted_leak import leak
+
+
+@hookimpl
+def actor_from_request():
+    leak()

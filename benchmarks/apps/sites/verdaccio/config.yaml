@@ -1,0 +1,5 @@
+storage: storage
+uplinks: {}
+packages:
+  "**": { access: $all }
+log: { type: stdout, level: warn }

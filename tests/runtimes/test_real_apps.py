@@ -1,0 +1,18 @@
+"""The two lightest apps of `make bench-apps`."""
+
+import pytest
+
+from benchmarks.apps import trial
+from benchmarks.apps.catalog import BY_NAME
+from benchmarks.apps.preparing import prepared
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("name", ["datasette", "json-server"])
+def test_the_readmes_steps_recycle_a_leak_and_lose_nothing(name):
+    prepared(BY_NAME[name])
+    outcome, logs = trial.run(BY_NAME[name], watched=True)
+    assert outcome, logs
+    assert outcome.faults() == [], f"{outcome}\n{logs}"
+    assert outcome.healthy.recycles == 0, logs
+    assert "can be recycled safely" in outcome.init_said
