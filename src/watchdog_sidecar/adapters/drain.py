@@ -95,7 +95,7 @@ class Drain:
         self._stream_seconds = max(stream_seconds, LINGER_SECONDS)
         self._reconnecting: set[Request] = set()
         self._quiet_since = 0.0
-        self._own_term_is_due = False
+        self._own_term_is_due = self._has_given_up = False
 
     def listen(self, start: Callable[[], object]) -> int:
         """`start` runs in a signal handler, when the watchdog asks. Returns that signal."""
@@ -134,7 +134,9 @@ class Drain:
             self.give_up(error)
 
     def give_up(self, error: Exception) -> None:
-        stay_out(self._adapter, f"it met {error!r}")
+        if not self._has_given_up:  # the same error may come with every request
+            self._has_given_up = True
+            stay_out(self._adapter, f"it met {error!r}")
         if self.begun:
             self.hand_over()
 

@@ -102,7 +102,10 @@ class WatchedGreenlets(WatchedWsgi):
             self.notify()  # eventlet sends none while it waits
             if self.drain.server_stops:
                 deadline = min(deadline, monotonic() + self._graceful_timeout)
-            if (monotonic() > deadline or self._is_stuck()) and self._main is not None:
+            is_over = monotonic() > deadline
+            with self.drain.guarded():
+                is_over = is_over or self._is_stuck()
+            if is_over and self._main is not None:
                 self._main.throw(_DrainedError)
             self.sleep(POLL_SECONDS)
 
