@@ -1,11 +1,14 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
 
 import pytest
 
+from harness.namespaces import need_root
 from harness.queues import report_of
+from harness.sandbox import Sandbox
 
 PRELUDE = """
 import os, resource, shutil, signal, sys, threading, time
@@ -182,3 +185,74 @@ def test_trouble_with_the_folder_fails_no_job(sandbox, trouble):
 def test_importing_it_loads_only_the_standard_library(sandbox):
     _, output = run(sandbox, "print({'click', 'ctypes', 'prometheus_client', 'psutil', 'yaml'} & set(sys.modules))")
     assert output == "set()"
+
+
+@pytest.fixture
+def in_memory():
+    if sys.platform != "linux":
+        pytest.skip("needs /dev/shm")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder, Sandbox(folder) as sandbox:
+        yield sandbox
+
+
+@pytest.mark.parametrize(
+    "trouble", ["pass", "shutil.rmtree(DIR)", "os.closerange(3, 256)", "open(f'{DIR}/{os.getpid()}', 'w').close()"]
+)
+def test_a_mapped_file_stays_exact(in_memory, trouble):
+    script = f"""
+def work():
+    for number in range(2000):
+        with job("x" * (number % 50)): pass
+work()
+print(len(reporter._file.memory) > 0)
+{trouble}
+time.sleep(1.1)
+work()
+"""
+    report, is_mapped = run(in_memory, script)
+    assert (is_mapped, report["done"], report["busy"]) == ("True", "4000", "0")
+
+
+def test_a_tmpfs_that_fills_up_fails_no_job(sandbox):
+    need_root()
+    script = """
+def work():
+    for _ in range(2000):
+        with job("a"): pass
+work()
+os.system(f"cat /dev/zero > {DIR}/filler 2>/dev/null")
+work()
+if not os.fork():
+    work(), os._exit(0)
+print(os.wait()[1], open(f"{DIR}/{os.getpid()}").read().split()[0])
+"""
+    mount = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o size=64k none "$WATCHDOG_COUNTER_DIR" && exec "$@"']
+    command = [*mount, "sh", sys.executable, "-c", PRELUDE + script]
+    assert subprocess.check_output(command, env=sandbox.env, text=True) == "0 4000\n"
+
+
+BURSTS = """
+import asyncio
+from watchdog_sidecar.adapters import asgi, bursts, drain
+bursts._BUSY_RATE = 0  # whatever the speed of this machine
+def line(): return open(f"{DIR}/{os.getpid()}").readline()
+async def app(scope, receive, send):
+    if scope["path"] == "/blocks": print("job=GET%20/blocks" in line())
+    if scope["path"] == "/waits": await asyncio.sleep(600)
+async def main():
+    counting = asgi.counted(app, drain.Drain("test"), asyncio.get_running_loop())
+    def request(path): return counting({"type": "http", "method": "GET", "path": path, "headers": []}, None, None)
+    for _ in range(1000): await request("/")
+    print(reporter._writes < 200)
+    await request("/blocks")
+    bursts._BUSY_RATE = float("inf")
+    waiting = asyncio.create_task(request("/waits"))
+    while "waits" not in line() or not line().startswith("1001 busy=1"): await asyncio.sleep(0.01)
+    waiting.cancel()
+asyncio.run(main())
+"""
+
+
+def test_a_burst_of_requests_takes_few_writes_hides_none_and_is_counted_exactly(sandbox):
+    report, output = run(sandbox, BURSTS)
+    assert (output.split(), report["done"], report["busy"]) == (["True", "True"], "1002", "0")

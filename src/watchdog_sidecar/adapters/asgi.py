@@ -8,7 +8,9 @@ from time import monotonic
 from typing import Any
 
 from watchdog_sidecar.adapters import routes
+from watchdog_sidecar.adapters.bursts import Bursts
 from watchdog_sidecar.adapters.drain import POLL_SECONDS, Drain, Request, promises_an_end
+from watchdog_sidecar.adapters.reporter import reporter
 
 # For the app to see that its websocket has closed, before it is cancelled.
 GOODBYE_SECONDS = 0.5
@@ -79,9 +81,10 @@ class _AsgiRequest(Request):
 def counted(app: Any, drain: Drain, loop: asyncio.AbstractEventLoop | None = None) -> Any:
     """Wrap an ASGI 3 app that has been loaded. hypercorn passes `more` arguments.
 
-    Give the `loop` if there is only one: before Python 3.12, asking for it takes a system call.
+    Give the `loop` if there is only one, which makes a request cheaper.
     """
     routes.note_django_routes()
+    bursts = Bursts(loop) if loop else None
 
     async def counting(scope: MutableMapping[str, Any], receive: Any, send: Any, *more: Any) -> Any:
         request = None
@@ -90,7 +93,11 @@ def counted(app: Any, drain: Drain, loop: asyncio.AbstractEventLoop | None = Non
                 method = scope.get("method", "GET")
                 reconnects = kind == "websocket" or (method == "GET" and _EVENT_SOURCE in scope["headers"])
                 request = _AsgiRequest(drain, scope, send, loop or asyncio.get_running_loop())
-                drain.request_began(request, method, scope["path"], reconnects)
+                if bursts and not reconnects:
+                    request.method = method
+                    bursts.begin(routes.path_name(method, scope["path"]), request)
+                else:
+                    drain.request_began(request, method, scope["path"], reconnects)
         except Exception as error:
             drain.give_up(error)
         if request is None:
@@ -104,8 +111,11 @@ def counted(app: Any, drain: Drain, loop: asyncio.AbstractEventLoop | None = Non
                 raise
             return await request.end_event_stream()
         finally:
-            is_routed = "route" in scope or routes.ROUTE_KEY in scope
-            drain.request_ended(request, routes.asgi_route(scope) if is_routed else None)
+            if not (bursts and (name := bursts.end(request))):
+                drain.request_ended(request, routes.asgi_route(scope))
+            elif bursts.is_sampled:
+                route = routes.asgi_route(scope)
+                reporter.tell_sampler(f"{method} {route}" if route else name)
 
     return counting
 

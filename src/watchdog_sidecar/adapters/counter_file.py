@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import sys
 from contextlib import suppress
 from mmap import mmap
 
@@ -10,6 +11,7 @@ from watchdog_sidecar import protocol
 # An app may close every descriptor, and then get our number for a file of its own. `pwrite` never moves a
 # file's position, so ours is left at this unlikely one, which is quicker to check than its inode.
 _OUR_POSITION = 0x77646F67
+_F_GET_SEALS = 1034  # Pythons that are built for an old C library lack the name
 
 
 class CounterFile:
@@ -69,7 +71,6 @@ class CounterFile:
 def _is_in_memory(descriptor: int) -> bool:
     """Only files in a tmpfs have seals. A mapped file on a disk can raise SIGBUS when the disk fills up or fails."""
     try:
-        fcntl.fcntl(descriptor, fcntl.F_GET_SEALS)
-    except (OSError, AttributeError):
+        return sys.platform == "linux" and fcntl.fcntl(descriptor, _F_GET_SEALS) >= 0
+    except OSError:
         return False
-    return True

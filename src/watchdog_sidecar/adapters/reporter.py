@@ -63,6 +63,11 @@ class Reporter:
     def busy(self) -> int:
         return len(self._running)
 
+    @property
+    def is_sampling(self) -> bool:
+        """While the process grows, the leak sampler must hear of each job."""
+        return self._sampler.watching
+
     def tokens(self) -> list[object]:
         """Of the jobs in progress."""
         with self._lock:
@@ -101,6 +106,23 @@ class Reporter:
             self._write(monotonic_ns())
         if self._sampler.watching:
             self._sampler.job_ended(name or begun[2], self._done, len(self._running))
+
+    def rename(self, token: object, name: str) -> None:
+        with self._lock:
+            if begun := self._running.get(token):
+                self._running[token] = begun[0], self._name_fields.get(name) or self._name_field(name), name
+                self._write(monotonic_ns())
+
+    def end_several(self, token: object, jobs: int) -> None:
+        """End a job that has stood for this many."""
+        with self._lock:
+            if self._running.pop(token, None):
+                self._done += jobs
+                self._write(monotonic_ns())
+
+    def tell_sampler(self, name: str) -> None:
+        """Of one of the jobs that `end_several` is going to count."""
+        self._sampler.job_ended(name, self._done, running=1)
 
     def _sample_heap(self, now: int, name: str) -> None:
         sampler, suspects = self._sampler, self._sampler.suspects
