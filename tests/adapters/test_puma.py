@@ -3,16 +3,26 @@
 import signal
 import socket
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
+from http.client import IncompleteRead
 
 import pytest
 
 from harness.draining import assert_waiting_clients_are_served, held_request, stop_and_see_it_drain
+from harness.queues import wait_report
 from harness.sandbox import alive, listening
 from harness.web_servers import EXEC, Puma
+from watchdog_sidecar.host.asking import cut_signal
 
 versions = pytest.mark.parametrize("version", [5, 6, 8])
 DEPLOY_TIME_OUTS = "worker_shutdown_timeout 1\nforce_shutdown_after 1\nworker_check_interval 1"
+STREAMS = """
+run(lambda do |env|
+  headers = env["PATH_INFO"] == "/file" ? { "content-disposition" => "attachment" } : {}
+  ended = -> { headers.any? && File.exist?("release") }
+  [200, headers, Enumerator.new { |out| begin; out << "."; sleep 0.05; end until ended.call }]
+end)
+"""
 
 
 def single(sandbox, config="", **options):
@@ -25,6 +35,16 @@ def send(server, path):
     connection = server.connection()
     connection.request("POST", path, b"x=1")
     return connection
+
+
+def stream(stack, server, path, **headers):
+    connection = stack.enter_context(closing(server.connection()))
+    connection.request("GET", path, headers=headers)
+    return connection.getresponse()
+
+
+def ask_to_cut(worker, report):
+    worker.send_signal(cut_signal(report["asks"]))
 
 
 @versions
@@ -43,6 +63,43 @@ def test_a_request_in_progress_outlasts_a_deploys_time_outs_and_is_told_to_leave
         sandbox.write("release", "")
         reply = connection.getresponse()
         assert (reply.status, reply.will_close) == (200, True)
+
+
+def test_streams_last_until_the_watchdog_asks_to_cut_them(sandbox):
+    sandbox.write("streams.ru", STREAMS)
+    config = f"{DEPLOY_TIME_OUTS}\nbefore_worker_shutdown {{ File.write('shut down', '') }}"
+    server = Puma(sandbox, config, workers=1, app="streams.ru", adapter=EXEC, version=8)
+    [worker] = server.wait_ready(1)
+    with ExitStack() as stack:
+        endless, file = stream(stack, server, "/chat/12"), stream(stack, server, "/file")
+        events = stream(stack, server, "/", Accept="text/event-stream")
+        stop_and_see_it_drain(server, worker)
+        wait_report(sandbox, worker.pid, busy=2, endless=1)
+        time.sleep(4)
+        ask_to_cut(worker, wait_report(sandbox, worker.pid, busy=2, endless=1))
+        wait_report(sandbox, worker.pid, busy=1, endless=0, cut=1, cut_job="GET%20/chat/:id")
+        sandbox.write("release", "")
+        assert set(file.read()) == set(b".")
+        for reply in (endless, events):
+            with pytest.raises(IncompleteRead):
+                reply.read()
+    server.wait((sandbox.folder / "shut down").exists, "the app's shutdown code")
+    assert server.report(worker.pid)["cut"] == "1"
+
+
+@versions
+def test_a_stream_can_be_cut_while_it_holds_the_only_thread(sandbox, version):
+    sandbox.write("streams.ru", STREAMS)
+    server = Puma(sandbox, "threads 1, 1", workers=1, app="streams.ru", adapter=EXEC, version=version)
+    [worker] = server.wait_ready(1)
+    with ExitStack() as stack:
+        stream(stack, server, "/")
+        waiting = stack.enter_context(closing(send(server, "/file")))
+        time.sleep(0.5)  # in which the accept loop begins to wait for a thread
+        stop_and_see_it_drain(server, worker)
+        ask_to_cut(worker, wait_report(sandbox, worker.pid, endless=1))
+        sandbox.write("release", "")
+        assert waiting.getresponse().status == 200
 
 
 def test_a_slow_upload_keeps_its_worker_busy(sandbox):
@@ -91,7 +148,7 @@ def test_a_single_puma_exits_when_its_recycle_meets_a_hot_restart(sandbox, first
 def test_the_worker_that_ends_a_surge_is_drained(sandbox, version):
     server = Puma(sandbox, DEPLOY_TIME_OUTS, workers=1, adapter=EXEC, version=version)
     [old] = server.wait_ready(1)
-    (sandbox.counter_dir / f"{server.master.pid}.surge").touch()
+    (note := sandbox.counter_dir / f"{server.master.pid}.surge").touch()
     server.master.send_signal(signal.SIGTTIN)
     server.wait_ready(2)
     old.suspend()  # so that the spare takes the request
@@ -99,8 +156,13 @@ def test_the_worker_that_ends_a_surge_is_drained(sandbox, version):
         old.resume()
         server.master.send_signal(signal.SIGTTOU)
         server.wait(lambda: server.report(spare).get("draining") == "1", "the spare to drain")
+        note.unlink()
+        old.terminate()  # the retiring worker does not stand in the way of another's replacement
+        server.wait(lambda: len({child.pid for child in server.children()} - {old.pid, spare}) == 1, "a replacement")
         time.sleep(4)
-    assert server.wait_ready(1) == [old]
+    server.wait(lambda: spare not in [child.pid for child in server.children()], "the spare to exit")
+    time.sleep(2)  # two of the master's checks
+    assert len(server.children()) == 1
 
 
 @pytest.mark.parametrize("version", [5, 8])

@@ -2,8 +2,6 @@
 
 import signal
 import subprocess
-from contextlib import closing
-from http.client import IncompleteRead
 
 import pytest
 
@@ -103,31 +101,3 @@ def test_an_unknown_version_is_left_alone(sandbox, kind, version):
     pretend = f'module Unicorn; end; require "{file}"; {module}.send(:remove_const, :{name}); {module}::{name} = "99.0"'
     server = kind(sandbox, workers=1, adapter=EXEC, env={"RUBYOPT": f"-r{sandbox.write('pretend.rb', pretend)}"})
     assert server.report(int(server.post())).items() >= {"adapter": "rack", "drains": "0", "jobs": "0"}.items()
-
-
-ENDLESS = """
-run(lambda do |env|
-  headers = env["PATH_INFO"] == "/file" ? { "content-disposition" => "attachment" } : {}
-  [200, headers, Enumerator.new { |out| (out << "."; sleep 0.05) until headers.any? && File.exist?("release") }]
-end)
-"""
-
-
-@pytest.mark.parametrize("accept", ["text/event-stream", "*/*"])
-def test_an_endless_response_does_not_pin_a_puma_worker_but_a_download_finishes(sandbox, accept):
-    sandbox.write("endless.ru", ENDLESS)
-    config = "worker_shutdown_timeout 2\non_worker_shutdown { File.write('shut down', '') }"
-    server = Puma(sandbox, config, workers=1, app="endless.ru", adapter=EXEC)
-    [worker] = server.wait_ready(1)
-    with closing(server.connection()) as stream, closing(server.connection()) as download:
-        stream.request("GET", "/", headers={"Accept": accept})
-        download.request("GET", "/file")
-        endless, file = stream.getresponse(), download.getresponse()
-        stop_and_see_it_drain(server, worker)
-        if accept == "*/*":  # an EventSource is closed last
-            server.wait(lambda: server.report(worker.pid).get("busy") == "1", "the stream to be cut")
-        sandbox.write("release", "")
-        assert set(file.read()) == set(b".")
-        with pytest.raises(IncompleteRead):
-            endless.read()
-    server.wait((sandbox.folder / "shut down").exists, "the app's shutdown code")

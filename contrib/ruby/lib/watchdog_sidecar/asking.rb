@@ -5,21 +5,25 @@ module WatchdogSidecar
   module Asking
     SPARE_SIGNALS = RUBY_PLATFORM.include?("linux") ? 50..57 : 7..7
 
-    @signal = nil # a worker that is forked from another keeps its number
+    @signals = {} # by request. A worker that is forked from another keeps its numbers.
+    @entries = {} # of the field `asks`
 
     class << self
       # Call it once in each worker. The block runs as a signal trap, for the first request only.
       def listen_for_drain(adapter, in_place_of:, &begin_drain)
-        @signal ||= free_signal
         unasked = Process.pid # a fork inherits the trap, but is not the worker
-        Signal.trap(@signal) do
+        listen(:drain, in_place_of) do
           next unless unasked == Process.pid
 
           unasked = nil
           WatchdogSidecar.reporter.announce(draining: 1)
           Process.kill(in_place_of, Process.pid) unless Whole.or_stay_out(adapter) { begin_drain.call || true }
         end
-        WatchdogSidecar.reporter.announce(asks: "drain:#{@signal}:#{in_place_of}")
+      end
+
+      # The block runs as a signal trap, when the watchdog can wait no longer for responses of unknown length.
+      def listen_for_cut(&cut_streams)
+        listen(:cut) { cut_streams.call } if SPARE_SIGNALS.size > 1
       end
 
       # For a server whose own signal drains it well.
@@ -40,9 +44,15 @@ module WatchdogSidecar
 
       private
 
+      def listen(request, *details, &trap)
+        Signal.trap(@signals[request] ||= free_signal, &trap)
+        @entries[request] = [request, @signals[request], *details].join(":")
+        WatchdogSidecar.reporter.announce(asks: @entries.values.join(","))
+      end
+
       def free_signal
         taken = taken_signals
-        SPARE_SIGNALS.find { |number| taken[number - 1].zero? } or
+        SPARE_SIGNALS.find { |number| taken[number - 1].zero? && !@signals.value?(number) } or
           raise "the app has taken every signal on which the watchdog could ask for a drain"
       end
 

@@ -16,7 +16,7 @@ module WatchdogSidecar
       Puma::Client#hijacked
       Puma::Launcher#restart!
       Puma::Cluster#cull_workers
-      Puma::Cluster::WorkerHandle#term
+      Puma::Cluster::WorkerHandle#started_at
       Puma::Cluster::WorkerHandle#booted?
     ],
     "solid_queue" => %w[

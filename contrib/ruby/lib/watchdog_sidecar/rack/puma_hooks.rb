@@ -117,12 +117,26 @@ module WatchdogSidecar
         return false if !watchdog_attached? || !@watchdog_drain || Whole.or_stay_out("rack") { watchdog_backlog? }
 
         Whole.or_stay_out("rack") { @watchdog_drain.wait { @watchdog_stopping } }
+        watchdog_await_writer
         Process.kill("TERM", Process.pid) unless @watchdog_stopping
         nil until super
+        watchdog_await_writer
         true
       end
 
       private
+
+      def notify_safely(...)
+        @watchdog_notifying = true
+        super
+      ensure
+        @watchdog_notifying = false
+      end
+
+      # A stopping puma closes the pipe of its commands. Ruby 3.3 can hang in that, if a write to it has not returned.
+      def watchdog_await_writer
+        sleep 0.001 while @watchdog_notifying
+      end
 
       def watchdog_attached?
         defined?(@watchdog_pid)
@@ -143,6 +157,7 @@ module WatchdogSidecar
           @watchdog_pid = Process.pid
           @watchdog_jobs = !PumaHooks.cluster_worker? && SolidQueuePlugin.attach
           Asking.listen_for_drain("rack", in_place_of: "TERM") { watchdog_asked }
+          Asking.listen_for_cut { @watchdog_drain&.cut_streams }
         end
         watchdog_asked if PumaHooks.asked? || ENV.delete(ASKED_BEFORE_RESTART) == Process.pid.to_s
         WatchdogSidecar.reporter.announce(adapter: "rack", ready: 1)
@@ -163,7 +178,7 @@ module WatchdogSidecar
       def watchdog_begin_drain
         return if @watchdog_drain
 
-        @watchdog_drain = PumaDrain.new(stream_seconds: @options && @options[:worker_shutdown_timeout])
+        @watchdog_drain = PumaDrain.new
         notify_safely(WAKE)
       end
 
@@ -193,8 +208,7 @@ module WatchdogSidecar
     else
       ::Puma::Server.prepend(Server)
       ::Puma::Launcher.prepend(Launcher)
-      ::Puma::Cluster.prepend(PumaSurge::Cluster)
-      ::Puma::Cluster::WorkerHandle.prepend(PumaSurge::WorkerHandle)
+      ::Puma::Cluster.prepend(PumaSurge)
     end
     booting if cluster_worker?
   end

@@ -16,7 +16,7 @@ module WatchdogSidecar
     class << self
       def begin(env)
         Whole.or_stay_out("rack") do
-          env[TOKEN] = reconnects?(env) ? nil : WatchdogSidecar.reporter.begin(name(env["REQUEST_METHOD"], env))
+          env[TOKEN] = reconnects?(env) ? nil : WatchdogSidecar.reporter.begin(route(env))
         end
       end
 
@@ -42,13 +42,13 @@ module WatchdogSidecar
         env["HTTP_ACCEPT"] == "text/event-stream" || env["HTTP_UPGRADE"]&.casecmp?("websocket")
       end
 
-      private
-
-      def name(method, env)
-        path = env["REQUEST_PATH"] || env["PATH_INFO"] || "/"
+      def route(env)
+        method, path = env["REQUEST_METHOD"], env["REQUEST_PATH"] || env["PATH_INFO"] || "/"
         key = path.hash ^ method.hash # a string as the key would be copied and interned, for each new id
         @names[key] || remember(key, "#{method} #{without_ids(path)}")
       end
+
+      private
 
       def without_ids(path)
         path = path.b[0, MAX_PATH_BYTES] if path.bytesize > MAX_PATH_BYTES || !path.ascii_only?
