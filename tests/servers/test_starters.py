@@ -12,6 +12,17 @@ from harness.watchdog import COMMAND, Watchdog
 
 SUPERVISORD = "[supervisord]\nnodaemon=true\n[include]\nfiles=programs/*.conf\n"
 PROGRAMS = "[program:other]\ncommand=sleep 600\n[program:jobs]\ncommand=WORKER\n"
+JOINS = """
+import subprocess
+for child in [subprocess.Popen("OTHER".split()), subprocess.Popen("WORKER".split())]:
+    child.wait()
+"""
+CALLS_IN_A_LOOP = """
+import subprocess
+subprocess.Popen("OTHER".split())
+while True:
+    subprocess.call("WORKER".split())
+"""
 WAIT_FOR_DATABASE = "until true; do sleep 1; done # while it starts\n"
 
 
@@ -37,9 +48,10 @@ def start(sandbox, line, text):
         ("honcho start -f start", "web: sleep 600\nworker: WORKER\n", "stops all its programs when one exits"),
         ("bash start", f"{WAIT_FOR_DATABASE}WORKER &\nOTHER &\nwait -n\n", "starts it once, beside other servers"),
         ("sh start", "WORKER &\nOTHER\n", "starts it once, beside other servers"),
+        ("python start", JOINS, "starts it once, beside other servers"),
         ("supervisord -c supervisord.conf", PROGRAMS, "only with `autorestart=true`"),
     ],
-    ids=["procfile", "wait for any", "in the background", "supervisord"],
+    ids=["procfile", "wait for any", "in the background", "joined", "supervisord"],
 )
 def test_a_recycle_is_held_where_nothing_would_restart_the_worker(sandbox, line, text, why):
     top, watchdog = start(sandbox, line, text)
@@ -53,9 +65,10 @@ def test_a_recycle_is_held_where_nothing_would_restart_the_worker(sandbox, line,
     ("line", "text", "said"),
     [
         ("bash start", "OTHER &\nwhile true; do WORKER; done\n", "See that the loop in bash"),
+        ("python start", CALLS_IN_A_LOOP, "Have its parent or systemd"),
         ("supervisord", f"{PROGRAMS}autorestart=true\n", "supervisord restarts it"),
     ],
-    ids=["loop", "supervisord"],
+    ids=["loop", "calls", "supervisord"],
 )
 def test_a_worker_that_is_restarted_is_recycled(sandbox, line, text, said):
     _, watchdog = start(sandbox, line, text)

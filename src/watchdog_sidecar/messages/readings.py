@@ -94,7 +94,7 @@ class Activity:
 
 
 class Restarts(Enum):
-    """When a shell or supervisord starts a program again, going by its script or its config."""
+    """When a process starts its child again."""
 
     ALWAYS = "always"
     ON_FAILURE = "on failure"

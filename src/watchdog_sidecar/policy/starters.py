@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from watchdog_sidecar.discovery.pools import Discovery
-from watchdog_sidecar.discovery.supervisors import RESTARTERS, RUNNERS, SUPERVISORD, is_shell, is_well_known, is_wrapper
+from watchdog_sidecar.discovery.supervisors import RESTARTERS, RUNNERS, SUPERVISORD, is_well_known, is_wrapper
 from watchdog_sidecar.discovery.tree import Tree
 from watchdog_sidecar.messages.readings import CGROUP, RESTART, STARTERS, Figure, Process, Restarts
 from watchdog_sidecar.policy.member import Member
@@ -27,8 +27,7 @@ class Outlook(NamedTuple):
 def readings_for(worker: Member, tree: Tree) -> Iterator[Figure[Any]]:
     """What `outlook` would like to know of this worker."""
     ancestors = _ancestors(worker, tree)
-    if any(is_shell(one) or SUPERVISORD.search(one.cmdline) for one in ancestors):
-        yield STARTERS
+    yield STARTERS
     if _is_below_systemd(ancestors):
         yield CGROUP
         if _unit(worker):
@@ -77,7 +76,7 @@ def _under(
     if restarts is Restarts.PERHAPS:
         return Outlook(f"See that the loop in {named} starts it again, also after it exits with 0")
     if restarts is Restarts.NEVER and runs_other_servers(parent, child, discovery):
-        risk = f"The script {named} starts it once, beside other servers. It would stay down, or take them with it"
+        risk = f"Its parent {named} starts it once, beside other servers. It would stay down, or take them with it"
         return Outlook(f"{risk}. {_OWN_SUPERVISOR}", False)
     if worker.runtime and _is_server(parent, discovery):
         return Outlook(f"It runs below another server, {named}, which would not restart it. {_OWN_SUPERVISOR}", False)

@@ -1,8 +1,10 @@
 """Tells what starts a worker again once it has exited, and holds its recycle where nothing would."""
 
+from typing import Any
+
 from watchdog_sidecar.discovery.pools import Discovery
 from watchdog_sidecar.messages.events import Advice, Event
-from watchdog_sidecar.messages.readings import RESTART
+from watchdog_sidecar.messages.readings import RESTART, STARTERS, Figure
 from watchdog_sidecar.policy.group import Group
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
@@ -23,18 +25,26 @@ def advise(pool: Pool, worker: Member, step: Step) -> bool:
     """Read what starts this worker, and log that for the first in its pool. False while a reading is out."""
     if not needs_a_starter(pool, worker):
         return True
-    for figure in readings_for(worker, step.discovery.tree):
-        if figure is RESTART and pool.restart_advice:
-            continue
-        # A busy systemd is asked again, but a recycle does not wait for that.
-        ask_again = figure is RESTART and not worker.samples.value(RESTART) and not worker.verdict.offence
-        if ask_again or not worker.samples.has(figure):
-            worker.samples.has_fresh(worker.process, figure, _ASKED_EVERY, step)
-            return False
+    if not all(_is_read(figure, pool, worker, step) for figure in readings_for(worker, step.discovery.tree)):
+        return False
     if not pool.restart_advice and not step.dry_run:
         pool.restart_advice, is_replaced = outlook(worker, step.discovery, bool(step.pod))
         message = f"{worker} has no master to replace it. {pool.restart_advice}"
         step.events.append((Event if is_replaced else Advice)(pool.name, message))
+    return True
+
+
+def _is_read(figure: Figure[Any], pool: Pool, worker: Member, step: Step) -> bool:
+    samples, is_due = worker.samples, worker.verdict.offence is not None
+    if figure is STARTERS and is_due:  # a hold rests on it, and a parent may wait for something else by now
+        samples.has_fresh(worker.process, figure, _ASKED_EVERY, step)
+        return samples.read_at(figure) > worker.verdict.offending_since - _ASKED_EVERY
+    if figure is RESTART and pool.restart_advice:
+        return True
+    # A busy systemd is asked again, but a recycle does not wait for that.
+    if not samples.has(figure) or (figure is RESTART and not samples.value(RESTART) and not is_due):
+        samples.has_fresh(worker.process, figure, _ASKED_EVERY, step)
+        return False
     return True
 
 

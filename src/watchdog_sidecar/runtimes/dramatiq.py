@@ -16,7 +16,7 @@ from watchdog_sidecar.runtimes.model import (
     program,
     when_booted,
 )
-from watchdog_sidecar.runtimes.spawning import role_below_master
+from watchdog_sidecar.runtimes.spawning import is_fork_server, role_below_master
 from watchdog_sidecar.steps import show_steps
 
 _DRAMATIQ = program("dramatiq(?:-gevent)?")
@@ -25,6 +25,11 @@ _NO_MASTER = Hold(
     "unsafe",
     "this worker names no master that could be asked to reload. Start it through Dramatiq's command or its `main`, "
     "with the adapters of this release",
+)
+_RELOAD_MAY_FAIL = Hold(
+    "unsafe",
+    "the adapter stays out, and a reload would run the app's script as a program, which may end the master. "
+    "Use a version of Dramatiq that docs/adapters.md lists",
 )
 
 
@@ -46,7 +51,11 @@ def _role(seen: Evidence) -> Role | None:
 def _stop_plan(worker: Worker) -> StopPlan:
     if not worker.has_master:
         return when_booted(worker, STOP, _NO_MASTER)
-    return when_booted(worker, STOP if worker.can_be_asked else RELOAD)
+    if worker.can_be_asked:
+        return when_booted(worker, STOP)
+    parent = worker.seen.parent
+    is_embedded = parent and not _DRAMATIQ.search(parent.cmdline) and not is_fork_server(parent)
+    return when_booted(worker, RELOAD, _RELOAD_MAY_FAIL if is_embedded else None)
 
 
 RUNTIME = Runtime(

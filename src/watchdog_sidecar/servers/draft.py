@@ -42,7 +42,11 @@ def _pool(app: App, machine: Memory) -> Iterator[str]:
         yield f"match: {_flow(app.match)}"
     for setting in limits_for(app, machine):
         yield from _comment(setting.reason)
-        yield f"{setting.key}: {setting.value}"
+        if isinstance(setting.value, str):
+            yield f"{setting.key}: {setting.value}"
+        else:
+            yield f"{setting.key}:"
+            yield from (f"  {key}: {value}" for key, value in setting.value.items())
 
 
 def _flow(collection: object) -> str:

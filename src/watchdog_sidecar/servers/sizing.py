@@ -24,7 +24,7 @@ _NO_RUNAWAY = "1000x"
 
 class Setting(NamedTuple):
     key: str
-    value: str
+    value: str | dict[str, str]
     reason: str
 
 
@@ -83,7 +83,7 @@ def _limit_with_helpers(app: App) -> Setting:
         f"{counted(len(app.workers), 'worker')} of up to {show_size(rss)}, with {counted(helpers, 'helper')}. "
         f"Each may grow by {show_size(growth)}."
     )
-    return Setting("max_rss", f"{{limit: {_written(rss + growth)}, descendants: true}}", reason)
+    return Setting("max_rss", {"limit": _written(rss + growth), "descendants": "true"}, reason)
 
 
 def _usual_rss(workers: list[Found]) -> int:

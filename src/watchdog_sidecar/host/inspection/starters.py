@@ -1,8 +1,9 @@
-"""Reads from a shell's script or supervisord's config whether it starts a worker again. Nothing there is run."""
+"""Whether a worker's ancestors would start it again: from a shell's script, supervisord's config, or how one waits."""
 
 import configparser
 import os
 import re
+import signal
 from collections.abc import Iterator
 from contextlib import suppress
 from fnmatch import fnmatch
@@ -43,7 +44,36 @@ def read_starters(folder: str, worker: Process) -> dict[int, Restarts]:
                     found[int(os.path.basename(folder))] = _of_supervisord(folder, words, child)
                 elif programs and programs[0] in SHELLS:
                     found[int(os.path.basename(folder))] = _of_script(_script(folder, words), worker)
+                elif _waits_for_one_of_several(folder, child):
+                    found[int(os.path.basename(folder))] = Restarts.NEVER
     return found
+
+
+def _waits_for_one_of_several(folder: str, child: str) -> bool:
+    """A launcher that starts its workers and then joins them, one after another, notices no other's exit.
+
+    A program that runs one child in a loop waits in the same way, so that child counts only if it has a twin.
+    """
+    pid = os.path.basename(folder)
+    if os.listdir(f"{folder}/task") != [pid] or _proc_text(f"{folder}/wchan") != "do_wait":
+        return False
+    # 61 0x1f3 0x7ffd52c0 0x0 ...: the system call and its arguments, of which wait4's first is a pid.
+    awaited = str(int("".join(_proc_text(f"{folder}/syscall").split()[1:2]), 16))
+    children = _proc_text(f"{folder}/task/{pid}/children").split()
+    if awaited not in children or _catches_child_signal(folder):
+        return False
+    others = (f"{os.path.dirname(folder)}/{other}" for other in children if other != awaited)
+    return awaited != os.path.basename(child) or any(arguments(other) == arguments(child) for other in others)
+
+
+def _catches_child_signal(folder: str) -> bool:
+    caught = _proc_text(f"{folder}/status").partition("SigCgt:")[2].split()[0]
+    return bool(int(caught, 16) >> (signal.SIGCHLD - 1) & 1)
+
+
+def _proc_text(path: str) -> str:
+    with open(path, errors="replace") as file:
+        return file.read()
 
 
 def _text(folder: str, path: str) -> str:
