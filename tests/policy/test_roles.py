@@ -403,6 +403,25 @@ def test_a_worker_that_an_entry_point_left_below_another_server_is_held():
     assert machine.run(5).signalled == [worker]
 
 
+def test_a_worker_that_an_entry_point_left_above_another_server_is_held():
+    machine = Machine("runtime: sidekiq, max_rss: 100MiB")
+    worker = machine.spawn("sidekiq 7.3.0 [0 of 5 busy]", age=21, **BIG)
+    machine.spawn("gunicorn shop:app", parent=worker, age=20)
+    assert machine.run(30).signalled == []
+    assert "may go down with it" in machine.view(worker).unsafe
+
+
+@pytest.mark.parametrize(
+    ("first", "beside", "held"), [("tail", "nginx", True), ("tail", "monit", False), ("systemd", "nginx", False)]
+)
+def test_a_daemon_is_held_where_nothing_could_restart_it(first, beside, held):
+    machine = Machine("runtime: sidekiq, max_rss: 100MiB")
+    machine.exec(machine.init, first)
+    machine.spawn(beside, age=30)
+    worker = machine.spawn("sidekiq 7.3.0 [0 of 5 busy]", age=20, **BIG)
+    assert machine.run(30).signalled == ([] if held else [worker])
+
+
 def test_a_wrapper_may_exit_with_its_worker():
     machine = Machine(APP)
 

@@ -46,8 +46,8 @@ def start(sandbox, line, text):
     ("line", "text", "why"),
     [
         ("honcho start -f start", "web: sleep 600\nworker: WORKER\n", "stops all its programs when one exits"),
-        ("bash start", f"{WAIT_FOR_DATABASE}WORKER &\nOTHER &\nwait -n\n", "starts it once, beside other servers"),
-        ("sh start", "WORKER &\nOTHER\n", "starts it once, beside other servers"),
+        ("bash start", f"{WAIT_FOR_DATABASE}OTHER &\nWORKER &\nwait -n\n", "starts it once, beside other servers"),
+        ("sh start", "WORKER &\nsleep 600\n", "starts it once, in the background"),
         ("python start", JOINS, "starts it once, beside other servers"),
         ("supervisord -c supervisord.conf", PROGRAMS, "only with `autorestart=true`"),
     ],
@@ -65,10 +65,11 @@ def test_a_recycle_is_held_where_nothing_would_restart_the_worker(sandbox, line,
     ("line", "text", "said"),
     [
         ("bash start", "OTHER &\nwhile true; do WORKER; done\n", "See that the loop in bash"),
+        ("bash start", "while true; do bash -c 'sleep 600 & WORKER | cat'; done\n", "See that the loop in bash"),
         ("python start", CALLS_IN_A_LOOP, "Have its parent or systemd"),
         ("supervisord", f"{PROGRAMS}autorestart=true\n", "supervisord restarts it"),
     ],
-    ids=["loop", "calls", "supervisord"],
+    ids=["loop", "pipeline", "calls", "supervisord"],
 )
 def test_a_worker_that_is_restarted_is_recycled(sandbox, line, text, said):
     _, watchdog = start(sandbox, line, text)

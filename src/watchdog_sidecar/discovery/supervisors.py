@@ -15,14 +15,16 @@ RUNNERS = program(r"honcho|foreman|forego|goreman|hivemind|shoreman|multirun", r
 # These start a program again however it has exited.
 RESTARTERS = program(r"circusd|god|runsv|s6-supervise|supervise")
 SUPERVISORD = program("supervisord")
-_OTHERS = program(r"monit|runsvdir|s6-svscan|systemd|cron|crond", r"^PM2 v\d", r"^\S+: master process\b")
+# These may restart a daemon that is not their child, going by its pidfile.
+DAEMON_WATCHERS = program(r"monit|god|systemd|cron|crond", "^bluepilld: ", "^eye monitoring ")
+_OTHERS = program(r"runsvdir|s6-svscan", r"^PM2 v\d", r"^\S+: master process\b")
 # A child is kept, and not run for one job, if it has lived for half of its parent's life, within these bounds.
 _KEPT_AFTER = 1.0, 600.0
 _RESTARTED_WITHIN = 60.0
 
 
 def is_well_known(process: Process) -> bool:
-    return any(kind.search(process.cmdline) for kind in (RUNNERS, RESTARTERS, SUPERVISORD, _OTHERS))
+    return any(kind.search(process.cmdline) for kind in (RUNNERS, RESTARTERS, SUPERVISORD, DAEMON_WATCHERS, _OTHERS))
 
 
 def is_shell(process: Process) -> bool:

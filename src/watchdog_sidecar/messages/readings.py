@@ -100,6 +100,7 @@ class Restarts(Enum):
     ON_FAILURE = "on failure"
     PERHAPS = "perhaps"
     NEVER = "never"
+    NEVER_NOTICES = "never notices"  # and does not exit with the child either, since it waits for another
 
 
 class Failure(Enum):

@@ -5,16 +5,25 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from watchdog_sidecar.discovery.pools import Discovery
-from watchdog_sidecar.discovery.supervisors import RESTARTERS, RUNNERS, SUPERVISORD, is_well_known, is_wrapper
+from watchdog_sidecar.discovery.supervisors import (
+    DAEMON_WATCHERS,
+    RESTARTERS,
+    RUNNERS,
+    SUPERVISORD,
+    is_well_known,
+    is_wrapper,
+)
 from watchdog_sidecar.discovery.tree import Tree
 from watchdog_sidecar.messages.readings import CGROUP, RESTART, STARTERS, Figure, Process, Restarts
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.runtimes import QUEUE_WORKERS, RUNTIMES, WEB_SERVERS
+from watchdog_sidecar.runtimes.model import Role
 from watchdog_sidecar.runtimes.spawning import is_tracker
 
 OR_NOTHING = "or set `max_unavailable: 100%` if nothing should"
 _OWN_SUPERVISOR = "Run it by itself under systemd, supervisord or in its own container"
 _MOST_ANCESTORS = 8
+_IDLERS = ("tail", "sleep", "pause")
 # uWSGI restarts other programs, with `attach-daemon`, and so does Node's pm2.
 _SERVERS = [RUNTIMES[name] for name in (*WEB_SERVERS, *QUEUE_WORKERS) if name not in ("uwsgi", "node")]
 
@@ -37,6 +46,9 @@ def readings_for(worker: Member, tree: Tree) -> Iterator[Figure[Any]]:
 def outlook(worker: Member, discovery: Discovery, in_pod: bool) -> Outlook:
     if worker.report and worker.report.replaced == "yes":
         return Outlook("Its adapter reports that something restarts it", True)
+    if below := _server_below(worker, discovery):
+        risk = f"Another server, {below.name} ({below.pid}), runs below it, and may go down with it"
+        return Outlook(f"{risk}. {_OWN_SUPERVISOR}", False)
     ancestors, child = _ancestors(worker, discovery.tree), worker.process
     for ancestor in ancestors:
         restarts = (worker.samples.value(STARTERS) or {}).get(ancestor.pid)
@@ -69,18 +81,32 @@ def _under(
         return Outlook(f"{named} restarts it", True)
     if SUPERVISORD.search(parent.cmdline):
         return _under_supervisord(worker, restarts)
-    if parent.pid == 1 and parent.session != child.session:  # a daemon: what watches its pidfile does not show
-        return None
+    if parent.pid == 1 and parent.session != child.session and restarts is not Restarts.PERHAPS:
+        return _as_a_daemon(parent, child, discovery)
     if RUNNERS.search(parent.cmdline) and sum(not is_tracker(one) for one in discovery.tree.children(parent)) > 1:
         return Outlook(f"It runs under {named}, which stops all its programs when one exits. {_OWN_SUPERVISOR}", False)
     if restarts is Restarts.PERHAPS:
         return Outlook(f"See that the loop in {named} starts it again, also after it exits with 0")
+    if restarts is Restarts.NEVER_NOTICES:
+        return Outlook(f"The script {named} starts it once, in the background. {_OWN_SUPERVISOR}", False)
     if restarts is Restarts.NEVER and runs_other_servers(parent, child, discovery):
         risk = f"Its parent {named} starts it once, beside other servers. It would stay down, or take them with it"
         return Outlook(f"{risk}. {_OWN_SUPERVISOR}", False)
     if worker.runtime and _is_server(parent, discovery):
         return Outlook(f"It runs below another server, {named}, which would not restart it. {_OWN_SUPERVISOR}", False)
     return None
+
+
+def _as_a_daemon(first: Process, daemon: Process, discovery: Discovery) -> Outlook | None:
+    """`first` is PID 1. In a container that is often a program that has only adopted the daemon."""
+    tree = discovery.tree
+    is_its_own_command = is_wrapper(first) and daemon.start == min(one.start for one in tree.children(first))
+    only_adopts = is_wrapper(first) or first.name in _IDLERS or _is_server(first, discovery)
+    if is_its_own_command or not only_adopts:
+        return None
+    if any(DAEMON_WATCHERS.search(one.cmdline) for one in tree.processes.values()):
+        return None
+    return Outlook(f"It runs as a daemon, and nothing here watches daemons. {_OWN_SUPERVISOR}", False)
 
 
 def _under_supervisord(worker: Member, restarts: Restarts | None) -> Outlook:
@@ -99,6 +125,19 @@ def _under_systemd(unit: str, restart: str | None) -> Outlook:
     if restart:
         return Outlook(f"A graceful stop exits with 0, so {unit} needs Restart=always, and StartLimitIntervalSec=0")
     return Outlook(f"See that {unit} has Restart=always, and StartLimitIntervalSec=0 to lift its start limit")
+
+
+def _server_below(worker: Member, discovery: Discovery) -> Process | None:
+    """As after `gunicorn & exec huey_consumer`."""
+    if not worker.runtime:
+        return None
+    others = [runtime for runtime in _SERVERS if runtime is not worker.runtime]
+    for one in discovery.tree.children(worker.process):
+        placement = discovery.placements.get(one.pid)
+        is_a_master = placement is not None and placement.role is Role.MASTER
+        if is_a_master or (not one.forked and any(runtime.finds(one) for runtime in others)):
+            return one
+    return None
 
 
 def _is_server(process: Process, discovery: Discovery) -> bool:

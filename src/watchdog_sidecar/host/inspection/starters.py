@@ -43,27 +43,42 @@ def read_starters(folder: str, worker: Process) -> dict[int, Restarts]:
                 if "supervisord" in programs:
                     found[int(os.path.basename(folder))] = _of_supervisord(folder, words, child)
                 elif programs and programs[0] in SHELLS:
-                    found[int(os.path.basename(folder))] = _of_script(_script(folder, words), worker)
-                elif _waits_for_one_of_several(folder, child):
+                    restarts = _of_script(_script(folder, words), worker)
+                    has_gone_on = restarts is Restarts.NEVER and _has_later_command(folder, child)
+                    found[int(os.path.basename(folder))] = Restarts.NEVER_NOTICES if has_gone_on else restarts
+                elif _waits_for_one_of_several(folder, child, worker):
                     found[int(os.path.basename(folder))] = Restarts.NEVER
     return found
 
 
-def _waits_for_one_of_several(folder: str, child: str) -> bool:
+def _children(folder: str) -> list[str]:
+    """The folders of its main thread's children, the oldest first."""
+    proc, pid = os.path.split(folder)
+    return [f"{proc}/{child}" for child in _proc_text(f"{folder}/task/{pid}/children").split()]
+
+
+def _has_later_command(shell: str, child: str) -> bool:
+    """Then the child runs in the background. The rest of its own pipeline, such as `| tee`, does not count."""
+    children = _children(shell)
+    later = children[children.index(child) + 1 :]
+    return any(not (open_files(one) or {}).get(0, "pipe:").startswith("pipe:") for one in later)
+
+
+def _waits_for_one_of_several(folder: str, child: str, worker: Process) -> bool:
     """A launcher that starts its workers and then joins them, one after another, notices no other's exit.
 
-    A program that runs one child in a loop waits in the same way, so that child counts only if it has a twin.
+    A program that runs one command in a loop waits in the same way. So the awaited child counts only if it is a fork,
+    or has a twin.
     """
-    pid = os.path.basename(folder)
-    if os.listdir(f"{folder}/task") != [pid] or _proc_text(f"{folder}/wchan") != "do_wait":
+    if len(os.listdir(f"{folder}/task")) > 1 or _proc_text(f"{folder}/wchan") != "do_wait":
         return False
     # 61 0x1f3 0x7ffd52c0 0x0 ...: the system call and its arguments, of which wait4's first is a pid.
-    awaited = str(int("".join(_proc_text(f"{folder}/syscall").split()[1:2]), 16))
-    children = _proc_text(f"{folder}/task/{pid}/children").split()
+    pid = int("".join(_proc_text(f"{folder}/syscall").split()[1:2]), 16)
+    awaited, children = f"{os.path.dirname(folder)}/{pid}", _children(folder)
     if awaited not in children or _catches_child_signal(folder):
         return False
-    others = (f"{os.path.dirname(folder)}/{other}" for other in children if other != awaited)
-    return awaited != os.path.basename(child) or any(arguments(other) == arguments(child) for other in others)
+    has_twin = any(arguments(other) == arguments(child) for other in children if other != child)
+    return awaited != child or worker.forked or has_twin
 
 
 def _catches_child_signal(folder: str) -> bool:
