@@ -90,7 +90,7 @@ APPS = [
         "litellm",
         "LiteLLM 1.108, its own launcher",
         "litellm[proxy]==1.108.22",
-        "litellm --config config.yaml --num_workers 2 --timeout_worker_healthcheck 120 --host 127.0.0.1 --port {port}",
+        "litellm --config config.yaml --num_workers 2 --timeout_worker_healthcheck 600 --host 127.0.0.1 --port {port}",
         "/v1/chat/completions",
         env={"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_TELEMETRY": "False"},
         body={"model": "canned", "stream": True, "messages": [{"role": "user", "content": "Hello"}]},
@@ -101,7 +101,7 @@ APPS = [
         "MLflow 3.19, its own launcher",
         "mlflow==3.19.0",
         "mlflow server --workers 2 --backend-store-uri sqlite:///mlflow.db --host 127.0.0.1 --port {port}"
-        " --uvicorn-opts=--timeout-worker-healthcheck=120",
+        " --uvicorn-opts=--timeout-worker-healthcheck=600",
         "/api/2.0/mlflow/experiments/search?max_results=10",
         env={"MLFLOW_DISABLE_TELEMETRY": "true"},
     ),

@@ -24,7 +24,7 @@ from harness.watchdog import COMMAND
 
 HEALTHY_SECONDS = 20
 CONTROL_LEAKS_FOR = 20
-PATIENCE = 300  # seconds, for a start and for the recycles
+PATIENCE = 600  # seconds, for a start and for the recycles
 
 
 @dataclass

@@ -1,15 +1,16 @@
 """Real Node servers under the real watchdog."""
 
-import subprocess
 from contextlib import closing
 
 import pytest
 
 from benchmarks.loss.node import ROWS
 from benchmarks.loss.rows import Mode
+from harness import rollout
 from harness.node_servers import NodeCluster, Pm2, SingleNode
+from harness.rollout import in_own_pid_namespace
 from harness.sandbox import alive
-from harness.watchdog import COMMAND, Watchdog
+from harness.watchdog import Watchdog
 
 BY_NAME = {row.name: row for row in ROWS}
 
@@ -70,17 +71,24 @@ def test_a_primary_that_only_logs_an_exit_keeps_its_last_worker(sandbox):
     assert server.post()
 
 
+@in_own_pid_namespace
 def test_a_primary_is_known_to_replace_once_it_has(sandbox):
     server = NodeCluster(sandbox, workers=2)
     first, _ = server.wait_ready(2)
-
-    def listing():
-        return subprocess.run([*COMMAND, "ps"], env=sandbox.env, capture_output=True, text=True, check=True).stdout
-
-    assert "to check: the primary has yet to replace" in listing()
+    assert "to check: the primary has yet to replace" in rollout.watchdog(sandbox, "ps").stdout
     first.kill()
     server.wait(lambda: [server.report(one.pid)["replaced"] for one in server.wait_ready(2)] == ["yes"] * 2, "its word")
-    assert "has yet to replace" not in listing()
+    assert "has yet to replace" not in rollout.watchdog(sandbox, "ps").stdout
+
+
+@pytest.mark.parametrize(
+    ("workers", "mode", "verdict"),
+    [(1, "cluster", "nothing answers"), (2, "fork", "nothing answers"), (2, "cluster", "recycled safely")],
+)
+@in_own_pid_namespace
+def test_pm2_is_called_safe_only_where_a_second_worker_shares_the_port(sandbox, workers, mode, verdict):
+    Pm2(sandbox, workers, exec_mode=mode).wait_ready(workers)
+    assert verdict in rollout.watchdog(sandbox, "init").stderr
 
 
 def test_a_request_that_blocks_the_event_loop_meets_its_job_limit(sandbox):

@@ -144,6 +144,8 @@ class Runtime:
     quiet: Callable[[Process, Report | None], bool] | None = None
     # Whether a `parent:` step makes the master replace all its workers, so that one such signal does for them all.
     reloads: bool = False
+    # Whether a master keeps its port open while it has no worker.
+    master_listens: bool = True
     # Whether it wants an Inspection. That is repeated while a process is unsure or booting.
     inspects: bool = False
     # Found in the paths of the open files that its Inspection should look at.

@@ -43,4 +43,6 @@ def _stop_plan(worker: Worker) -> StopPlan:
     return replace(plan, doubt=_NOT_SEEN_YET) if replaced == "maybe" else plan
 
 
-RUNTIME = Runtime("node", _NEXT_JS, _role, _stop_plan, adapter=_ADAPTER, notes=(held_note(_ADAPTER, _RISK),))
+RUNTIME = Runtime(
+    "node", _NEXT_JS, _role, _stop_plan, master_listens=False, adapter=_ADAPTER, notes=(held_note(_ADAPTER, _RISK),)
+)

@@ -21,9 +21,17 @@ def verdict(app: App) -> str:
 
 def doubt(app: App) -> str:
     """What is not known to be safe, or ""."""
-    stands_alone = app.runtime.name in WEB_SERVERS and any(len(one.processes) == 1 for one in app.workers)
+    stands_alone = app.runtime.name in WEB_SERVERS and _closes_its_port(app)
     doubts = _ALONE if stands_alone else "", next((one.view.doubt for one in app.workers if one.view.doubt), "")
     return ". Also, ".join(filter(None, doubts))
+
+
+def _closes_its_port(app: App) -> bool:
+    if any(len(one.processes) == 1 for one in app.workers):
+        return True
+    # The workers of a cluster share a port. Those that pm2 forks have a session and a port each.
+    in_cluster = sum(one.processes[0].session == one.processes[1].session for one in app.workers)
+    return bool(app.workers) and not app.runtime.master_listens and in_cluster < 2
 
 
 def obstacle(app: App) -> str:
