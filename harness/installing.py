@@ -46,6 +46,18 @@ def node_release(major):
     return _installed([f"nodejs{major}", str(major)], commands) / "bin"
 
 
+def in_free_threaded_python(*requirements):
+    """The bin folder of a Python without the GIL that holds these."""
+
+    def commands(folder):
+        micromamba = need_program("micromamba", "see https://mamba.readthedocs.io")
+        python = ["python-freethreading=3.14", "pip"]
+        yield [micromamba, "create", "--yes", "--prefix", folder, "--channel", "conda-forge", *python]
+        yield [folder / "bin/python", "-m", "pip", "install", *requirements]
+
+    return _installed(["free-threaded", *requirements], commands) / "bin"
+
+
 def _installed(names, commands):
     digest = hashlib.sha256(" ".join(names).encode()).hexdigest()[:8]
     folder = _FOLDER / f"{re.match(r'[a-z0-9-]*', names[0])[0]}-{digest}"
