@@ -1,11 +1,12 @@
 """Responses that never end, in a worker that drains."""
 
 import http.client
+import time
 from contextlib import closing, contextmanager
 
 import pytest
 
-from harness.asking import ask_to_drain
+from harness.asking import ask_to_cut, ask_to_drain
 from harness.draining import stop_and_see_it_drain
 from harness.sandbox import alive
 from harness.web_servers import GUNICORN_CLASSES, Gunicorn
@@ -19,6 +20,14 @@ def stream(server, path, headers=None):
     with closing(server.connection()) as connection:
         connection.request("GET", path, headers=headers or {})
         yield connection.getresponse()
+
+
+def drain_and_cut(server, worker, after=0):
+    ask_to_drain(worker.pid, server.report(worker.pid))
+    server.wait(lambda: server.report(worker.pid).get("endless") == "1", "the response to be reported")
+    time.sleep(after)
+    assert alive(worker) and "cut" not in server.report(worker.pid)
+    ask_to_cut(worker.pid, server.report(worker.pid))
 
 
 def assert_exits_in_order(server, worker, worker_class):
@@ -39,14 +48,15 @@ def test_an_event_source_is_no_job_and_is_closed_at_once(sandbox, worker_class):
 
 
 @every_class
-def test_any_other_endless_response_is_cut_at_graceful_timeout_and_its_client_can_tell(sandbox, worker_class):
-    server = Gunicorn(sandbox, "--graceful-timeout", 1, worker_class=worker_class, workers=1)
+def test_any_other_endless_response_is_cut_only_on_request_and_its_client_can_tell(sandbox, worker_class):
+    server = Gunicorn(sandbox, "--graceful-timeout", 0, worker_class=worker_class, workers=1)
     [worker] = server.wait_ready(1)
     path = "/endless" if worker_class == "sync" else "/silent"
     with stream(server, path) as reply:
         assert server.report(worker.pid)["busy"] == "1"
-        ask_to_drain(worker.pid, server.report(worker.pid))
+        drain_and_cut(server, worker, after=LINGER_SECONDS + 0.5)
         assert_exits_in_order(server, worker, worker_class)
+        assert server.report(worker.pid).items() >= {"cut": "1", "cut_job": f"GET%20{path}", "busy": "0"}.items()
         with pytest.raises((http.client.IncompleteRead, ConnectionError)):
             reply.read()
 
@@ -106,5 +116,5 @@ def test_a_client_that_has_stopped_reading_does_not_keep_the_worker(sandbox, wor
     server = Gunicorn(sandbox, "--graceful-timeout", 1, worker_class=worker_class, workers=1, app="flood:asgi")
     [worker] = server.wait_ready(1)
     with stream(server, "/endless"):
-        ask_to_drain(worker.pid, server.report(worker.pid))
+        drain_and_cut(server, worker)
         assert_exits_in_order(server, worker, worker_class)

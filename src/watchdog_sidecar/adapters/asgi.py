@@ -9,6 +9,7 @@ from typing import Any
 
 from watchdog_sidecar.adapters import routes
 from watchdog_sidecar.adapters.bursts import Bursts
+from watchdog_sidecar.adapters.detached_tasks import DetachedTasks
 from watchdog_sidecar.adapters.drain import POLL_SECONDS, Drain, Request, promises_an_end
 from watchdog_sidecar.adapters.reporter import reporter
 
@@ -161,6 +162,9 @@ def drain_when_asked(drain: Drain, run: Callable[[], Awaitable[None]]) -> int:
     def start() -> None:
         tasks.append(loop.create_task(run_and_hand_over()))
 
+    detached = DetachedTasks(drain.count_cut)
+    detached.watch(loop)
+    drain.report_tasks = detached.report
     return drain.listen(lambda: loop.call_soon_threadsafe(start))
 
 

@@ -9,13 +9,15 @@ from watchdog_sidecar.adapters.reporter import reporter
 from watchdog_sidecar.protocol import SPARE_SIGNALS
 
 
-def listen_for_drain(begin_drain: Callable[[], None], in_place_of: str = "TERM") -> int:
+def listen_for_drain(
+    begin_drain: Callable[[], None], in_place_of: str = "TERM", cut_streams: Callable[[], None] | None = None
+) -> int:
     """Call it in the worker's main thread. Returns the signal, and raises LookupError if none is free.
 
-    `begin_drain` runs as a signal handler, for the first request only.
+    Both functions run as signal handlers, `begin_drain` for the first request only.
     """
-    number = next((spare for spare in SPARE_SIGNALS if _is_free(spare)), None)
-    if number is None:
+    free = filter(_is_free, SPARE_SIGNALS)
+    if (number := next(free, None)) is None:
         raise LookupError("the app has taken every signal on which the watchdog could ask for a drain")
     unasked = {os.getpid()}  # a fork inherits the handler, but is not the worker
 
@@ -26,7 +28,11 @@ def listen_for_drain(begin_drain: Callable[[], None], in_place_of: str = "TERM")
             begin_drain()
 
     signal.signal(number, on_signal)
-    reporter.announce(asks=f"drain:{number}:{in_place_of}")
+    asks = f"drain:{number}:{in_place_of}"
+    if cut_streams and (second := next(free, None)):
+        signal.signal(second, lambda *_: cut_streams())
+        asks += f",cut:{second}"
+    reporter.announce(asks=asks)
     return number
 
 

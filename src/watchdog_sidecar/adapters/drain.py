@@ -8,7 +8,7 @@ In a recycle, a request takes as long as it needs. The watchdog's stop sequence 
 responses never end, and would keep the worker for all of that time:
 
 - The client of a websocket or an EventSource reconnects. These are no jobs, and are closed when the drain is over.
-- Any other response of unknown length may or may not end. It gets a fixed time, and is then cut off.
+- Any other response of unknown length may or may not end. These are reported, and are cut when the watchdog asks.
 """
 
 import atexit
@@ -21,13 +21,12 @@ from time import monotonic, sleep
 
 from watchdog_sidecar.adapters import routes
 from watchdog_sidecar.adapters.asking import listen_for_drain
-from watchdog_sidecar.adapters.reporter import reporter
+from watchdog_sidecar.adapters.reporter import encoded, reporter
 from watchdog_sidecar.adapters.whole import stay_out
 
 # How long a drain keeps a silent connection, for a request that its client may be about to send.
 LINGER_SECONDS = 2
 POLL_SECONDS = 0.02
-STREAM_SECONDS = 30  # for a response of unknown length, where the server has no time-out to go by
 # For slow clients to read replies that the app has finished. The app's shutdown code must run before the usual KILL.
 LAST_BYTES_SECONDS = 20
 
@@ -67,7 +66,6 @@ class Request:
 
     method = ""
     reconnects = False
-    cut_at: float | None = None
 
     def is_open_ended(self) -> bool:
         """Whether its response is under way, and has promised no end."""
@@ -84,23 +82,27 @@ class Request:
 class Drain:
     """One for each worker. Once it has `begun`, the server stops accepting and answers with `Connection: close`."""
 
-    def __init__(
-        self, adapter: str, stream_seconds: float = STREAM_SECONDS, on_leaving: Callable[[], None] | None = None
-    ) -> None:
+    def __init__(self, adapter: str, on_leaving: Callable[[], None] | None = None) -> None:
         self.begun = False
         self.server_stops = False  # for a reason of its own, such as a deploy
         self.handed_over = False
         self.answers_http2 = False  # since it began
         self._adapter, self._on_leaving = adapter, on_leaving
-        self._stream_seconds = max(stream_seconds, LINGER_SECONDS)
+        self.report_tasks: Callable[[], None] | None = None  # for a server with an asyncio loop
+        self._awaits_tasks = self._cut_is_due = False
+        self._endless = self._cut = 0
         self._reconnecting: set[Request] = set()
         self._quiet_since = 0.0
         self._own_term_is_due = self._has_given_up = False
 
+    @property
+    def is_left_to_server(self) -> bool:
+        return self.server_stops or self._has_given_up
+
     def listen(self, start: Callable[[], object]) -> int:
         """`start` runs in a signal handler, when the watchdog asks. Returns that signal."""
         self._start = start
-        return listen_for_drain(self.ask)
+        return listen_for_drain(self.ask, cut_streams=self._ask_for_cut)
 
     def ask(self) -> None:
         """Begin, unless the server's own stop came first."""
@@ -154,39 +156,60 @@ class Drain:
         else:
             reporter.end(request, route and f"{request.method} {route}")
 
-    def requests(self) -> list[Request]:
-        """Those in progress that are jobs."""
-        return [token for token in reporter.tokens() if isinstance(token, Request)]
+    def requests(self) -> dict[Request, str]:
+        """Those in progress that are jobs, with their names."""
+        return {token: name for token, name in reporter.names().items() if isinstance(token, Request)}
 
     def poll(self, connections: int) -> bool:
-        """Cut off the responses that have had their time, and return whether there is more to wait for."""
+        """Whether there is more to wait for."""
         now = monotonic()
         if not self.server_stops:
-            self._cut_overdue(now)
+            self._tend_endless_responses()
+            if self._awaits_tasks and self.report_tasks:
+                self.report_tasks()
             if reporter.busy:
                 self._quiet_since = now
                 return True
         in_use = reporter.busy or connections > len(self._reconnecting)
-        return bool(in_use) and now - self._quiet_since < LINGER_SECONDS
+        if in_use and now - self._quiet_since < LINGER_SECONDS:
+            return True
+        if self.report_tasks and not self._awaits_tasks and not self.server_stops:
+            self.close_streams()  # first, since they have tasks too
+            self._awaits_tasks = True
+            return True
+        return False
 
     def close_streams(self) -> None:
         """Call it over and over once there is nothing more to wait for, since the server would wait for them."""
         if not self.server_stops:
-            self._cut_overdue(monotonic())
+            self._tend_endless_responses()
             for request in self._reconnecting.copy():
                 self._close(request)
+
+    def count_cut(self, name: str) -> None:
+        """Of work that the drain ends unfinished."""
+        self._cut += 1
+        reporter.announce(cut=self._cut, cut_job=encoded(name))
+
+    def _ask_for_cut(self) -> None:
+        self._cut_is_due = self.begun
 
     def _say_it_leaves(self) -> None:
         if self._on_leaving:
             self._on_leaving()
         reporter.announce(draining=1)
 
-    def _cut_overdue(self, now: float) -> None:
-        for request in self.requests():
-            if request.is_open_ended():
-                request.cut_at = request.cut_at or now + self._stream_seconds
-                if now >= request.cut_at:
-                    self._close(request)
+    def _tend_endless_responses(self) -> None:
+        endless = {request: name for request, name in self.requests().items() if request.is_open_ended()}
+        if self._cut_is_due:
+            self._cut_is_due = False
+            while endless:
+                request, name = endless.popitem()
+                self.count_cut(name)
+                self._close(request)
+        if len(endless) != self._endless:
+            self._endless = len(endless)
+            reporter.announce(endless=self._endless or "")
 
     def _close(self, request: Request) -> None:
         self.request_ended(request)  # now, since the app may be waiting for its next event, and never notice

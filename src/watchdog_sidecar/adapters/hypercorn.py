@@ -112,6 +112,7 @@ class _Worker:
         self._drain.ask()
 
     async def _run_drain(self) -> None:
+        _workers.WorkerContext.mark_request = _ignore_max_requests
         await asgi.stop_accepting(self._servers)
         while self._drain.poll(self._connections):
             for connection in list(self._http2):
@@ -121,6 +122,10 @@ class _Worker:
                     self._told_to_go.add(connection)
                     self._tasks.append(asyncio.create_task(_go_away(connection)))
             await asyncio.sleep(POLL_SECONDS)
+
+
+async def _ignore_max_requests(_context: Any) -> None:
+    """On reaching that limit, a draining worker would stop as in a deploy."""
 
 
 def _die_of_term() -> None:

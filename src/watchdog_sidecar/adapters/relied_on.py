@@ -33,7 +33,9 @@ RELIED_ON: dict[str, tuple[str, ...]] = {
     "uvicorn": (
         *_UVICORN_SERVER,
         *_of("uvicorn.config:Config.", "should_reload timeout_graceful_shutdown"),
-        *_of("uvicorn.supervisors:Multiprocess.", "init_processes config"),
+        *_of("uvicorn.supervisors:Multiprocess.", "init_processes config processes processes_num"),
+        *_of("uvicorn.supervisors:Multiprocess.", "handle_ttou keep_subprocess_alive terminate_all"),
+        *_of("uvicorn.supervisors.multiprocess:Process.", "process pid terminate"),
     ),
     "uvicorn http2": ("uvicorn.protocols.http.zttp_h2_impl:ZttpH2Protocol.go_away",),
     "hypercorn": (
@@ -42,6 +44,7 @@ RELIED_ON: dict[str, tuple[str, ...]] = {
         *_of("hypercorn.asyncio.run:worker_serve.", "sockets shutdown_trigger"),
         *_of("hypercorn.protocol.h2:H2Protocol.", "closed connection send stream_buffers"),
         "hypercorn.protocol.h2:StreamBuffer.close",
+        "hypercorn.asyncio.run:WorkerContext.mark_request",
         "hypercorn.events:RawData",
     ),
     "granian": (

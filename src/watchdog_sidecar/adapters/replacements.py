@@ -1,6 +1,7 @@
 """A worker that cannot boot halts uvicorn, granian and hypercorn. That is right at their start, but not after a
 recycle, when the code on disk may have changed and the other workers are healthy."""
 
+import glob
 import os
 import signal
 import sys
@@ -9,8 +10,16 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from watchdog_sidecar import protocol
+
 _MASTER = "WATCHDOG_MASTER_HAS_STARTED"
 _RETRY_SECONDS = 2
+
+
+def is_surging() -> bool:
+    """Whether a TTOU is the watchdog's, which gives a spare worker back."""
+    # Any master's note will do: in a nested PID namespace, this one does not know the pid that names its own.
+    return bool(glob.glob("*.surge", root_dir=protocol.counter_dir()))
 
 
 def marks_later_workers(spawn_workers: Callable[..., None]) -> Callable[..., None]:

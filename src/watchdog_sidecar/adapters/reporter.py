@@ -68,10 +68,9 @@ class Reporter:
         """While the process grows, the leak sampler must hear of each job."""
         return self._sampler.watching
 
-    def tokens(self) -> list[object]:
-        """Of the jobs in progress."""
-        with self._lock:
-            return list(self._running)
+    def names(self) -> dict[object, str]:
+        """Of the jobs in progress, by token."""
+        return {token: begun[2] for token, begun in self._running.copy().items()}
 
     @property
     def has_adapter(self) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 
 import uvicorn
 
-from watchdog_sidecar.adapters import replacements, uvicorn_server
-from watchdog_sidecar.adapters.drain import STREAM_SECONDS, Drain
+from watchdog_sidecar.adapters import replacements, uvicorn_master, uvicorn_server
+from watchdog_sidecar.adapters.drain import Drain
 from watchdog_sidecar.adapters.relied_on import RELIED_ON
 from watchdog_sidecar.adapters.reporter import reporter
 from watchdog_sidecar.adapters.versions import unknown_version
@@ -51,6 +51,7 @@ def _watched(server: Any, has_sockets: bool) -> Iterator[None]:
         yield
     else:
         reporter.announce(adapter="uvicorn", ready=0, master="" if has_sockets else 0)
+        reporter.announce(spares=1 if uvicorn_master.is_parent() else "")
         _watch(server)
         try:
             with replacements.retried(lambda: server.started, exit_status=1):
@@ -60,7 +61,7 @@ def _watched(server: Any, has_sockets: bool) -> Iterator[None]:
 
 
 def _watch(server: Any) -> None:
-    drain = Drain("uvicorn", max(server.config.timeout_graceful_shutdown or 0, STREAM_SECONDS))
+    drain = Drain("uvicorn")
     stock_startup = server.startup
 
     async def startup(*arguments: Any, **keywords: Any) -> None:
@@ -83,7 +84,7 @@ def attach() -> None:
         if why := _why_out(master):
             say_why("uvicorn", why)
         else:
-            master.init_processes = replacements.marks_later_workers(master.init_processes)
+            uvicorn_master.adapt(master)
         stock_supervise(master)
 
     _uvicorn.Server.run, _uvicorn.Server.serve, supervisor.run = run, serve, supervise

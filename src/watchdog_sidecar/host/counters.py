@@ -44,6 +44,7 @@ def parse_report(content: bytes) -> tuple[Report, int | None] | None:
             unquote(get("why", ""))[: protocol.MAX_NAME_CHARS],
             _number(fields["master"]) if "master" in fields else None,
             replaced=get("replaced", ""),
+            spares=get("spares") == "1",
             endless=_number(fields["endless"]) if "endless" in fields else 0,
             cut=_number(fields["cut"]) if "cut" in fields else 0,
             cut_job=unquote(get("cut_job", ""))[: protocol.MAX_NAME_CHARS],

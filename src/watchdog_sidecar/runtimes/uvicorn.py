@@ -11,6 +11,7 @@ from watchdog_sidecar.runtimes.model import (
     Hold,
     Role,
     Runtime,
+    Spare,
     StopPlan,
     Worker,
     program,
@@ -57,5 +58,6 @@ RUNTIME = Runtime(
     marker=EVENT_LOOP,
     unsure_advice=UNSURE_ADVICE,
     adapter=_ADAPTER,
+    spare=Spare(lambda report: bool(report and report.spares and report.asks)),
     notes=(held_note(_ADAPTER, _RISK),),
 )

@@ -17,6 +17,7 @@ from importlib import import_module
 from typing import Any
 
 from watchdog_sidecar.adapters import asgi, replacements, wsgi
+from watchdog_sidecar.adapters.detached_tasks import DetachedTasks
 from watchdog_sidecar.adapters.drain import LINGER_SECONDS, POLL_SECONDS, Drain, repeat_in_thread
 from watchdog_sidecar.adapters.reporter import reporter
 
@@ -29,7 +30,7 @@ class Worker:
     def __init__(self, is_wsgi: bool, listener: os.stat_result) -> None:
         self._is_wsgi, self._listener = is_wsgi, listener
         self._drain = Drain("granian")
-        self._has_booted = self._has_threads = False
+        self._has_booted = self._has_threads = self._is_drained = False
         self._main_loop: asyncio.AbstractEventLoop | None = None  # the one that handles signals, if any does
 
     def run_process(self, target: Any, *arguments: Any) -> None:
@@ -53,6 +54,8 @@ class Worker:
 
     def _prepare(self, module: str) -> None:
         reporter.announce(adapter="granian", ready=0)
+        self._detached = DetachedTasks(self._drain.count_cut)
+        self._drain.report_tasks = self._detached.report
         names = vars(import_module(module))
         for server_class in ("ASGIWorker", "WSGIWorker"):
             names[server_class] = partial(self._make_server, names[server_class])
@@ -61,7 +64,8 @@ class Worker:
         """The last step of its boot."""
         with self._drain.guarded():
             if not self._is_wsgi:
-                self._outlast_requests(asyncio.get_event_loop())
+                self._outlast_requests(loop := asyncio.get_event_loop())
+                self._detached.watch(loop)
             if not self._has_threads:
                 self._listen()
         self._has_booted = True
@@ -85,7 +89,7 @@ class Worker:
 
         def run_until_complete(work: Any) -> Any:
             result = stock_run(work)
-            while self._drain.handed_over and reporter.busy and not self._drain.server_stops:
+            while self._drain.handed_over and not (self._is_drained or self._drain.is_left_to_server):
                 stock_run(asyncio.sleep(POLL_SECONDS))
             return result
 
@@ -113,6 +117,7 @@ class Worker:
     def _go_on_draining(self, began: float) -> None:
         with self._drain.guarded():
             if not self._drain.poll(_UNCOUNTED_CONNECTIONS):
+                self._is_drained = True
                 self._drain.close_streams()
                 self._drain.hand_over()
             elif time.monotonic() - began > LINGER_SECONDS and self._serves_http2():

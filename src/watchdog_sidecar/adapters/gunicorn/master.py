@@ -1,6 +1,5 @@
 """What the adapter changes in gunicorn's master. Each function wraps the Arbiter method of its name."""
 
-import glob
 import os
 import signal
 import sys
@@ -10,10 +9,10 @@ from typing import Any
 
 from gunicorn.arbiter import Arbiter
 
-from watchdog_sidecar import protocol
 from watchdog_sidecar.adapters.gunicorn.known import mixin_for, why_out
 from watchdog_sidecar.adapters.gunicorn.options import requested
 from watchdog_sidecar.adapters.gunicorn.worker import SharedByte, Unknown, Watched
+from watchdog_sidecar.adapters.replacements import is_surging
 from watchdog_sidecar.adapters.whole import say_why
 
 # The master retires workers in order of age, counted up from 1.
@@ -83,8 +82,7 @@ def kill_worker(arbiter: Any, original: Callable[..., None], pid: int, sig: int)
 
 def handle_ttou(arbiter: Any, original: Callable[..., None]) -> None:
     """The TTOU that ends a surge takes a worker that is leaving anyway, else the youngest."""
-    # Any master's note will do: in a nested PID namespace, this one does not know the pid that names its own.
-    if glob.glob("*.surge", root_dir=protocol.counter_dir()):
+    if is_surging():
         staying = [w for w in arbiter.WORKERS.values() if isinstance(w, Watched) and not w.dismissed]
         if len(staying) >= arbiter.num_workers > 1:
             max(staying, key=lambda worker: (bool(worker.draining), worker.age)).age = _FIRST_TO_GO

@@ -56,7 +56,12 @@ class Watched(Worker):  # type: ignore[misc]
         self.draining = SharedByte()
         self.drain_signal = SharedByte()  # once it listens
         self.has_served = False
-        self.drain = Drain("gunicorn", self.cfg.graceful_timeout, self.draining.set)
+        self.drain = Drain("gunicorn", self._on_leaving)
+
+    def _on_leaving(self) -> None:
+        self.draining.set()
+        if self.drain.begun:
+            self.max_requests = sys.maxsize  # on reaching that, it would stop as in a deploy
 
     def listen(self) -> int:
         """Makes the worker drain when the watchdog asks, and returns the signal for that."""

@@ -1,0 +1,76 @@
+"""Lets uvicorn's supervisor give back a spare worker (docs/surge.md).
+
+On TTOU it would stop a worker as in a deploy, and replace no other until that one has gone.
+"""
+
+import os
+import re
+from contextlib import suppress
+from typing import Any
+
+from watchdog_sidecar import protocol
+from watchdog_sidecar.adapters import replacements
+
+_SUPERVISOR = "WATCHDOG_UVICORN_SUPERVISOR"
+
+
+def is_parent() -> bool:
+    """In a worker. An app may start workers of its own, and TTIN would suspend that app."""
+    return os.environ.get(_SUPERVISOR) == str(os.getppid())
+
+
+def adapt(master: Any) -> None:
+    stock_ttou, stock_keep_alive, stock_terminate = (
+        master.handle_ttou,
+        master.keep_subprocess_alive,
+        master.terminate_all,
+    )
+    retired: list[Any] = []
+
+    def handle_ttou() -> None:
+        if not replacements.is_surging() or master.processes_num <= 1:
+            stock_ttou()
+            return
+        worker = max(master.processes, key=_first_to_go)
+        master.processes.remove(worker)
+        master.processes_num -= 1
+        retired.append(worker)
+        _ask_to_drain(worker)
+
+    def keep_subprocess_alive() -> None:
+        retired[:] = [worker for worker in retired if worker.process.is_alive()]  # which reaps the others
+        stock_keep_alive()
+
+    def terminate_all() -> None:
+        master.processes += retired
+        stock_terminate()
+
+    os.environ[_SUPERVISOR] = str(os.getpid())
+    master.init_processes = replacements.marks_later_workers(master.init_processes)
+    master.handle_ttou, master.terminate_all = handle_ttou, terminate_all
+    master.keep_subprocess_alive = keep_subprocess_alive
+
+
+def _report_of(worker: Any) -> dict[str, str]:
+    with suppress(OSError):
+        descriptor = os.open(f"{protocol.counter_dir()}/{worker.pid}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        with open(descriptor, errors="replace") as file:
+            if os.fstat(descriptor).st_uid == os.geteuid():
+                return dict(re.findall(r" (\w+)=(\S*)", file.readline(protocol.MAX_FILE_BYTES)))
+    return {}
+
+
+def _first_to_go(worker: Any) -> tuple[bool, bool, str]:
+    """One that is leaving anyway, else one that is still booting, else the youngest."""
+    report = _report_of(worker)
+    return "draining" in report, report.get("ready") != "1", report.get("start", "").zfill(20)
+
+
+def _ask_to_drain(worker: Any) -> None:
+    report = _report_of(worker)
+    if "draining" in report or not worker.process.is_alive():
+        return
+    if found := re.match(r"drain:(\d+):", report.get("asks", "")):
+        os.kill(worker.pid, int(found[1]))
+    else:  # it has no request yet
+        worker.terminate()
