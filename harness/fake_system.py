@@ -142,6 +142,9 @@ class FakeSignaller:
         fake = self._machine.living[process.pid]
         if fake.process.start != process.start:
             return "gone"
+        if name is None:  # only an adapter is asked
+            fake.asked.append(ask)
+            return None
         self._machine.deliver_signal(fake, name)
         if await_exit:
             self.awaited[fake.pid] = fake

@@ -43,6 +43,7 @@ class Fake:
     alive: bool = True
     signals: list = field(default_factory=list)
     signalled_at: list = field(default_factory=list)
+    asked: list = field(default_factory=list)  # the signals by which its adapter was asked to cut streams
 
     @property
     def pid(self):
@@ -52,6 +53,7 @@ class Fake:
 def _counter_line(report, start):
     fields = {"busy": report.busy, "since": report.since and round(report.since * 1000), "job": quote(report.job)}
     fields |= {"ready": report.ready, "draining": report.draining, "adapter": report.adapter, "kept": report.kept}
+    fields |= {"asks": report.asks, "endless": report.endless, "cut": report.cut, "cut_job": quote(report.cut_job)}
     fields["master"] = report.master
     words = (
         f"{key}={value:d}" if isinstance(value, int) else f"{key}={value}"

@@ -19,6 +19,13 @@ class LimitView:
 
 
 @dataclass(frozen=True, slots=True)
+class WaitView:
+    cause: str
+    why: str
+    seconds: float  # until it ends, or is looked at again
+
+
+@dataclass(frozen=True, slots=True)
 class ProcessView:
     pid: int
     ppid: int
@@ -39,6 +46,7 @@ class ProcessView:
     broken: str | None = None  # the key of the rule
     offence: str = ""
     held: str = ""
+    wait: WaitView | None = None  # of an offender that is not being stopped
     unsafe: str = ""  # why a graceful stop would be held, whether or not one is due
     doubt: str = ""  # why a recycle is not known to be safe, though it is not held
     warning: str = ""  # what a recycle would cost, though it is not held
@@ -53,6 +61,7 @@ class PoolView:
     config: PoolConfig
     workers: int
     serving: int
+    lingering: int
     largest_rss: int
     rss: int
     ceiling: int | None

@@ -6,6 +6,7 @@ import pytest
 
 from harness.simulation import MIB, Machine
 from watchdog_sidecar.messages.commands import Answer, Pause, Progress, Recycle, Refused, Resume
+from watchdog_sidecar.messages.readings import Report
 
 APP = "match: {cmdline: app}, max_rss: 100MiB, hard_rss: 300MiB"
 
@@ -61,9 +62,9 @@ def test_observing_needs_no_rule_signals_nothing_and_can_be_reloaded():
     assert len(machine.said("observing: would stop")) == 2
     machine.reload(APP)
     machine.run(1).reload(f"{APP}, mode: observe")
-    assert [worker.signals for worker in machine.run(100).signalled] == [["TERM"]]
+    assert [worker.signals for worker in machine.run(100).signalled] == [["TERM", "KILL"]], "it is seen through"
     with pytest.raises(Refused, match="observe"):
-        machine.command(Recycle(str(workers[0].pid)))
+        machine.command(Recycle(str(workers[1].pid)))
 
 
 def test_waiting_goes_on_through_a_slow_boot():
@@ -87,6 +88,34 @@ def test_waiting_fails_when_nothing_replaces_the_worker():
     assert not machine.run(2).command(Progress([other.pid])).failed  # under another master
 
 
+def test_now_waits_neither_for_jobs_nor_for_a_turn():
+    machine = Machine(APP)
+    _, workers = machine.server(2, drains_in=inf)
+    for worker in workers:
+        machine.report(worker, busy=1, since=machine.now, job="GET /export")
+    machine.run(1).command(Recycle("p", now=True))
+    machine.run(0.5).restart_watchdog()
+    assert [worker.signals for worker in machine.run(2).signalled] == [["TERM", "KILL"]] * 2
+    assert len(machine.said("with 1 job interrupted (GET /export)")) == 2
+
+
+@pytest.mark.parametrize(("boots_in", "outcome"), [(25, Answer()), (None, "do not get ready")])
+def test_waiting_ends_only_once_the_workers_of_a_restarted_server_are_ready(boots_in, outcome):
+    machine = Machine(APP)
+    master, workers = machine.server(2, drains_in=inf)
+    asked = machine.run(1).command(Recycle("p"))
+    for fake in (master, *workers):
+        machine.exit(fake)
+    new = machine.fork(machine.spawn("app"), report=Report(0, ready=False))
+    machine.after(boots_in or 5, lambda: machine.report(new, ready=True) if boots_in else machine.exit(new))
+    assert machine.run(2).command(Progress(asked.pids, "p")) == Answer(pool="p")
+    waiting = machine.run(10).command(Progress([], "p", waited=10))
+    assert waiting == Answer(["waiting for the workers of p to get ready"], pool="p")
+    assert machine.run(11).command(Progress([], "p", waited=21)).failed == (not boots_in)
+    final = machine.run(5).command(Progress([], "p", waited=26))
+    assert final == outcome if boots_in else outcome in final.lines[0]
+
+
 def test_an_order_does_not_outlast_a_switch_to_observing():
     machine = Machine(APP)
     machine.server(2)
@@ -98,13 +127,13 @@ def test_an_order_does_not_outlast_a_switch_to_observing():
     assert machine.run(100).signalled == []
 
 
-def test_a_process_that_no_longer_matches_is_let_go_when_its_stop_is_called_off():
+def test_a_process_that_no_longer_matches_is_let_go_once_its_stop_is_seen_through():
     machine = Machine(APP)
     _, [worker] = machine.server(1, rss=150 * MIB, drains_in=inf)
     machine.run(2).reload("match: {cmdline: other}, mode: observe")
     machine.run(2).reload("match: {cmdline: other}, max_rss: 100MiB")
     assert machine.run(60).role(worker) is None
-    assert worker.signals == ["TERM"]
+    assert worker.signals == ["TERM", "KILL"]
 
 
 def draining_in_a_job(rules):

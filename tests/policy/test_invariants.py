@@ -5,12 +5,13 @@ from math import inf
 
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from harness.simulation import MIB, Machine
+from watchdog_sidecar.messages.memory import Cgroup, Containment
 from watchdog_sidecar.messages.readings import Report
 
-AGE, POOL_LIMIT = 90, 2500
+AGE, POOL_LIMIT, CEILING = 90, 2500, 10000
 # How the pool is found, the command lines of a master and of a worker, and the adapter.
 SERVERS = {
     "match": ("match: {cmdline: app}", "app", "app", ""),
@@ -25,19 +26,23 @@ limits = st.fixed_dictionaries(
         "unavailable": st.integers(1, 2),
         "pool_rule": st.sampled_from([None, "max_pool_memory", "hard_pool_memory"]),
         "hook": st.booleans(),
-        "surge": st.booleans(),
+        "percent": st.booleans(),
+        "surge": st.sampled_from(["true", "auto", "false"]),
+        "observes": st.sampled_from([False, False, False, True]),
     }
 )
 index = st.integers(0, 50)
 delays = st.sampled_from([0.1, 0.1, 3, 25, inf])
 
 
-def pool(server, rss, jobs, unavailable, pool_rule, hook, surge):
-    keys = [SERVERS[server][0], f"max_rss: {rss}MiB, hard_rss: 900MiB, max_jobs: {jobs}, max_age: {AGE}s..{AGE}s"]
+def pool(server, rss, jobs, unavailable, pool_rule, hook, percent, surge, observes):
+    rss, total = (f"{100 * size / CEILING:g}%" if percent else f"{size}MiB" for size in (rss, POOL_LIMIT))
+    keys = [SERVERS[server][0], f"max_rss: {rss}, hard_rss: 900MiB, max_jobs: {jobs}, max_age: {AGE}s..{AGE}s"]
     keys.append(f"max_unavailable: {unavailable}, stop: [TERM, idle 20s, 5s, KILL]")
-    keys.append(f"{pool_rule}: {POOL_LIMIT}MiB" if pool_rule else "")
+    keys.append(f"{pool_rule}: {total}" if pool_rule else "")
     keys.append("hooks: {before: {run: [ask], veto: true, timeout: 5s}}" if hook else "")
-    keys.append("surge: true" if surge and server == "gunicorn" else "")
+    keys.append(f"surge: {surge}" if server == "gunicorn" else "")
+    keys.append("mode: observe" if observes else "")
     return ", ".join(filter(None, keys))
 
 
@@ -47,11 +52,12 @@ class Life(RuleBasedStateMachine):
         self.server, self.limits, self.wanted = server, limits, count
         machine = self.machine = Machine(pool(server, **limits))
         machine.on_signal, machine.on_hook = self.check_signal, self.answer_hook
+        machine.containment = self.containment
         _, master_line, self.worker_line, self.adapter = SERVERS[server]
         self.workers, self.owners, self.jobs, self.free_pids = [], {}, set(), []
         self.strays = []
         self.respawn_in, self.boots_in, self.hook_takes, self.hook_succeeds = 0.1, 0.1, 0.1, True
-        self.pool_was_over_at = -inf
+        self.pool_was_over_at, self.crashes_in, self.has_vetoed = -inf, inf, False
         wrapper = machine.spawn("sh entry.sh" if late else f"sh -c {master_line}", age=500, rss=99 * MIB)
         self.master = machine.spawn("prepare" if late else master_line, parent=wrapper, age=499, rss=999 * MIB)
         self.master.drains_in, self.master.on_exit = inf, lambda: machine.exit(wrapper)
@@ -60,6 +66,11 @@ class Life(RuleBasedStateMachine):
         for _ in range(count):
             self.start_worker()
         machine.run(1.5)
+
+    def containment(self, fake):
+        used = sum(one.rss or 0 for one in (self.master, *self.workers, *self.owners) if one.alive) + 99 * MIB
+        cgroup = Cgroup("/app", CEILING * MIB, used, until_kill=CEILING * MIB - used)
+        return Containment("/app", (cgroup,), 9 * CEILING * MIB)
 
     def living(self):
         return [worker for worker in self.workers if worker.alive]
@@ -76,6 +87,8 @@ class Life(RuleBasedStateMachine):
         worker.on_exit = lambda: self.worker_exited(worker)
         self.workers.append(worker)
         machine.after(self.boots_in, lambda: worker in self.workers and machine.report(worker, ready=True))
+        if self.crashes_in < self.boots_in:
+            machine.after(self.crashes_in, lambda: worker in self.workers and machine.exit(worker))
         return worker
 
     def worker_exited(self, worker):
@@ -84,6 +97,7 @@ class Life(RuleBasedStateMachine):
         self.machine.after(self.respawn_in, self.start_worker)
 
     def answer_hook(self, order):
+        self.has_vetoed |= not self.hook_succeeds or self.hook_takes > 5
         self.machine.after(self.hook_takes, lambda: self.machine.end_hook(self.hook_succeeds, order))
 
     def note_pool(self, *leaving):
@@ -124,13 +138,15 @@ class Life(RuleBasedStateMachine):
     def check_first_signal(self, worker, signal):
         broken = self.broken(worker)
         assert broken, "no signal without a broken rule"
+        assert not self.limits["observes"], "a pool that observes begins no stop"
         assert signal == "TERM" or "hard" in broken or worker.report.draining
         # A hook, or a slow read, parts the signal from the moment at which its turn was given.
         if "hard" in broken or self.machine.hooks or worker.reads or worker.report.draining or not self.serves(worker):
             return
         others = [other for other in self.living() if other is not worker]
         stopping = [other for other in others if other.signals]
-        if len(stopping) >= self.limits["unavailable"]:
+        spares = self.master.signals.count("TTIN") - self.master.signals.count("TTOU")
+        if len(stopping) - spares >= self.limits["unavailable"]:
             assert "rss" in broken, "age and job recycles wait for their turn"
             assert any(map(self.serves, others)) or "runaway" in broken, "the last ready one stays"
 
@@ -155,6 +171,19 @@ class Life(RuleBasedStateMachine):
     def others_change_pace(self, respawn_in, boots_in, hook_takes, hook_succeeds):
         self.respawn_in, self.boots_in = respawn_in, boots_in
         self.hook_takes, self.hook_succeeds = hook_takes, hook_succeeds
+
+    @rule(crashes_in=st.sampled_from([0.5, 2, inf]))
+    def new_workers_crash_as_they_boot(self, crashes_in):
+        self.crashes_in, self.boots_in = crashes_in, 3
+
+    @precondition(living)
+    @rule(megabytes=st.sampled_from([150, 250]), drains_in=st.sampled_from([8, inf]))
+    def all_pass_their_limit_in_long_jobs(self, megabytes, drains_in):
+        self.note_pool()
+        for worker in self.living():
+            worker.rss, worker.drains_in = megabytes * MIB, drains_in
+            self.machine.report(worker, busy=1)
+        self.machine.run(4)
 
     @rule(limits=limits)
     def reload(self, limits):
@@ -263,23 +292,67 @@ class Life(RuleBasedStateMachine):
         if reused:
             self.bystander_takes_a_pid()
 
+    @invariant()
+    def each_offender_is_being_stopped_or_has_a_true_wait_with_a_deadline(self):
+        # The watchdog needs a moment to see what has just changed.
+        for _ in range(6):
+            if not (faults := [fault for worker in self.living() if (fault := self.fault_in_wait_of(worker))]):
+                return
+            self.machine.run(1.1)
+        raise AssertionError(faults)
+
+    def fault_in_wait_of(self, worker):
+        view = self.machine.view(worker)
+        is_unseen = worker.reads or not self.master.alive  # then a fresh watchdog may take it for something else
+        if not self.broken(worker) or worker.signals or self.limits["observes"] or (is_unseen and not view):
+            return None
+        if view and view.state in ("confirming", "hook", "stopping", "lingering"):
+            return None
+        if not view or not view.wait:
+            return None if is_unseen else f"{worker.pid} breaks {self.broken(worker)}, and waits for nothing: {view}"
+        if view.wait.seconds <= 0:
+            return f"the deadline of {view.wait} has passed"
+        return None if self.is_true(view.wait.cause, worker) else f"{view.wait} is not true"
+
+    def is_true(self, cause, worker):
+        others = [other for other in self.living() if other is not worker]
+        reads_go_wrong = any(one.reads for one in self.living())
+        is_foreign = any(one.process.uid != os.geteuid() for one in self.living())
+        are_down = sum(not self.serves(one) or one.report.draining for one in others)
+        has_lost_one = any(not one.alive for one in self.workers)
+        # A worker that is being confirmed, or whose hook runs, has its turn but no signal yet.
+        has_turn = any((view := self.machine.view(one)) and view.leaving for one in others)
+        is_short = bool(are_down or has_lost_one or has_turn or reads_go_wrong or is_foreign)
+        is_memory = "rss" in self.broken(worker) or self.limits["pool_rule"]
+        causes = {
+            "turn": is_short,
+            "backlog": is_short,
+            "slow_stop": any(one.signals or one.report.draining for one in others) or has_turn,
+            "no_replacement": has_lost_one,
+            "not_ready": not all(map(self.serves, self.living())) or has_lost_one or is_foreign or reads_go_wrong,
+            "last_worker": are_down == len(others) or has_turn or reads_go_wrong or is_foreign,
+            "spare": self.server == "gunicorn" and self.limits["surge"] != "false",
+            "surge": self.server == "gunicorn" and self.limits["surge"] != "false",
+            "futile": is_memory and has_lost_one,
+            "trial": is_memory and has_lost_one,
+            "veto": self.has_vetoed,
+            "permission": not worker.permitted,
+            "needs_adapter": is_foreign,
+            "unconfirmed": reads_go_wrong,
+            "reading": reads_go_wrong,
+            "unsafe": not self.master.alive,
+        }
+        return causes.get(cause, False)
+
     def teardown(self):
         if hasattr(self, "machine"):
-            self.check_that_offenders_are_stopped_or_held()
             self.check_that_the_view_is_that_of_a_fresh_survey()
-
-    def check_that_offenders_are_stopped_or_held(self):
-        offenders = [worker for worker in self.living() if self.broken(worker)]
-        for _ in range(100):
-            left = [worker for worker in offenders if worker.alive and not worker.signals and self.broken(worker)]
-            if not left or self.machine.run(10).holds() or "match" in self.machine.pool().blind:
-                return
-        raise AssertionError("every offender is in the end stopped, or under a named hold")
 
     def check_that_the_view_is_that_of_a_fresh_survey(self):
         machine = self.machine
         machine.reload(f"{SERVERS[self.server][0]}, max_rss: 9GiB")
         machine.on_signal = lambda fake, signal: None
+        self.crashes_in = inf
         for worker in self.living():
             worker.reads = 0
         machine.run(70)

@@ -31,10 +31,8 @@ def test_a_spare_that_must_be_had_is_held_for_the_permission():
     assert machine.signalled == []
 
 
-def test_a_surge_that_was_given_up_while_its_spare_was_overdue_is_tried_again():
+def test_a_spare_that_never_comes_is_given_up_and_tried_again():
     machine = Machine(GUNICORN)
     master, _ = lone_offender(machine)
-    machine.run(30).reload(f"{GUNICORN}, mode: observe")
-    machine.run(5).reload(GUNICORN)
-    machine.run(60)
+    machine.run(400)
     assert master.signals == ["TTIN", "TTOU", "TTIN"]

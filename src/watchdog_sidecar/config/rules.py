@@ -21,9 +21,13 @@ from watchdog_sidecar.units import (
 
 
 class Urgency(IntEnum):
-    IN_TURN = 0
-    DEFERRED = 1  # waits for its turn for `max_defer` at most
-    AT_ONCE = 2
+    """How soon an offender must go. A kind of rule sets the least, and policy/urgency.py may raise that."""
+
+    ROUTINE = 0  # age, job count, by hand
+    OVER = 1  # other graceful rules
+    RUNAWAY = 2
+    PRESSED = 3  # a runaway that keeps growing; the ceiling is near; a job's limit in a worker that serves others
+    NOW = 4  # hard limits, other limits on a job, the backstop, `recycle --now`
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +36,7 @@ class Kind:
     reason: str
     unit: Unit
     gauge: str  # what is compared with the limit: a name in policy/limits/gauges.py for a worker's rule
-    urgency: Urgency = Urgency.DEFERRED
+    urgency: Urgency = Urgency.OVER
     scope: Literal["worker", "pool", "job"] = "worker"
     reached: bool = False  # broken at the limit, not only above it
     needs_report: bool = False
@@ -47,7 +51,7 @@ class Kind:
 
     @cached_property
     def is_hard(self) -> bool:
-        return self.urgency is Urgency.AT_ONCE and self.scope != "job"
+        return self.key.startswith("hard_")
 
 
 KINDS = {
@@ -56,22 +60,23 @@ KINDS = {
         Kind("max_rss", "rss", SIZE, "rss"),
         Kind("max_pss", "pss", SIZE, "pss"),
         Kind("max_uss", "uss", SIZE, "uss"),
-        Kind("max_age", "age", DURATION, "age", Urgency.IN_TURN, reached=True),
-        Kind("max_jobs", "jobs", COUNT, "jobs", Urgency.IN_TURN, reached=True, needs_report=True),
+        Kind("max_age", "age", DURATION, "age", Urgency.ROUTINE, reached=True),
+        Kind("max_jobs", "jobs", COUNT, "jobs", Urgency.ROUTINE, reached=True, needs_report=True),
         Kind("max_cpu", "cpu", PERCENT, "cpu"),
         Kind("max_fds", "fds", COUNT, "fds"),
         Kind("max_threads", "threads", COUNT, "threads"),
         Kind("max_growth", "growth", FACTOR, "growth", reached=True),
         Kind("max_time_without_job", "no_jobs", DURATION, "no_jobs", reached=True, needs_report=True),
-        Kind("hard_rss", "hard_rss", SIZE, "rss", Urgency.AT_ONCE),
+        Kind("hard_rss", "hard_rss", SIZE, "rss", Urgency.NOW),
         Kind("max_pool_memory", "pool_memory", SIZE, "pool memory", scope="pool"),
-        Kind("hard_pool_memory", "hard_pool_memory", SIZE, "pool memory", Urgency.AT_ONCE, "pool"),
-        Kind("max_job_time", "job_time", DURATION, "job time", Urgency.AT_ONCE, "job", reached=True),
-        Kind("max_job_rss", "job_rss", SIZE, "job rss", Urgency.AT_ONCE, "job"),
+        Kind("hard_pool_memory", "hard_pool_memory", SIZE, "pool memory", Urgency.NOW, "pool"),
+        Kind("max_job_time", "job_time", DURATION, "job time", Urgency.NOW, "job", reached=True),
+        Kind("max_job_rss", "job_rss", SIZE, "job rss", Urgency.NOW, "job"),
     )
 }
-# No key of the config: the cause that `watchdog recycle` gives.
-MANUAL = Kind("recycle", "manual", COUNT, "asked by hand", Urgency.IN_TURN)
+# No key of the config: the causes that `watchdog recycle` gives.
+MANUAL = Kind("recycle", "manual", COUNT, "asked by hand", Urgency.ROUTINE)
+MANUAL_NOW = Kind("recycle --now", "manual", COUNT, "asked by hand, with --now", Urgency.NOW)
 JOB_KEYS = tuple(key for key, kind in KINDS.items() if kind.scope == "job")
 
 

@@ -13,9 +13,9 @@ def load_notes(folder: str) -> list[SurgeNote]:
     for path in Path(folder).glob("*.surge"):
         with suppress(OSError, ValueError):
             status, content = read_small(str(path), 256)
-            start, workers, lowered, newest = map(int, (content or b"").split())
+            start, workers, lowered, newest, *others = map(int, (content or b"").split())
             if status.st_uid == os.geteuid():
-                notes.append(SurgeNote((int(path.stem), start), workers, bool(lowered), newest))
+                notes.append(SurgeNote((int(path.stem), start), workers, bool(lowered), newest, *others[:1]))
     return notes
 
 
@@ -26,5 +26,6 @@ def keep_note(folder: str, master: Identity, note: SurgeNote | None) -> None:
         return
     draft.unlink(missing_ok=True)
     with draft.open("x") as file:
-        file.write(f"{master[1]} {note.workers} {note.lowered:d} {note.newest}\n")
+        others = f" {note.other_spares}" if note.other_spares else ""
+        file.write(f"{master[1]} {note.workers} {note.lowered:d} {note.newest}{others}\n")
     draft.replace(path)

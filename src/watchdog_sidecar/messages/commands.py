@@ -11,6 +11,7 @@ class Refused(Exception):
 @dataclass(frozen=True)
 class Recycle:
     target: str  # a pool's name, else a worker's pid
+    now: bool = False  # do not wait for its jobs, nor for its turn
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Progress:
     """Asks which of these workers are still to be recycled or replaced."""
 
     pids: list[int]
+    pool: str | None = None  # once they all have been, whether this pool's workers are ready
+    waited: float = 0.0  # for that, in seconds
 
 
 Command = Recycle | Pause | Resume | Progress
@@ -40,17 +43,18 @@ class Answer:
     lines: list[str] = field(default_factory=list)
     pids: list[int] = field(default_factory=list)  # of the recycles that are not done
     failed: bool = False  # not all will be done without someone's help, and the lines say why
+    pool: str | None = None  # whose workers must be ready for it to be done; None once they are
 
 
 def parse_command(name: str, fields: dict[str, Any]) -> Command:
     """Each field gets its type here, so that no client can raise an error in the loop."""
     pool = None if fields.get("pool") is None else str(fields["pool"])
     if name == "Recycle":
-        return Recycle(str(fields["target"])[:200])
+        return Recycle(str(fields["target"])[:200], bool(fields.get("now")))
     if name == "Pause":
         return Pause(pool, float(fields["seconds"]), bool(fields["hard_limits_too"]))
     if name == "Resume":
         return Resume(pool)
     if name == "Progress":
-        return Progress(list(map(int, fields["pids"])))
+        return Progress(list(map(int, fields["pids"])), pool, float(fields.get("waited", 0)))
     raise LookupError(name)

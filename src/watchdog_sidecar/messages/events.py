@@ -101,6 +101,7 @@ class Exited(Event):
     role: str
     seconds: float
     interrupted: int | None  # None where the worker does not report its jobs
+    job: str = ""  # the name of one that was interrupted
     name = "exited"
 
 

@@ -1,6 +1,6 @@
 """What the host finds out and the policy is told. Plain values; times are monotonic seconds."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, Generic, Literal, TypeVar
 
@@ -82,6 +82,14 @@ class SurgeNote:
     workers: int
     lowered: bool = False  # it has been asked to give the spare up again
     newest: int = 0  # the start of its youngest worker then; a reload leaves none that old
+    other_spares: int = 0  # that are out, apart from the one that it was last asked about
+
+    @property
+    def spares(self) -> int:
+        return self.other_spares + (not self.lowered)
+
+    def with_spares(self, spares: int, *, lowered: bool) -> "SurgeNote":
+        return replace(self, lowered=lowered, other_spares=spares - (not lowered))
 
 
 @dataclass(frozen=True, slots=True)

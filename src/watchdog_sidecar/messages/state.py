@@ -18,6 +18,7 @@ class SavedOrders(NamedTuple):
     recycle: list[SavedProcess]
     paused_until: float = -inf
     pauses_hard_limits: bool = False
+    at_once: tuple[SavedProcess, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,7 @@ class SavedRecycle(SavedEnd):
     killed: bool = False
     stop_seconds: float | None = None
     interrupted: int | None = None
+    job: str | None = None  # the name of one that was interrupted
 
 
 @dataclass(frozen=True)

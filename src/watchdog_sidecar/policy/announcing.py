@@ -35,12 +35,11 @@ def recycled(pool: Pool, member: Member, offence: Offence, message: str, step: S
 def announce(pool: Pool, member: Member, stop: Stop, signal: Signal, pid: int, step: Step) -> tuple[Event, ...]:
     if stop.announced:
         offence = member.verdict.offence
-        at = f", at {offence}" if offence and (offence.at_once or offence.runaway) else ""
+        at = f", at {offence}" if offence and not offence.waits_for_jobs else ""
         quiet = member.runtime.quiet if member.runtime and signal != KILL else None
         state = "idle" if quiet and quiet(member.process, member.report) else "still there"
         message = f"{member} is {state} after {show_duration(step.now - stop.began)}{at}; sent {signal}"
         return (Signalled(pool.name, message, pid, signal.name),)
-    stop.announced = True
     verb = "ending" if member.role is Role.JOB else "recycling"
     message = f"{verb} {describe(member, stop.cause, step.now)}; sent {signal}{suspects_note(member)}"
     return recycled(pool, member, stop.cause, message, step), Signalled(pool.name, "", pid, signal.name)
@@ -54,27 +53,35 @@ def tell_idle_skipped(pool: Pool, member: Member, step: Step) -> None:
 
 
 def note_exit(pool: Pool, member: Member, step: Step) -> None:
-    stop, report = member.attempt.stop, member.report
+    stop = member.attempt.stop
     if not stop or not stop.announced or step.dry_run:
         return
-    interrupted: int | None = 1
-    if member.role is Role.WORKER:
-        interrupted = stop.jobs_killed or (report.busy if report else None)
-        if interrupted is None and member.runtime and member.runtime.job_processes:
-            interrupted = 0
+    interrupted, job = _lost_work(member, stop)
     seconds = step.now - stop.began
     message = f"{member} exited in {show_duration(seconds)}"
     if interrupted and member.role is Role.WORKER:
-        message += f", with {counted(interrupted, 'job')} interrupted"
+        message += f", with {counted(interrupted, 'job')} interrupted" + (f" ({job})" if job else "")
     elif interrupted is None and stop.killed:
         message += "; it did not report its jobs, so one may have been cut"
-    event = Exited(pool.name, message, member.pid, stop.cause.reason, member.role.value, seconds, interrupted)
+    event = Exited(pool.name, message, member.pid, stop.cause.reason, member.role.value, seconds, interrupted, job)
     step.events.append(event)
     if pool.config.after:
         step.actions.append(RunHook(pool.config.after, "after", event))
 
 
+def _lost_work(member: Member, stop: Stop) -> tuple[int | None, str]:
+    """How many jobs its stop has cut, if that is known, and the name of one."""
+    report = member.report
+    if member.role is not Role.WORKER:
+        return 1, member.verdict.job.name if member.verdict.job else ""
+    if report and (report.busy or report.cut):
+        return (stop.jobs_killed or report.busy or 0) + report.cut, report.job if report.busy else report.cut_job
+    is_known = (report and report.busy is not None) or (member.runtime and member.runtime.job_processes)
+    return stop.jobs_killed or (0 if is_known else None), ""
+
+
 def why_stuck(member: Member) -> str:
     if member.attempt.stop and member.attempt.stop.killed:
         return f"{member} is still there after KILL. It is stuck in the kernel: check its disks and mounts"
-    return f"{member} is still there after the last step of `stop`. End the sequence with KILL"
+    advice = "End the sequence with KILL, if its master survives that"
+    return f"{member} is still there after the last step of `stop`. {advice}"

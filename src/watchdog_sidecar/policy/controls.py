@@ -6,12 +6,10 @@ from math import inf
 from watchdog_sidecar.messages.commands import Answer, Command, Pause, Progress, Recycle, Refused, Resume
 from watchdog_sidecar.messages.events import Advice, Event
 from watchdog_sidecar.messages.readings import MAY_SIGNAL
-from watchdog_sidecar.policy import fleet
-from watchdog_sidecar.policy.lifecycle import State
 from watchdog_sidecar.policy.limit import BY_HAND
 from watchdog_sidecar.policy.member import Member
-from watchdog_sidecar.policy.places import Place
 from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.progress import progress
 from watchdog_sidecar.policy.readiness import stop_plan
 from watchdog_sidecar.policy.readings import permission_advice
 from watchdog_sidecar.policy.recycling import why_parent_bars
@@ -20,26 +18,25 @@ from watchdog_sidecar.runtimes.model import Role
 from watchdog_sidecar.units import counted, show_duration
 
 LONGEST_PAUSE = 7 * 86400.0
-# The holds that waiting does not end.
-_NEED_HELP = {"needs_adapter", "no_replacement", "permission", "stuck", "unsafe"}
 
 
 def obey(command: Command, pools: Mapping[str, Pool], step: Step) -> Answer:
     match command:
-        case Recycle(target):
-            return _recycle(*_workers(target, pools), step)
+        case Recycle(target, now):
+            return _recycle(*_workers(target, pools), step, at_once=now)
         case Pause(name):
             return Answer([_pause(pool, command, step) for pool in _named(name, pools)])
         case Resume(name):
             return Answer([_resume(pool, "resumed by hand", step) for pool in _named(name, pools)])
-        case Progress(pids):
-            return _progress(set(pids), pools, step)
+        case Progress():
+            return progress(command, pools, step)
 
 
 def expire_orders(pool: Pool, step: Step) -> None:
     """Also drops the orders of a pool that now only observes, or they would strike once it enforces again."""
     while pool.config.observes and pool.orders.recycle:
-        step.wake(pool.orders.recycle.pop()[0], step.now)
+        pool.orders.forget(worker := next(iter(pool.orders.recycle)))
+        step.wake(worker[0], step.now)
         step.save()
     if pool.orders.paused_until > -inf and step.passed(pool.name, pool.orders.paused_until):
         _resume(pool, "the pause has expired", step)
@@ -63,17 +60,18 @@ def _workers(target: str, pools: Mapping[str, Pool]) -> tuple[Pool, list[Member]
     raise Refused(f"process {target} is in no pool. `watchdog ps` lists the workers")
 
 
-def _recycle(pool: Pool, workers: list[Member], step: Step) -> Answer:
+def _recycle(pool: Pool, workers: list[Member], step: Step, *, at_once: bool) -> Answer:
     if pool.config.observes:
         raise Refused(f"pool {pool.name} has `mode: observe`, and signals nothing")
     if not workers:
         raise Refused(f"pool {pool.name} has no workers")
     # An order that waited for an adapter or a permission would strike when nobody expects it any more.
-    barred = {worker: why for worker in workers if (why := _why_barred(pool, worker, step))}
+    barred = {worker: why for worker in workers if (why := _why_barred(pool, worker, step, at_once=at_once))}
     lines = [f"{pool.name}: not recycling {_show(list(barred))}: {next(iter(barred.values()))}"] if barred else []
     if not (workers := [worker for worker in workers if worker not in barred]):
         raise Refused(lines[0])
     pool.orders.recycle.update(worker.process.identity for worker in workers)
+    pool.orders.at_once.update(worker.process.identity for worker in workers if at_once)
     for worker in workers:
         step.wake(worker.pid, step.now)
     step.save()
@@ -81,14 +79,16 @@ def _recycle(pool: Pool, workers: list[Member], step: Step) -> Answer:
     lines.append(f"{pool.name}: {event.message}")
     if pool.orders.paused_until > step.now:
         lines.append(f"{pool.name}: it is paused, so that waits until the pause ends")
-    return Answer(lines, [worker.pid for worker in workers], failed=bool(barred))
+    return Answer(lines, [worker.pid for worker in workers], failed=bool(barred), pool=pool.name)
 
 
-def _why_barred(pool: Pool, worker: Member, step: Step) -> str:
-    if fleet.evicts(pool, worker, BY_HAND) or worker.leaving:
+def _why_barred(pool: Pool, worker: Member, step: Step, *, at_once: bool) -> str:
+    if (pool.config.evict and not at_once) or worker.leaving:
         return ""
     if worker.samples.value(MAY_SIGNAL) is False:
         return permission_advice(worker)
+    if at_once:
+        return ""
     hold = stop_plan(worker, step.discovery.tree).hold if worker.readiness.ready else None
     return hold.message if hold else why_parent_bars(pool, worker, BY_HAND, step)
 
@@ -121,31 +121,3 @@ def _judge_anew(pool: Pool, step: Step) -> None:
         step.wake(pid, step.now)
     step.wake(pool.name, step.now)
     step.save()
-
-
-def _progress(pids: set[int], pools: Mapping[str, Pool], step: Step) -> Answer:
-    living = {process.identity for pid in pids if (process := step.discovery.tree.processes.get(pid))}
-    left: set[int] = set()
-    lines: list[str] = []
-    failed = False
-    for pool in pools.values():
-        places = [place for group in pool.groups.values() for place in group.places if place.worker in pids]
-        if own := {pid for pid, _ in living & pool.orders.recycle} | {place.worker for place in places}:
-            left |= own
-            lines += (f"{pool.name}: held: {message}" for message in pool.holds.active.values())
-            failed |= _needs_help(pool, own, places, step)
-    if dropped := {pid for pid, _ in living} - left:
-        lines.append(f"the order to recycle {min(dropped)} was dropped, by a new config or with the saved state")
-    return Answer(lines, sorted(left), failed or bool(dropped))
-
-
-def _needs_help(pool: Pool, pids: set[int], places: list[Place], step: Step) -> bool:
-    """A hold of the pool may be about other workers than these."""
-    holds = pool.holds
-    lasting = {message for cause, message in holds.active.items() if cause in _NEED_HELP}
-    if any(holds.of_member.get(pid) in lasting for pid in pids):
-        return True
-    if any(pool.members[pid].life.state is State.STUCK for pid in pids & pool.members.keys()):
-        return True
-    vacant = (place.vacant_since for place in places if place.vacant_since and place.tried_since is None)
-    return "no_replacement" in holds.active and any(step.now >= since + pool.config.boot_time for since in vacant)

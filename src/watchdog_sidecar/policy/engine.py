@@ -9,11 +9,12 @@ from watchdog_sidecar.discovery.pools import Discovery
 from watchdog_sidecar.messages.actions import KeepNote, Save
 from watchdog_sidecar.messages.commands import Answer, Command
 from watchdog_sidecar.messages.events import Worked
-from watchdog_sidecar.messages.readings import MAY_SIGNAL, Failure, Observation
-from watchdog_sidecar.policy import controls, membership, recycling, supervision, surge
+from watchdog_sidecar.messages.readings import MAY_SIGNAL, Failure, Identity, Observation
+from watchdog_sidecar.policy import controls, membership, recycling, spares, supervision
 from watchdog_sidecar.policy.announcing import note_exit
 from watchdog_sidecar.policy.blindness import POOL
 from watchdog_sidecar.policy.exits import Exits
+from watchdog_sidecar.policy.group import Group
 from watchdog_sidecar.policy.leftovers import Leftovers
 from watchdog_sidecar.policy.limits import pools as pool_limits
 from watchdog_sidecar.policy.limits import workers as worker_limits
@@ -28,6 +29,7 @@ from watchdog_sidecar.policy.readings import take_reading
 from watchdog_sidecar.policy.saved import Saved
 from watchdog_sidecar.policy.schedule import schedule
 from watchdog_sidecar.policy.step import Eviction, Sleeper, Step, Timers
+from watchdog_sidecar.policy.surge import Phase
 from watchdog_sidecar.runtimes.model import Role
 
 _EAGER_FOR = 15.0
@@ -45,10 +47,10 @@ class Policy:
         self._pool_of: dict[int, Pool] = {}  # by pid; a stop under way outlives a pool that a reload removes
         self._kept: set[int] = set()  # members that have lost their part in the pool, and stay only for their stop
         self._timers, self._eviction, self._exits = Timers(), Eviction(), Exits()
-        self._pressures: WeakValueDictionary[str, Pressure] = (
-            WeakValueDictionary()
-        )  # each lives as long as a pool is in it
+        self._pressures = WeakValueDictionary[str, Pressure]()  # each lives as long as a pool is in it
         self._leftovers = Leftovers()
+        # For each master with spares that a reload has taken out of its pool: that pool, and when the next TTOU is due.
+        self._unwatched: dict[Identity, tuple[str, float]] = {}
         self._rung: list[Sleeper] = []
         self._applied: Config | None = None
         self._began = self._save_by = inf
@@ -70,6 +72,7 @@ class Policy:
         self._take_readings(seen, step)
         step.events += (Worked(pool, "", jobs, 0, 0.0) for pool, jobs in step.jobs_done.items())
         self._follow_processes(seen, step)
+        self._give_back_spares(step)
         self._leftovers.follow(seen, self.pools, step)
         concerned, self._concerned = self._concerned, {}
         judged = {pool: self._judge_members(pool, members, step) for pool, members in concerned.items()}
@@ -120,12 +123,10 @@ class Policy:
                 if config.max_unavailable.is_all:
                     for place in group.places:
                         group.places.close(place, step)
-                if config.observes:
-                    surge.abandon(pool, group, step)
             self._concern(pool, *pool.members.values())
         for pool in known.values():
             for group in pool.groups.values():
-                surge.abandon(pool, group, step)
+                self._leave_spares(pool, group, step)
         self.discovery.configure(self.config.pools)
 
     def _take_readings(self, seen: Observation, step: Step) -> None:
@@ -171,6 +172,21 @@ class Policy:
             if bool(self.discovery.blind_spot(pool.name)) != ("match" in pool.blindness.gaps):
                 self._concern(pool)
 
+    def _leave_spares(self, pool: Pool, group: Group, step: Step) -> None:
+        if note := spares.hand_over(group):
+            self._saved.notes[note.master], self._unwatched[note.master] = note, (pool.name, step.now)
+            step.wake(pool.name, step.now)
+
+    def _give_back_spares(self, step: Step) -> None:
+        """Unless another pool has taken the master over, and its note with it."""
+        for master, (pool, due_at) in list(self._unwatched.items()):
+            if master in self._saved.notes and step.passed(pool, due_at):
+                self._unwatched[master] = pool, step.now + spares.SIGNALS_APART
+                if note := spares.give_back(self._saved.notes.pop(master), pool, step):
+                    self._saved.notes[master] = note
+            if master not in self._saved.notes:
+                del self._unwatched[master]
+
     def _follow(self, pid: int, placement: Placement | None, step: Step) -> None:
         if pool := self._pool_of.get(pid):
             member = pool.members[pid]
@@ -206,7 +222,7 @@ class Policy:
             recycling.resume(worker, old.attempt.stop, step)
         if not pool.config.max_unavailable.is_all:
             group.places.adopt(places)
-        group.reloaded_at = max(group.reloaded_at, old_group.reloaded_at)
+        group.adopt_reload(old_group)
         step.save()
 
     def _add(self, pool: Pool, placement: Placement, step: Step) -> None:
@@ -220,7 +236,7 @@ class Policy:
         if stop := self._saved.take_stop(member):
             recycling.resume(member, stop, step)
         if group.master in self._saved.notes:
-            surge.resume(group, self._saved.notes.pop(group.master), step)
+            spares.resume(group, self._saved.notes.pop(group.master), step)
 
     def _drop(self, pool: Pool, member: Member, step: Step, *, exited: bool) -> None:
         self._concern(pool, pool.owner_of(member))
@@ -270,6 +286,10 @@ class Policy:
 
     def _tend(self, pool: Pool, step: Step) -> None:
         controls.expire_orders(pool, step)
+        for group in pool.groups.values():
+            is_reloaded = group.surge and group.surge.asked_at < pool.loaded_at
+            if is_reloaded and not any(spares.is_in_pool(pool, worker, step) for worker in group.workers.values()):
+                self._leave_spares(pool, group, step)
         pace(pool, step)
         membership.drop_empty_groups(pool, step)
         membership.tell_presence(pool, step)
@@ -280,7 +300,7 @@ class Policy:
                     self.eager_until = max(self.eager_until, (place.exited_at or -inf) + _EAGER_FOR)
                 elif place.replacement and not new.report:
                     self.eager_until = max(self.eager_until, new.seen_at + 1)
-            if group.surge:
+            if group.surge and group.surge.phase is not Phase.SERVING:
                 self.eager_until = max(self.eager_until, step.now + step.interval)
                 step.wake(pool.name, step.now + step.interval / 2)
 

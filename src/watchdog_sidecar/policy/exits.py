@@ -77,4 +77,4 @@ class Exits:
 
 def _is_retired_for_us(worker: Member, group: Group) -> bool:
     """Its master was asked for one worker fewer, or for a reload."""
-    return group.is_reloading(worker) or bool(group.surge and group.surge.note.lowered)
+    return group.is_reloading(worker) or group.surge is not None

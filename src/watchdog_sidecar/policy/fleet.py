@@ -2,7 +2,7 @@
 
 from math import ceil, inf
 
-from watchdog_sidecar.config.rules import MANUAL
+from watchdog_sidecar.config.rules import MANUAL, Urgency
 from watchdog_sidecar.messages.actions import TRAFFIC_GONE_AFTER, Evict
 from watchdog_sidecar.messages.events import Advice
 from watchdog_sidecar.messages.readings import CGROUP
@@ -21,16 +21,17 @@ _RUNS_OUT_WITHIN = 10.0
 _CGROUP_READ_EVERY = 0.5
 
 
-def evicts(pool: Pool, member: Member, offence: Offence) -> bool:
+def evicts(pool: Pool, member: Member) -> bool:
     """What cannot wait for the API or for a budget is stopped in place."""
-    if not pool.config.evict or member.role is not Role.WORKER or offence.cannot_wait:
+    if not pool.config.evict or member.role is not Role.WORKER or member.verdict.urgency >= Urgency.PRESSED:
         return False
-    return not (member.verdict.keeps_growing or (offence.rule.kind.is_memory and _is_running_out(pool, member)))
+    offence = member.verdict.offence
+    return not (offence and offence.rule.kind.is_memory and _is_running_out(pool, member))
 
 
-def leaves_to_master(pool: Pool, worker: Member, offence: Offence) -> bool:
+def leaves_to_master(pool: Pool, worker: Member) -> bool:
     """The kubelet signals the master, so it does not matter whether this worker would take a signal safely."""
-    return evicts(pool, worker, offence) and worker.placement.supervised
+    return evicts(pool, worker) and worker.placement.supervised
 
 
 def eviction(pool: Pool, worker: Member, plan: StopPlan, step: Step) -> Evict:
@@ -70,7 +71,7 @@ def note_eviction(pool: Pool, refusal: str | None, plan: StopPlan, step: Step) -
         step.eviction.refusal, step.eviction.retry_at = "the pod is being evicted", step.now + _grace(plan, step)
         return
     message = f"the pod was not evicted: {refusal}"
-    if "eviction" in pool.holds.active and message != step.eviction.refusal:  # a hold is logged only as it begins
+    if "eviction" in pool.waits.holds and message != step.eviction.refusal:  # a hold is logged only as it begins
         pool.notices.once(step, message, Advice(pool.name, message))
     step.eviction.refusal = message
     step.eviction.retry_at = step.now + _RETRY_AFTER * (1 + fraction(f"{step.pod} {step.now}"))
@@ -78,7 +79,7 @@ def note_eviction(pool: Pool, refusal: str | None, plan: StopPlan, step: Step) -
 
 def spread_until(pool: Pool, worker: Member, offence: Offence, step: Step) -> float:
     """Replicas load a config at about the same time, so those that it finds over a limit would go together."""
-    if not step.pod or pool.config.evict or offence.rule.kind is MANUAL or offence.cannot_wait:
+    if not step.pod or pool.config.evict or offence.rule.kind is MANUAL:
         return -inf
     rule = offence.rule
     looks = rule.times[1] if rule.times else 0
@@ -87,7 +88,7 @@ def spread_until(pool: Pool, worker: Member, offence: Offence, step: Step) -> fl
     if step.now >= until or worker.verdict.offending_since > judged_by + 2 * step.interval:
         return -inf
     _watch_cgroup(worker, step)
-    return -inf if worker.draining or worker.verdict.keeps_growing or _is_near_a_kill(pool, worker) else until
+    return -inf if worker.draining or _is_near_a_kill(pool, worker) else until
 
 
 def _is_near_a_kill(pool: Pool, worker: Member) -> bool:

@@ -1,182 +1,229 @@
-"""The one ordered list of gates that a due worker must pass. The first that refuses says why it waits."""
+"""When does a worker go? Once it has passed every gate of the table at the end of this file, in that order.
+
+A gate answers None for "go", or says what the worker waits for. docs/decisions.md has the same table.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import inf
 from typing import NamedTuple
 
+from watchdog_sidecar.config.rules import Urgency
 from watchdog_sidecar.messages.events import Event
 from watchdog_sidecar.messages.readings import MAY_SIGNAL
-from watchdog_sidecar.policy import fleet, recycle_cost, supervision, surge
+from watchdog_sidecar.policy import fleet, recycle_cost, spares, supervision
 from watchdog_sidecar.policy.capacity import Capacity
-from watchdog_sidecar.policy.group import Group
 from watchdog_sidecar.policy.limit import Offence
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.readiness import inspect_since, stop_plan
 from watchdog_sidecar.policy.readings import permission_advice
 from watchdog_sidecar.policy.recycling import VETO_PAUSE, why_parent_bars
+from watchdog_sidecar.policy.samples import ANSWERED_WITHIN
 from watchdog_sidecar.policy.step import Step
+from watchdog_sidecar.policy.waits import LOOKED_AT_EVERY, Wait
 from watchdog_sidecar.runtimes.model import Hold, Role
 from watchdog_sidecar.units import show_duration, show_size
 
-_HOLD_CHECKED_EVERY = 2.0
+_RISK_READ_EVERY = 2.0
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """A due worker or job process asks for its turn."""
+
     pool: Pool
     member: Member
     offence: Offence
-    group: Group | None  # None, as is `capacity`, for a job's process
-    capacity: Capacity | None
+    capacity: Capacity | None  # of its group, where it takes a turn there
     step: Step
 
-    def passed(self, deadline: float) -> bool:
-        return self.step.passed(self.pool.name, deadline)
+    def wait(self, cause: str, why: str, until: float = inf, *, is_hold: bool = False) -> Wait | None:
+        """None once `until` has passed."""
+        if until <= self.step.now:
+            return None
+        return Wait(cause, why, self.step.now + LOOKED_AT_EVERY if until == inf else until, is_hold)
+
+    def hold(self, hold: Hold | None, until: float = inf) -> Wait | None:
+        return self.wait(*hold, until, is_hold=True) if hold else None
+
+    def reading(self, what: str) -> Wait | None:
+        return self.wait("reading", f"{what} is being read", self.step.now + ANSWERED_WITHIN)
 
 
-class Refusal(NamedTuple):
-    hold: Hold | None = None  # without one, it waits for something that has a deadline or a hold of its own
-    lasting: bool = True  # else the hold may yet pass by itself, and is not logged
-    awaits_turn: bool = False
-    wants_spare: bool = False
+def first_wait(request: Request) -> Wait | None:
+    urgency = request.member.verdict.urgency
+    closed_to_it = (gate for gate in GATES if gate.passed_by is None or urgency < gate.passed_by)
+    return next(filter(None, (gate.check(request) for gate in closed_to_it)), None)
 
 
-def _not_paused(request: Request) -> Refusal | None:
-    if not request.pool.orders.pause_covers(request.offence, request.step.now):
+def _not_paused(request: Request) -> Wait | None:
+    orders = request.pool.orders
+    if not orders.pause_covers(request.offence, request.step.now):
         return None
-    return Refusal(Hold("paused", "the pool is paused by hand. `watchdog resume` ends that"))
+    return request.hold(Hold("paused", "the pool is paused by hand. `watchdog resume` ends that"), orders.paused_until)
 
 
-def _permission(request: Request) -> Refusal | None:
+def _may_be_signalled(request: Request) -> Wait | None:
     member = request.member
-    if fleet.evicts(request.pool, member, request.offence):
+    if fleet.evicts(request.pool, member):
         return None
     if not member.samples.has(MAY_SIGNAL):
-        return Refusal()
-    if not member.samples.value(MAY_SIGNAL):
-        return Refusal(Hold("permission", permission_advice(member)))
-    why = why_parent_bars(request.pool, member, request.offence, request.step)
-    return Refusal(Hold("permission", why)) if why else None
+        return request.reading("the permission to signal it")
+    return None if member.samples.value(MAY_SIGNAL) else request.hold(Hold("permission", permission_advice(member)))
 
 
-def _readable(request: Request) -> Refusal | None:
-    if request.passed(request.member.attempt.unconfirmed_until):
+def _parent_may_be_signalled(request: Request) -> Wait | None:
+    pool, member = request.pool, request.member
+    why = "" if fleet.evicts(pool, member) else why_parent_bars(pool, member, request.offence, request.step)
+    return request.hold(Hold("permission", why)) if why else None
+
+
+def _can_be_read(request: Request) -> Wait | None:
+    return request.hold(unconfirmed(request.member), request.member.attempt.unconfirmed_until)
+
+
+def _has_had_time_to_boot(request: Request) -> Wait | None:
+    """A booting worker may lose its signal, and the stop would then end in KILL."""
+    pool, worker = request.pool, request.member
+    if not worker.runtime or worker.readiness.ready or fleet.leaves_to_master(pool, worker):
         return None
-    return Refusal(unconfirmed(request.member))
+    if worker.verdict.urgency < Urgency.RUNAWAY:
+        return None  # the next gate asks its runtime
+    return request.wait("not_ready", f"{worker} is booting", worker.process.started + pool.config.boot_time)
 
 
-def _safe_to_signal(request: Request) -> Refusal | None:
-    pool, worker, offence = request.pool, request.member, request.offence
-    if offence.cannot_wait or not worker.runtime or fleet.leaves_to_master(pool, worker, offence):
+def _has_a_safe_signal(request: Request) -> Wait | None:
+    pool, worker, step = request.pool, request.member, request.step
+    if not worker.runtime or fleet.leaves_to_master(pool, worker):
         return None
-    booted_by = worker.process.started + pool.config.boot_time
-    # Even a runaway gets `boot_time` to boot, since a lost signal would only end in KILL.
-    if offence.runaway and (worker.readiness.ready or worker.verdict.keeps_growing or request.passed(booted_by)):
-        return None
-    plan = stop_plan(worker, request.step.discovery.tree)
+    plan, booted_by = stop_plan(worker, step.discovery.tree), worker.process.started + pool.config.boot_time
     if hold := plan.hold:
-        if inspect_since(worker, request.step.now - _HOLD_CHECKED_EVERY, request.step):
-            request.passed(request.step.now + _HOLD_CHECKED_EVERY)
+        inspect_since(worker, step.now - _RISK_READ_EVERY, step)
         if hold.cause == "needs_adapter" and pool.config.runaway:
             hold = Hold(hold.cause, f"{hold.message}. A runaway is stopped all the same")
-        # Its adapter may be about to report.
-        return Refusal(hold, hold.cause == "unsafe" or request.passed(max(booted_by, worker.seen_at + 1)))
-    if plan.wait:
-        hold = Hold("not_ready", f"{worker} does not get ready. See the server's log for why")
-        return Refusal(hold if request.passed(booted_by + pool.config.boot_time) else None)
-    return None
+        may_report_until = -inf if hold.cause == "unsafe" else max(booted_by, worker.seen_at + 1)
+        return request.wait(*hold, may_report_until) or request.hold(hold, step.now + _RISK_READ_EVERY)
+    if not plan.wait:
+        return None
+    hold = Hold("not_ready", f"{worker} does not get ready. See the server's log for why")
+    return request.wait("not_ready", f"{worker} is booting", booted_by + pool.config.boot_time) or request.hold(hold)
 
 
-def _advised(request: Request) -> Refusal | None:
+def _would_be_replaced(request: Request) -> Wait | None:
     pool, worker, step = request.pool, request.member, request.step
-    return None if request.offence.cannot_wait or supervision.advise(pool, worker, step) else Refusal()
-
-
-def _spares_parent(request: Request) -> Refusal | None:
-    pool, worker, offence = request.pool, request.member, request.offence
-    if offence.cannot_wait or offence.runaway or fleet.evicts(pool, worker, offence):
+    if worker.role is Role.JOB or fleet.evicts(pool, worker):
         return None
-    if worker.role is Role.JOB or (worker.runtime and worker.placement.supervised):
+    if worker.runtime and (plan := stop_plan(worker, step.discovery.tree)).is_never_replaced:
+        return request.hold(plan.hold)
+    if not supervision.advise(pool, worker, step):
+        return request.reading("what would start it again")
+    return request.hold(supervision.hold(supervision.outlook_of(pool, worker, step.discovery, bool(step.pod))))
+
+
+def _leaves_its_parent_alive(request: Request) -> Wait | None:
+    pool, worker = request.pool, request.member
+    if worker.role is Role.JOB or (worker.runtime and worker.placement.supervised) or fleet.evicts(pool, worker):
         return None
-    outlook = supervision.outlook_of(pool, worker, request.step.discovery, bool(request.step.pod))
-    return Refusal(hold) if (hold := supervision.hold(outlook) or pool.parents.hold(pool.loaded_at)) else None
+    return request.hold(pool.parents.hold(pool.loaded_at))
 
 
-def _no_veto(request: Request) -> Refusal | None:
-    if request.offence.cannot_wait or request.offence.runaway or request.passed(request.member.attempt.vetoed_until):
-        return None
-    return Refusal(Hold("veto", f"the `before` hook failed for {request.member}. Trying every {VETO_PAUSE:.0f}s"))
+def _not_vetoed(request: Request) -> Wait | None:
+    hold = Hold("veto", f"the `before` hook failed for {request.member}. Trying every {VETO_PAUSE:.0f}s")
+    return request.hold(hold, request.member.attempt.vetoed_until)
 
 
-def _fleet(request: Request) -> Refusal | None:
-    pool, member, offence, step = request.pool, request.member, request.offence, request.step
+def _pods_take_turns(request: Request) -> Wait | None:
+    pool, member, step = request.pool, request.member, request.step
     if pool.is_dry(step):
         return None
-    if fleet.evicts(pool, member, offence):
-        if hold := fleet.eviction_hold(pool, step):
-            return Refusal(hold)
-        # One eviction ends the whole pod.
-        return Refusal() if any(pool.members[pid].life.has_turn for pid in pool.verdict.due) else None
-    if request.passed(until := fleet.spread_until(pool, member, offence, step)):
-        return None
-    message = f"{member} was over a limit when the config was loaded; it goes in {show_duration(until - step.now)}"
-    pool.notices.once(step, "spread", Event(pool.name, f"{message}, so that replicas take turns"), member.pid)
-    return Refusal()
+    if fleet.evicts(pool, member):
+        if wait := request.hold(fleet.eviction_hold(pool, step), step.eviction.retry_at):
+            return wait
+        is_asked_for = any(pool.members[pid].life.has_turn for pid in pool.verdict.due)
+        return request.wait("turn", "one eviction ends the whole pod, and that is under way") if is_asked_for else None
+    until = fleet.spread_until(pool, member, request.offence, step)
+    why = f"{member} was over a limit when the config was loaded"
+    if wait := request.wait("spread", why, until):
+        message = f"{why}; it goes in {show_duration(until - step.now)}, so that replicas take turns"
+        pool.notices.once(step, "spread", Event(pool.name, message), member.pid)
+    return wait
 
 
-def _room(request: Request) -> Refusal | None:
+def _its_recycle_fits(request: Request) -> Wait | None:
     """A worker that keeps growing goes all the same, since waiting would only leave less room."""
-    pool, worker, offence = request.pool, request.member, request.offence
-    if offence.cannot_wait or offence.runaway or worker.verdict.has_worsened or worker.draining or not request.group:
+    worker = request.member
+    if not request.capacity or worker.verdict.has_worsened:
         return None
-    if fleet.evicts(pool, worker, offence):
+    if (room := recycle_cost.room_for(request.pool, worker, request.step)) is None:
+        return request.reading("its cgroup")
+    if (cost := recycle_cost.of_replacing(worker)) <= room:
         return None
-    if (room := recycle_cost.room_for(pool, worker, request.step)) is None:
-        return Refusal()
-    if (cost := recycle_cost.of_replacing(worker)) <= max(room, 0):
-        return None
-    message = (
-        f"replacing {worker} may take {show_size(cost)} for a moment, and its cgroup has only {show_size(max(room, 0))}"
-        " left. Raise the cgroup's limit"
-    )
-    return Refusal(Hold("no_room", message))
+    risk = f"replacing {worker} may take {show_size(cost)} for a moment, and its cgroup has only {show_size(room)} left"
+    return request.hold(Hold("no_room", f"{risk}. Raise the cgroup's limit"))
 
 
-def _turn(request: Request) -> Refusal | None:
-    pool, worker, offence = request.pool, request.member, request.offence
-    group, capacity = request.group, request.capacity
-    if offence.at_once or worker.draining or not group or not capacity or fleet.evicts(pool, worker, offence):
+def _few_are_down(request: Request) -> Wait | None:
+    capacity, worker = request.capacity, request.member
+    if not capacity or capacity.has_room(worker):
         return None
-    refusal, has_room = Refusal(awaits_turn=True), capacity.has_room(worker)
-    if has_room:
-        if offence.pressed or worker.verdict.keeps_growing or pool.is_dry(request.step):
-            return None
-        if not (needs_spare := surge.needs_spare(pool, group, worker, request.step)):
-            return None if needs_spare is False else Refusal()
-        hold = surge.obstacle(pool, group, worker, request.step)
-        refusal = Refusal(hold, wants_spare=hold is None)
-    if not capacity.is_overdue(worker, offence):
-        return refusal
-    if capacity.must_stay(worker, offence, awaits_spare=has_room):
-        hold = Hold("last_worker", f"{worker} is the last ready one ({offence}). It goes when another is ready")
-        return refusal._replace(hold=refusal.hold or hold)
-    return None
+    return request.wait("turn", "as many workers are down as max_unavailable allows", capacity.out_of_turn_at(worker))
 
 
-GATES: tuple[Callable[[Request], Refusal | None], ...] = (
-    _not_paused,
-    _permission,
-    _readable,
-    _safe_to_signal,
-    _advised,
-    _spares_parent,
-    _no_veto,
-    _fleet,
-    _room,
-    _turn,
-)
+def _has_its_spare(request: Request) -> Wait | None:
+    pool, worker, capacity, step = request.pool, request.member, request.capacity, request.step
+    if not capacity or pool.is_dry(step) or (until := _stays_for_others_until(request)) <= step.now:
+        return None
+    if not capacity.is_last(worker):
+        until = min(until, capacity.out_of_turn_at(worker))
+    if (is_needed := spares.is_needed_first(pool, capacity.group, worker, step)) is None:
+        return request.reading("its cgroup")
+    if not is_needed:
+        return None
+    obstacle = spares.obstacle(pool, capacity.group, worker, step)
+    return request.hold(obstacle, until) if obstacle else request.wait("spare", "a spare worker is starting", until)
+
+
+def _another_serves(request: Request) -> Wait | None:
+    """Only `max_unavailable` can allow the last ready worker of several to go, unless it is pressed."""
+    capacity, worker = request.capacity, request.member
+    if not capacity or not capacity.is_last(worker) or capacity.has_room(worker):
+        return None
+    why = f"{worker} is the last ready one ({request.offence}). It goes when another is ready"
+    # While an exited worker has no successor, this one may get none either.
+    return request.hold(Hold("last_worker", why), inf if capacity.has_unreplaced else _stays_for_others_until(request))
+
+
+def _stays_for_others_until(request: Request) -> float:
+    """How long it can wait for another worker to serve in its place. Memory that is running out cannot wait."""
+    verdict = request.member.verdict
+    if verdict.urgency < Urgency.PRESSED:
+        return inf
+    return verdict.offending_since + request.pool.config.max_defer if request.offence.rule.kind.scope == "job" else -inf
 
 
 def unconfirmed(member: Member) -> Hold:
     return Hold("unconfirmed", f"{member} or its child cannot be read, so it may be no worker. Is one in state D?")
+
+
+class Gate(NamedTuple):
+    check: Callable[[Request], Wait | None]
+    passed_by: Urgency | None  # this urgency and all above it; None for no urgency at all
+
+
+GATES = (
+    Gate(_not_paused, None),
+    Gate(_may_be_signalled, None),
+    Gate(_parent_may_be_signalled, Urgency.RUNAWAY),
+    Gate(_can_be_read, None),
+    Gate(_has_had_time_to_boot, Urgency.PRESSED),
+    Gate(_has_a_safe_signal, Urgency.RUNAWAY),
+    Gate(_would_be_replaced, Urgency.NOW),
+    Gate(_leaves_its_parent_alive, Urgency.RUNAWAY),
+    Gate(_not_vetoed, Urgency.RUNAWAY),
+    Gate(_pods_take_turns, Urgency.PRESSED),
+    Gate(_its_recycle_fits, Urgency.RUNAWAY),
+    Gate(_few_are_down, Urgency.PRESSED),
+    Gate(_has_its_spare, Urgency.NOW),
+    Gate(_another_serves, Urgency.NOW),
+)

@@ -1,24 +1,11 @@
 """The workers of one master, or of a pool without masters. Pacing applies to each group."""
 
-from dataclasses import dataclass, field
 from math import inf
 
-from watchdog_sidecar.messages.readings import Identity, SurgeNote
+from watchdog_sidecar.messages.readings import Identity
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.places import Place, Places
-
-
-@dataclass
-class Surge:
-    """A master has been asked for a spare worker. Written by `surge`."""
-
-    note: SurgeNote
-    asked_at: float  # of the last signal
-    count: int = -1
-    steady_since: float = 0.0
-    booting: set[int] = field(default_factory=set)
-    failed_boots: int = 0
-    restored: bool = False
+from watchdog_sidecar.policy.surge import Surge
 
 
 class Group:
@@ -26,13 +13,28 @@ class Group:
         self.master = master
         self.workers: dict[int, Member] = {}  # written by `membership`
         self.places = Places(self.workers, saved_places)
+        # Written by `spares`.
         self.surge: Surge | None = None
-        self.surge_failed_until = -inf
-        self.reloaded_at = self.places.last_opened_at  # when the master was last asked to replace all its workers
+        self.spares_fail_until = -inf
+        # Written by `replacing`: when a worker last began to linger, and the start of the youngest that served then.
+        self.last_lingered_at, self.newest_stand_in = -inf, 0
+        self._reloaded_at = self.places.last_opened_at  # when the master was last asked to replace all its workers
+
+    @property
+    def strength(self) -> int:
+        """How many workers it has when none is down and none is spare."""
+        return self.surge.note.workers if self.surge else len(self.workers) + self.places.vacancies
 
     def serving(self) -> list[Member]:
         return [worker for worker in self.workers.values() if worker.serving]
 
+    def note_reload(self, at: float | None) -> None:
+        """None if the master has refused the signal."""
+        self._reloaded_at = -inf if at is None else at
+
+    def adopt_reload(self, other: "Group") -> None:
+        self._reloaded_at = max(self._reloaded_at, other._reloaded_at)
+
     def is_reloading(self, worker: Member) -> bool:
         """Whether its master has been asked to replace it along with all the others."""
-        return bool(worker.runtime and worker.runtime.reloads) and not worker.process.started_since(self.reloaded_at)
+        return bool(worker.runtime and worker.runtime.reloads) and not worker.process.started_since(self._reloaded_at)

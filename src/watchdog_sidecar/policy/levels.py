@@ -35,6 +35,10 @@ class Floor:
             self._lows.popleft()
         return self._lows[0][0]
 
+    def peek(self, moment: float) -> float:
+        """The same, but nothing is forgotten."""
+        return next(size for size, until in self._lows if until > moment)
+
     @property
     def held_until(self) -> float:
         return self._lows[0][1]

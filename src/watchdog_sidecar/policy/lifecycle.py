@@ -7,7 +7,7 @@ Each step of the policy takes a process through four stages, and each stage has 
 3. `recycling` has it read again, since it may have become another program, and runs the `before` hook.
 4. `signalling` walks it through its stop sequence, until it has gone.
 
-They change its state only through the table below. No state can be stayed in unnoticed: `due` is covered by a hold,
+They change its state only through the table below. No state can be stayed in unnoticed: `due` always has a wait,
 `stuck` is one itself, and each state between them has a deadline.
 """
 
@@ -23,6 +23,7 @@ class State(Enum):
     HOOK = "hook"
     EVICTING = "evicting"
     STOPPING = "stopping"
+    LINGERING = "lingering"  # it finishes its work, while a spare serves in its place
     KILLED = "killed"
     STUCK = "stuck"
     GONE = "gone"
@@ -41,6 +42,7 @@ class Trigger(Enum):
     CONFIRMED = "it is confirmed"
     CALLED_OFF = "the stop is called off"
     RESUMED = "a saved stop is resumed"
+    STOOD_IN_FOR = "a spare serves in its place"
     KILL_SENT = "KILL is sent"
     OUTLIVED = "it outlives the last step"
     EXITED = "it exits"
@@ -64,11 +66,17 @@ TRANSITIONS: dict[State, dict[Trigger, State]] = {
     },
     State.HOOK: {Trigger.HOOK_ENDED: State.CONFIRMING, Trigger.CALLED_OFF: State.DUE},
     State.EVICTING: {Trigger.CONFIRMED: State.STOPPING, Trigger.CALLED_OFF: State.DUE},
-    State.STOPPING: {Trigger.KILL_SENT: State.KILLED, Trigger.OUTLIVED: State.STUCK, Trigger.CALLED_OFF: State.DUE},
+    State.STOPPING: {
+        Trigger.STOOD_IN_FOR: State.LINGERING,
+        Trigger.KILL_SENT: State.KILLED,
+        Trigger.OUTLIVED: State.STUCK,
+        Trigger.CALLED_OFF: State.DUE,
+    },
+    State.LINGERING: {Trigger.KILL_SENT: State.KILLED, Trigger.OUTLIVED: State.STUCK, Trigger.CALLED_OFF: State.DUE},
     State.KILLED: {Trigger.OUTLIVED: State.STUCK, Trigger.CALLED_OFF: State.DUE},
     State.STUCK: {Trigger.KILL_SENT: State.KILLED},
 }
-_HAS_TURN = (State.CONFIRMING, State.HOOK, State.EVICTING, State.STOPPING, State.KILLED, State.STUCK)
+_HAS_TURN = (State.CONFIRMING, State.HOOK, State.EVICTING, State.STOPPING, State.LINGERING, State.KILLED, State.STUCK)
 
 
 class Life:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from hashlib import blake2b
 
-from watchdog_sidecar.config.rules import MANUAL, Rule, Urgency
+from watchdog_sidecar.config.rules import MANUAL, MANUAL_NOW, Rule, Urgency
 from watchdog_sidecar.policy.step import Sleeper, Step
 
 # A runaway has this long to finish the allocation that made it one...
@@ -93,12 +93,9 @@ class Offence:
         return self.rule.kind.reason
 
     @property
-    def at_once(self) -> bool:
-        return self.rule.kind.urgency is Urgency.AT_ONCE
-
-    @property
-    def cannot_wait(self) -> bool:
-        return self.pressed or self.at_once
+    def waits_for_jobs(self) -> bool:
+        """Whether the `idle` step of a stop applies."""
+        return not (self.runaway or self.rule.kind.urgency is Urgency.NOW)
 
     @property
     def is_hard(self) -> bool:
@@ -111,7 +108,7 @@ class Offence:
     def __str__(self) -> str:
         kind = self.rule.kind
         show = kind.unit.show
-        if kind is MANUAL:
+        if kind.reason == MANUAL.reason:
             return kind.gauge
         if self.value == self.limit and kind.is_memory:
             comparison = show(self.value)
@@ -125,6 +122,7 @@ class Offence:
 
 
 BY_HAND = Offence(Rule(MANUAL, 1, 1), 1, 1)
+BY_HAND_NOW = Offence(Rule(MANUAL_NOW, 1, 1), 1, 1)
 
 
 def worst(offences: list[Offence]) -> Offence | None:

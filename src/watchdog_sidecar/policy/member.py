@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from math import inf
 
+from watchdog_sidecar.config.rules import Urgency
 from watchdog_sidecar.discovery.placement import Placement
 from watchdog_sidecar.history import History
 from watchdog_sidecar.messages.actions import Watch
@@ -56,6 +57,7 @@ class Verdict:
     ceiling: int | None = None  # what its percentages refer to
     offence: Offence | None = None  # the worst
     first_offence: Offence | None = None  # of the same rule, to tell whether it is getting worse
+    urgency: Urgency = Urgency.ROUTINE
     offending_since: float = 0.0
     runaway: RunawayWatch | None = None
     allowance: float | None = None  # the size up to which it is spared, since a recycle would be futile
@@ -76,10 +78,6 @@ class Verdict:
         """Whether a figure that only a recycle brings down has risen by a tenth since it broke its limit."""
         now, first = self.offence, self.first_offence
         return bool(now and first and now.rule.kind.can_leak and now.value >= 1.1 * first.value)
-
-    @property
-    def keeps_growing(self) -> bool:
-        return self.runaway is not None and self.runaway.growing
 
 
 @dataclass(slots=True)
@@ -140,6 +138,10 @@ class Member:
     @property
     def leaving(self) -> bool:
         return self.life.has_turn or self.draining
+
+    @property
+    def was_signalled(self) -> bool:
+        return self.attempt.stop is not None and self.attempt.stop.announced
 
     @property
     def was_killed(self) -> bool:

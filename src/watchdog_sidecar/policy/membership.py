@@ -53,7 +53,7 @@ def drop(pool: Pool, member: Member, step: Step, *, exited: bool) -> None:
     _unlink(pool, member)
     if group := pool.group_of(member):
         del group.workers[pid]
-        pool.orders.recycle.discard(member.process.identity)
+        pool.orders.forget(member.process.identity)
         group.places.note_departure(member, step, exited=exited)
         if not member.descendants:
             pool.families.pop(pid, None)

@@ -37,8 +37,15 @@ class Places:
     def __len__(self) -> int:
         return len(self._open)
 
+    @property
+    def vacancies(self) -> int:
+        return sum(self.occupant(place) is None for place in self._open)
+
     def occupant(self, place: Place) -> Member | None:
         return self._workers.get(place.worker if place.exited_at is None else place.replacement or 0)
+
+    def is_held_by(self, worker: Member) -> bool:
+        return any(self.occupant(place) is worker for place in self._open)
 
     def has_come_up(self, place: Place, step: Step, pool: str) -> bool:
         """Whether there is a replacement that serves, or shows no sign that it will not."""
@@ -75,12 +82,15 @@ class Places:
             if place.replacement:
                 self.replacements.add(place.replacement)
 
-    def give_to(self, place: Place, worker: Member) -> None:
-        place.replacement = worker.pid
-        self.replacements.add(worker.pid)
-
-    def count_as_replacements(self, workers: list[Member]) -> None:
-        self.replacements.update(worker.pid for worker in workers)
+    def stand_in(self, worker: Member, step: Step) -> Member | None:
+        """Close the place of a stopping worker. Returns the youngest worker that has not replaced another."""
+        for place in self:
+            if self.occupant(place) is worker:
+                self.close(place, step)
+        spares = (one for one in self._workers.values() if one.serving and one.pid not in self.replacements)
+        if spare := max(spares, key=lambda one: one.process.start, default=None):
+            self.replacements.add(spare.pid)
+        return spare
 
     def note_departure(self, worker: Member, step: Step, *, exited: bool) -> None:
         self.replacements.discard(worker.pid)
@@ -107,7 +117,8 @@ class Places:
                 if new := next(
                     (one for one in newcomers if one.pid not in self.replacements and not one.leaving), None
                 ):
-                    self.give_to(place, new)
+                    place.replacement = new.pid
+                    self.replacements.add(new.pid)
                     place.tried_since = place.tried_since or step.now
 
 

@@ -10,7 +10,6 @@ from watchdog_sidecar.messages.readings import Identity
 from watchdog_sidecar.policy.backoff import BackOff, Record
 from watchdog_sidecar.policy.blindness import Blindness
 from watchdog_sidecar.policy.group import Group
-from watchdog_sidecar.policy.holds import Holds
 from watchdog_sidecar.policy.limit import Limit, Offence
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.notices import Notices
@@ -18,6 +17,7 @@ from watchdog_sidecar.policy.parents import Parents
 from watchdog_sidecar.policy.pool_memory import PoolMemory
 from watchdog_sidecar.policy.pressure import PoolCgroups, Pressure
 from watchdog_sidecar.policy.step import Step
+from watchdog_sidecar.policy.waits import Waits
 from watchdog_sidecar.runtimes.model import Hold, Role
 
 
@@ -49,6 +49,11 @@ class Orders:
     recycle: set[Identity] = field(default_factory=set)
     paused_until: float = -inf
     pauses_hard_limits: bool = False
+    at_once: set[Identity] = field(default_factory=set)  # those of `recycle` that do not wait for their jobs
+
+    def forget(self, worker: Identity) -> None:
+        self.recycle.discard(worker)
+        self.at_once.discard(worker)
 
     def pause_covers(self, offence: Offence, now: float) -> bool:
         return now < self.paused_until and (self.pauses_hard_limits or not offence.is_hard)
@@ -79,7 +84,7 @@ class Pool:
         self.left_alone: dict[int, str] = {}  # what `left_alone` says of each that is over a limit
         self.restart_advice = ""  # written by `supervision`
         self.back_off = BackOff(back_offs)
-        self.holds = Holds(self.name)
+        self.waits = Waits(self.name)
         self.blindness = Blindness(self.name)
         self.notices = Notices(self.name)
         self.parents = Parents(self.name, self.members)

@@ -27,6 +27,7 @@ class Pressure:
         self._calm: deque[tuple[float, float]] = deque(maxlen=256)  # in how long and by how much, with no recycle on
         # Written by `limits`.
         self.is_disturbed = False  # a worker is exiting or booting, which takes memory for a moment and is no leak
+        self.largest_peak = inf  # no more than this is taken for a passing peak
         self.over_at: float | None = None  # its floor when it passed a limit
         self.over_since = now
         self.unhelped_since: float | None = None
@@ -41,6 +42,7 @@ class Pressure:
         self._floor.note(cgroup.used, now)
         self._long_floor.note(cgroup.used, now)
         floor, self.long_floor = self._floor.since(now - PEAK_SECONDS), self._long_floor.since(now - _LONG_PEAK_SECONDS)
+        floor = max(floor, cgroup.used - self.largest_peak)
         if not self.is_disturbed and now > self.read_at >= self.valid_after:
             self._calm.append((now - self.read_at, max(floor - self.floor, 0)))
             while sum(took for took, _ in self._calm) - self._calm[0][0] >= _RATE_OVER:

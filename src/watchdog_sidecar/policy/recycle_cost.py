@@ -3,11 +3,13 @@
 from math import inf
 
 from watchdog_sidecar.messages.readings import CGROUP, SMAPS
+from watchdog_sidecar.policy.group import Group
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.step import Step
 
 _READ_EVERY = 2.0
+_ROOM_FOR_A_SPARE = 1.25  # times what it is expected to take
 
 
 def of_exit(worker: Member) -> float:
@@ -28,11 +30,26 @@ def of_replacing(worker: Member) -> float:
     return max(of_exit(worker), of_boot(worker))
 
 
-def of_spare(worker: Member) -> float:
-    """A spare boots and warms up as this worker did. If that was not seen, it may get as large as this one is."""
+def of_going_with_others(worker: Member) -> float:
+    """Several at once leave no time to correct a low guess. So all that it shares counts, whatever its adapter."""
     smaps = worker.samples.value(SMAPS)
-    shared = smaps.rss - smaps.uss if smaps else 0
-    return max((worker.readiness.early_peak or worker.rss or 0) - shared, 0)
+    return max((smaps.rss - smaps.uss) / 2 if smaps and worker.process.forked else 0, of_boot(worker))
+
+
+def spare_fits(pool: Pool, group: Group, worker: Member, step: Step) -> bool | None:
+    """None until the cgroup has been read."""
+    worker.samples.has_fresh(worker.process, CGROUP, _READ_EVERY, step)
+    if (room := room_for(pool, worker, step)) is None or worker.samples.read_at(CGROUP) < step.now - 2 * _READ_EVERY:
+        return None
+    smaps, rss, stop = worker.samples.value(SMAPS), worker.rss or 0, worker.attempt.stop
+    # A spare boots and warms up as this worker did. If that was not seen, it may get as large as this one is.
+    needed = worker.readiness.early_peak or rss
+    if stop and stop.cause.rule.kind.is_memory:  # while this one lingers, all that serve may leak as far as it has
+        needed = max(needed, rss) + sum(max(rss - (other.rss or 0), 0) for other in group.serving())
+    needed -= smaps.rss - smaps.uss if smaps else 0
+    if (containment := pool.cgroups.of(worker.pid)) and containment.available is not None:
+        room = containment.available
+    return min(room, pool.verdict.headroom) > _ROOM_FOR_A_SPARE * needed
 
 
 def room_for(pool: Pool, worker: Member, step: Step) -> float | None:
@@ -45,4 +62,4 @@ def room_for(pool: Pool, worker: Member, step: Step) -> float | None:
         worker.samples.has_fresh(worker.process, figure, _READ_EVERY, step)
     read_at = min(worker.samples.read_at(figure) for figure in (CGROUP, SMAPS))
     is_current = read_at >= worker.verdict.offending_since - _READ_EVERY
-    return min(pressure.room for pressure in pressures) if is_current else None
+    return max(min(pressure.room for pressure in pressures), 0) if is_current else None

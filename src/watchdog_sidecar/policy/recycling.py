@@ -3,6 +3,7 @@
 from dataclasses import replace
 from math import inf
 
+from watchdog_sidecar.config.rules import Urgency
 from watchdog_sidecar.messages.actions import RunHook
 from watchdog_sidecar.messages.events import Event
 from watchdog_sidecar.messages.readings import EVICTION, HOOK, MAY_SIGNAL, Process
@@ -30,7 +31,7 @@ _EVICTION_ANSWERED_WITHIN = 30.0
 def give_turn(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
     if pool.is_dry(step):
         steps = show_steps(_plan(pool, member, offence, step).steps)
-        how = "by evicting the pod" if fleet.evicts(pool, member, offence) else f"with {steps}"
+        how = "by evicting the pod" if fleet.evicts(pool, member) else f"with {steps}"
         mode = "observing" if pool.config.observes else "dry run"
         event = Event(pool.name, f"{mode}: would stop {describe(member, offence, step.now)}; {how}")
         pool.notices.once(step, "dry run", event, member.pid)
@@ -55,9 +56,11 @@ def carry_on(pool: Pool, member: Member, step: Step) -> None:
     offence, stop = member.verdict.offence, member.attempt.stop
     if stop:
         refused = member.samples.value(MAY_SIGNAL) is False and stop.signals_sent == 1
-        if (refused or pool.config.observes) and member.life.state is not State.STUCK:
+        # A signal cannot be taken back: a worker that is left half stopped may never take a job again.
+        is_unwanted = pool.config.observes and not stop.announced
+        if (refused or is_unwanted) and member.life.state is not State.STUCK:
             _call_off(pool, member, step)
-        elif not pool.config.observes:
+        else:
             advance(pool, member, stop, step)
     elif member.life.state is State.EVICTING:
         _await_eviction(pool, member, offence, step)
@@ -76,7 +79,7 @@ def note_refused_parent(pool: Pool, member: Member, parent: Process, step: Step)
     pool.parents.note_refusal(parent, step)
     pool.notices.problem(step, "permission", pool.parents.why_refused(parent), topic="parent")
     if group := pool.group_of(member):
-        group.reloaded_at = -inf
+        group.note_reload(None)
     for one in group.workers.values() if group else [member]:
         stop, refused = one.attempt.stop, 1 if one is member else 0
         if stop and stop.signals_sent == refused and one.life.state is State.STOPPING and not one.draining:
@@ -84,9 +87,9 @@ def note_refused_parent(pool: Pool, member: Member, parent: Process, step: Step)
 
 
 def why_parent_bars(pool: Pool, member: Member, offence: Offence, step: Step) -> str:
-    """A stop that begins with a refused signal to the parent is not graceful. What is urgent goes without it."""
+    """A stop that begins with a refused signal to the parent is not graceful."""
     why = pool.parents.why_refused(parent_of(member, step))
-    if not why or offence.cannot_wait or offence.runaway or member.draining:
+    if not why or member.draining:
         return ""
     signals = (one for one in _plan(pool, member, offence, step).steps if isinstance(one, Signal))
     return why if next(signals, KILL).to_parent else ""
@@ -109,19 +112,20 @@ def _confirm(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
     unread = step.discovery.unread
     if confirmed and (member.pid in unread.values() or (member.process.forked and member.process.ppid in unread)):
         confirmed = bool(member.runtime or member.placement.supervised or member.report)
-    graceful = not (offence.cannot_wait or offence.runaway or fleet.leaves_to_master(pool, member, offence))
+    urgency = member.verdict.urgency
+    graceful = urgency < Urgency.RUNAWAY and not fleet.leaves_to_master(pool, member)
     if (graceful and not inspect_since(member, member.life.since, step)) or confirmed is None:
         return
     member.attempt.unconfirmed_until = -inf if confirmed else step.now + _UNCONFIRMED_PAUSE
     hook, plan = pool.config.before, _plan(pool, member, offence, step)
     if not confirmed or (graceful and (plan.hold or plan.wait)):
         _call_off(pool, member, step)
-    elif hook and not (member.attempt.hook_done or offence.cannot_wait or member.draining):
+    elif hook and urgency < Urgency.PRESSED and not (member.attempt.hook_done or member.draining):
         member.life.on(Trigger.HOOK_BEGAN, step.now)
         event = recycled(pool, member, offence, f"about to recycle {describe(member, offence, step.now)}", step)
         step.actions.append(RunHook(hook, "before", event, member.process))
         member.samples.expect(member.process, HOOK, step, _HOOK_ANSWERED_WITHIN * hook.timeout)
-    elif fleet.evicts(pool, member, offence):
+    elif fleet.evicts(pool, member):
         member.life.on(Trigger.EVICTION_ASKED, step.now)
         member.attempt.evicted_for = offence
         step.actions.append(fleet.eviction(pool, member, plan, step))
@@ -133,10 +137,10 @@ def _confirm(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
 
 
 def _await_hook(pool: Pool, member: Member, offence: Offence | None, step: Step) -> None:
-    if not (offence and offence.cannot_wait) and member.samples.is_open(HOOK):
+    hook, urgency = pool.config.before, member.verdict.urgency
+    if urgency < Urgency.PRESSED and member.samples.is_open(HOOK):
         return
-    hook, urgent = pool.config.before, offence and (offence.runaway or offence.cannot_wait)
-    vetoed = hook and hook.veto and not member.samples.value(HOOK) and not urgent
+    vetoed = hook and hook.veto and not member.samples.value(HOOK) and urgency < Urgency.RUNAWAY
     if vetoed:
         member.attempt.vetoed_until = step.now + VETO_PAUSE
     if vetoed or not offence:
@@ -149,7 +153,7 @@ def _await_hook(pool: Pool, member: Member, offence: Offence | None, step: Step)
 
 def _await_eviction(pool: Pool, worker: Member, offence: Offence | None, step: Step) -> None:
     cause, samples = worker.attempt.evicted_for, worker.samples
-    if not cause or (offence and not fleet.evicts(pool, worker, offence)):  # it can no longer wait
+    if not cause or (offence and not fleet.evicts(pool, worker)):  # it can no longer wait
         _call_off(pool, worker, step)
     elif not samples.is_open(EVICTION):
         refusal = "the API server does not answer" if samples.failure(EVICTION) else samples.value(EVICTION)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from watchdog_sidecar.messages.events import Event
 from watchdog_sidecar.policy.announcing import why_stuck
 from watchdog_sidecar.policy.group import Group
-from watchdog_sidecar.policy.lifecycle import State
+from watchdog_sidecar.policy.lifecycle import State, Trigger
 from watchdog_sidecar.policy.limit import Offence
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.places import Place
@@ -20,6 +20,8 @@ SLOW_STOP = 60.0
 
 
 def tend_places(pool: Pool, group: Group, others_wait: bool, step: Step) -> Iterator[Hold]:
+    if group.surge:
+        _let_linger(pool, group, step)
     for place in group.places:
         occupant = group.places.occupant(place)
         if occupant and occupant.life.state is State.STUCK:
@@ -31,11 +33,11 @@ def tend_places(pool: Pool, group: Group, others_wait: bool, step: Step) -> Iter
             yield hold
 
 
-def in_the_way(pool: Pool, group: Group, unavailable: Iterable[int], step: Step) -> Iterator[Hold]:
+def in_the_way(pool: Pool, group: Group, unavailable: Iterable[Member], step: Step) -> Iterator[Hold]:
     """Those that keep others waiting, and that have no place to speak for them."""
     occupants = {group.places.occupant(place) for place in group.places}
-    for worker in map(group.workers.__getitem__, unavailable):
-        if worker in occupants:
+    for worker in unavailable:
+        if worker in occupants or worker.life.state is State.LINGERING:
             continue
         if worker.life.state is State.STUCK:
             yield Hold("stuck", why_stuck(worker))
@@ -51,6 +53,24 @@ def awaited_drain(pool: Pool, going: list[Member], offence: Offence, step: Step)
     if not step.passed(pool.name, oldest.stopping_since + SLOW_STOP):
         return None
     return Hold("slow_stop", f"{offence}, and {oldest} is still draining. A shorter `stop` would end that sooner")
+
+
+def _let_linger(pool: Pool, group: Group, step: Step) -> None:
+    """For each ready worker that the group has beyond those that it needs, a stopping one gives up its turn."""
+    going = [one for one in group.workers.values() if one.life.has_turn and one.life.state is not State.LINGERING]
+    # A lingering worker that has been killed is no longer in that state, but is not missed either.
+    missed = sum(one.life.state not in (State.KILLED, State.STUCK) or group.places.is_held_by(one) for one in going)
+    serving = group.serving()
+    spare_count = max(len(serving) + missed + group.places.vacancies - group.strength, 0) if serving else 0
+    signalled = [one for one in going if one.life.state is State.STOPPING and one.was_signalled]
+    for worker in sorted(signalled, key=lambda one: one.stopping_since)[:spare_count]:
+        took, had_a_place = show_duration(step.now - worker.stopping_since), group.places.is_held_by(worker)
+        worker.life.on(Trigger.STOOD_IN_FOR, step.now)
+        group.last_lingered_at, group.newest_stand_in = step.now, max(one.process.start for one in serving)
+        spare = group.places.stand_in(worker, step)
+        if had_a_place:
+            message = f"{spare.pid if spare else 'a spare'} replaced {worker} in {took}; the old one finishes its work"
+            step.events.append(Event(pool.name, message))
 
 
 def _await_replacement(pool: Pool, group: Group, place: Place, new: Member | None, step: Step) -> Hold | None:

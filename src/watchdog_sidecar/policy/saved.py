@@ -50,7 +50,7 @@ class Saved:
 
     def take_orders(self, pool: str) -> Orders:
         saved = self._unclaimed.orders.pop(pool, SavedOrders([]))
-        return Orders(set(saved.recycle), saved.paused_until, saved.pauses_hard_limits)
+        return Orders(set(saved.recycle), saved.paused_until, saved.pauses_hard_limits, set(saved.at_once))
 
     def take_baseline(self, worker: Member) -> int | None:
         return self._unclaimed.baselines.pop(_name(worker.process.identity), None)
@@ -85,7 +85,8 @@ def _add_pool(state: SavedPolicy, pool: Pool) -> None:
         for key, one in pool.back_off.records.items()
     }
     to_recycle = [SavedProcess(*identity) for identity in pool.orders.recycle]
-    state.orders[pool.name] = SavedOrders(to_recycle, pool.orders.paused_until, pool.orders.pauses_hard_limits)
+    at_once = tuple(SavedProcess(*identity) for identity in pool.orders.at_once)
+    state.orders[pool.name] = SavedOrders(to_recycle, pool.orders.paused_until, pool.orders.pauses_hard_limits, at_once)
     for master, group in pool.groups.items():
         # A place counts from the first signal.
         taken = (one for one in group.places if one.exited_at or _is_signalled(group.places.occupant(one)))

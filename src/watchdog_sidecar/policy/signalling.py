@@ -3,10 +3,11 @@
 from math import inf
 
 from watchdog_sidecar.messages.actions import Send
-from watchdog_sidecar.messages.events import Event, Problem
+from watchdog_sidecar.messages.events import Advice, Event, Problem
 from watchdog_sidecar.messages.readings import DESCRIPTION
 from watchdog_sidecar.policy.announcing import announce, describe, tell_idle_skipped, why_stuck
 from watchdog_sidecar.policy.lifecycle import State, Trigger
+from watchdog_sidecar.policy.limit import BY_HAND_NOW
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.parents import parent_of
 from watchdog_sidecar.policy.pool import Pool
@@ -17,7 +18,7 @@ from watchdog_sidecar.runtimes.model import Role
 from watchdog_sidecar.steps import KILL, Signal
 
 STUCK_AFTER = 10.0
-# Time for a signalled worker to stop taking jobs, before it is killed for the one that broke a limit.
+# Time for a signalled worker to stop taking jobs, before it is killed for one that is not waited for.
 _JOB_GRACE = 1.0
 _TITLE_READ_EVERY = 0.5
 
@@ -25,16 +26,16 @@ _TITLE_READ_EVERY = 0.5
 def advance(pool: Pool, member: Member, stop: Stop, step: Step) -> None:
     offence, report = member.verdict.offence, member.report
     stop.asked_parent = None
-    if offence and pool.orders.pause_covers(offence, step.now):
+    if offence and (pool.config.observes or pool.orders.pause_covers(offence, step.now)):
         offence = None  # the stop goes on, but no limit hurries it
     if offence and offence.is_hard and not stop.killed and stop.steps != (KILL,):
-        stop.cut_short()
-        stop.step_began = step.now
+        stop.cut_short(step.now)
     stop.runaway.follow(offence, member.pid, step)
-    hurried = stop.cause.reason == "no_jobs" or bool(offence and (offence.runaway or offence.at_once))
+    hurried = stop.cause.reason == "no_jobs" or bool(offence and not offence.waits_for_jobs)
     is_denied_waits = stop.runaway.growing and not stop_plan(member, step.discovery.tree).outwaits_runaway
     longest_wait = 0.0 if is_denied_waits else inf
-    if offence and offence.rule.kind.scope == "job" and report and report.busy == 1:
+    is_its_only_job = offence and offence.rule.kind.scope == "job" and report and report.busy == 1
+    if is_its_only_job or offence == BY_HAND_NOW:
         longest_wait = _JOB_GRACE
     busy = not hurried and _is_busy(member, stop, step)
     while signal := stop.due_signal(member.pid, step, busy=busy, longest_wait=longest_wait):
@@ -54,6 +55,14 @@ def advance(pool: Pool, member: Member, stop: Stop, step: Step) -> None:
     if stop.is_over and member.life.state is not State.STUCK and step.passed(member.pid, stop.step_began + STUCK_AFTER):
         member.life.on(Trigger.OUTLIVED, step.now)
         step.events.append(Problem(pool.name, why_stuck(member), "stuck"))
+
+
+def kill_now(pool: Pool, worker: Member, why: str, step: Step) -> None:
+    """End a stop that is under way."""
+    if (stop := worker.attempt.stop) and stop.steps != (KILL,):
+        step.events.append(Advice(pool.name, f"{worker} cannot linger any longer: {why}"))
+        stop.cut_short(step.now)
+        advance(pool, worker, stop, step)
 
 
 def read_since(member: Member, moment: float, step: Step) -> bool | None:
@@ -101,11 +110,11 @@ def _send(pool: Pool, member: Member, stop: Stop, signal: Signal, step: Step) ->
             return
         target = stop.asked_parent = parent
         if reloads and group:
-            group.reloaded_at = step.now
+            group.note_reload(step.now)
     elif group:
         pool.parents.note_signal(member, signal == KILL, step)
     send = Send(target, signal.name, member.pid, announce(pool, member, stop, signal, target.pid, step))
-    stop.signals_sent += 1
+    stop.signals_sent, stop.announced = stop.signals_sent + 1, True
     if signal != KILL:
         step.actions.append(send)
         return

@@ -8,12 +8,13 @@ from watchdog_sidecar.messages.readings import MAY_SIGNAL, Process
 from watchdog_sidecar.messages.suspects import suspects_in, worst_first
 from watchdog_sidecar.policy import supervision
 from watchdog_sidecar.policy.engine import Policy
+from watchdog_sidecar.policy.lifecycle import State
 from watchdog_sidecar.policy.limit import Limit
 from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.readiness import missing_handler, stop_plan
 from watchdog_sidecar.runtimes.model import Role
-from watchdog_sidecar.snapshot import LimitView, PoolView, ProcessView, Snapshot
+from watchdog_sidecar.snapshot import LimitView, PoolView, ProcessView, Snapshot, WaitView
 
 # Which processes to list. "all" adds those that are left alone, and walks the whole process table.
 # "observed" is "workers" of only those pools that are never signalled.
@@ -34,11 +35,12 @@ def _pool(policy: Policy, pool: Pool, now: float, detail: Detail) -> PoolView:
         config=pool.config,
         workers=len(workers),
         serving=sum(worker.serving for worker in workers),
+        lingering=sum(worker.life.state is State.LINGERING for worker in workers),
         largest_rss=max((worker.rss or 0 for worker in workers), default=0),
         rss=pool.memory.rss,
         ceiling=min((one.ceiling or one.machine for one in pool.cgroups.containments.values()), default=None),
         limits=_limits((*(one for one in pool.verdict.limits if one.mark), *of_cgroup)),
-        holds=dict(pool.holds.active),
+        holds=dict(pool.waits.holds),
         blind=dict(pool.blindness.active),
         paused_for=max(pool.orders.paused_until - now, 0),
         pauses_hard_limits=pool.orders.pauses_hard_limits,
@@ -72,6 +74,7 @@ def _member(pool: Pool, member: Member, policy: Policy, now: float) -> ProcessVi
     plan = stop_plan(member, policy.discovery.tree) if member.role is Role.WORKER else None
     outlook = supervision.outlook_of(pool, member, policy.discovery, bool(policy.config.pod))
     hold = (plan and plan.hold) or supervision.hold(outlook)
+    wait = pool.waits.of_member.get(member.pid)
     containment = pool.cgroups.of(member.pid)
     cgroup = min(containment.limited if containment else (), key=lambda one: one.ceiling, default=None)
     return ProcessView(
@@ -90,7 +93,8 @@ def _member(pool: Pool, member: Member, policy: Policy, now: float) -> ProcessVi
         limits=_limits(verdict.limits + verdict.job_limits),
         broken=offence.rule.kind.key if offence else None,
         offence=str(offence or ""),
-        held=pool.holds.of_member.get(member.pid, ""),
+        held=wait.why if wait and (wait.is_hold or wait.cause == "needs_adapter") else "",
+        wait=WaitView(wait.cause, wait.why, wait.until - now) if wait else None,
         unsafe=hold.message if hold else "",
         doubt=(plan and plan.doubt) or supervision.doubt(outlook),
         ceiling=cgroup.ceiling if cgroup else None,

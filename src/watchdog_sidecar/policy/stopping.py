@@ -1,4 +1,4 @@
-"""The cursor in a stop sequence. Each step is taken once."""
+"""The cursor in a stop sequence. Each step is taken once. Only `signalling` moves it."""
 
 from dataclasses import dataclass, field
 from math import inf
@@ -46,8 +46,8 @@ class Stop:
     def move_on(self, now: float) -> None:
         self.index, self.step_began, self.idle = self.index + 1, now, None
 
-    def cut_short(self) -> None:
-        self.steps, self.index, self.idle = (KILL,), 0, None
+    def cut_short(self, now: float) -> None:
+        self.steps, self.index, self.idle, self.step_began = (KILL,), 0, None, now
 
     def _waited(self, wait: Wait, pid: int, step: Step, busy: bool, longest: float) -> bool:
         if not wait.for_idle:

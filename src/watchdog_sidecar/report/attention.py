@@ -10,7 +10,8 @@ from watchdog_sidecar.units import counted, show_duration, show_size
 _LEVELS = {
     **dict.fromkeys(("stalled", "held", "config", "blind", "oom"), "error"),
     **dict.fromkeys(
-        ("crash", "killed", "unsafe", "risky", "left_alone", "empty", "paused", "dry_run", "observing"), "warning"
+        ("crash", "killed", "interrupted", "unsafe", "risky", "left_alone", "empty", "paused", "dry_run", "observing"),
+        "warning",
     ),
 }
 _NOT_PERMITTED = "signals are not permitted. Run the watchdog as the workers' user, or as root with CAP_KILL"
@@ -70,6 +71,7 @@ def _of_recent_ends(pool: str, status: Row) -> Iterator[tuple[str, str]]:
         "oom": [row for row in status["exits"] if row["cause"] == "oom"],
         "crash": [row for row in status["exits"] if row["cause"] == "crash"],
         "killed": [row for row in status["recycles"] if row.get("killed")],
+        "interrupted": [row for row in status["recycles"] if row.get("interrupted") and not row["killed"]],
     }
     for kind, rows in kinds.items():
         if recent := [row for row in rows if row["pool"] == pool and row["ago"] < _RECENT]:

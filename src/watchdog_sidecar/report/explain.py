@@ -39,7 +39,7 @@ def _pool_rows(pool: PoolConfig) -> Iterator[tuple[str, str]]:
         yield "allow_pid1", "true"
     for rule in pool.rules:
         yield rule.kind.key, str(rule)
-        graceful = rule.kind.urgency is not Urgency.AT_ONCE and not rule.log_only
+        graceful = rule.kind.urgency is not Urgency.NOW and not rule.log_only
         if pool.runaway and rule.kind.is_memory and graceful:
             ran_away = replace(rule, low=rule.low * pool.runaway, high=rule.high * pool.runaway)
             if not rule.percent or ran_away.high <= 100:
@@ -58,7 +58,10 @@ def _pool_rows(pool: PoolConfig) -> Iterator[tuple[str, str]]:
         yield "job_stop", show_steps(pool.job_stop)
     yield "max_unavailable", f"{pool.max_unavailable}{', with a spare started first' if pool.surge else ''}"
     if pool.may_surge and not pool.surge:
-        yield "surge", "auto: a spare is started first where a drain would leave no worker"
+        yield (
+            "surge",
+            "auto: a spare is started for a slow drain, and first where a drain would leave no worker",
+        )
     yield "max_defer", show_duration(pool.max_defer)
     yield "boot_time", show_duration(pool.boot_time)
     for when, hook in (("before", pool.before), ("after", pool.after)):

@@ -38,7 +38,7 @@ def _verdict(process: ProcessView) -> str:
         return process.why
     if process.role not in ("worker", "job"):
         return f"left alone: {process.why or 'a master is never recycled'}"
-    if process.state in ("stopping", "killed", "stuck"):
+    if process.state in ("stopping", "lingering", "killed", "stuck"):
         notes = [f"stopping: {process.offence}"]
     elif process.held:
         notes = [process.offence, f"held: {process.held}"]

@@ -26,6 +26,7 @@ from watchdog_sidecar.steps import Signal
 from watchdog_sidecar.units import DURATION, SIZE
 
 _MIB = 2**20
+_MOST_NAMES = 20  # of interrupted jobs, for each pool
 
 
 class Metrics:
@@ -57,6 +58,8 @@ class Metrics:
         self._unasked_exits = counter("unasked_exits", "Exits that the watchdog did not cause.", "cause")
         self._jobs = counter("jobs", "Jobs and requests that workers reported as finished.")
         self._interrupted = counter("jobs_interrupted", "Jobs in progress that a stop cut short.")
+        self._interrupted_by_name = counter("jobs_interrupted_by_name", "The same, by route or class.", "name")
+        self._interrupted_names: dict[str, set[str]] = {}
         self._gc_runs = counter("gc_runs", "Garbage collections that adapters ran between requests.")
         self._gc_seconds = counter("gc_seconds", "Time spent in those garbage collections.")
         self._stop_seconds = histogram(
@@ -127,12 +130,20 @@ class Metrics:
             case events.Exited():
                 self._stop_seconds.labels(pool).observe(event.seconds)
                 self._interrupted.labels(pool).inc(event.interrupted or 0)
+                if event.interrupted:
+                    self._interrupted_by_name.labels(pool, self._label_for(pool, event.job)).inc(event.interrupted)
             case events.ExitedUnasked():
                 self._unasked_exits.labels(pool, event.cause).inc()
             case events.Violated():
                 self._violations.labels(pool, event.reason).inc()
             case events.Problem():
                 self._errors.labels(pool, event.kind).inc()
+
+    def _label_for(self, pool: str, job: str) -> str:
+        names = self._interrupted_names.setdefault(pool, set())
+        if job and len(names) < _MOST_NAMES:
+            names.add(job)
+        return job if job in names else "other"
 
     def render(self, snapshot: Snapshot) -> bytes:
         """Runs on a scraper's thread."""
@@ -155,6 +166,7 @@ class Metrics:
 _GAUGES = (
     ("workers", "Workers being watched.", "pool"),
     ("workers_ready", "Workers that are ready and not stopping.", "pool"),
+    ("workers_lingering", "Workers that finish their work while a spare serves in their place.", "pool"),
     ("worker_rss_max_bytes", "RSS of the largest worker.", "pool"),
     ("pool_rss_bytes", "RSS of masters, workers and descendants, shared pages counted for each.", "pool"),
     ("pool_held", "1 while recycles are held for this cause.", "pool", "cause"),
@@ -183,6 +195,7 @@ def _rules(pool: PoolConfig, job_name: str) -> list[Rule]:
 def _pool_gauges(pool: PoolView, dry_run: bool) -> Iterator[tuple[str, list[str], float]]:
     yield "workers", [], pool.workers
     yield "workers_ready", [], pool.serving
+    yield "workers_lingering", [], pool.lingering
     yield "worker_rss_max_bytes", [], pool.largest_rss
     yield "pool_rss_bytes", [], pool.rss
     for cause in events.HOLD_CAUSES:

@@ -37,12 +37,13 @@ class RecentRecycles:
             case Recycled():
                 suspects = list(map(asdict, event.suspects))
                 details = {"reason": event.reason, "offence": event.offence, "jobs": event.jobs, "suspects": suspects}
-                self._add(event, details | {"killed": False, "stop_seconds": None, "interrupted": None})
+                self._add(event, details | {"killed": False, "stop_seconds": None, "interrupted": None, "job": None})
                 self.counts[event.pool] = self.counts.get(event.pool, Counter()) + Counter([event.reason])
             case Signalled(signal="KILL"):
                 self._amend(event.pid, killed=True)
             case Exited():
-                self._amend(event.pid, stop_seconds=round(event.seconds, 3), interrupted=event.interrupted)
+                lost = {"interrupted": event.interrupted, "job": event.job or None}
+                self._amend(event.pid, stop_seconds=round(event.seconds, 3), **lost)
             case ExitedUnasked():
                 self._add(event, {"cause": event.cause, "job": event.job or None})
 

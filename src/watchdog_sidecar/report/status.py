@@ -170,6 +170,7 @@ def _worker(worker: ProcessView, memory: Row | None) -> Row:
         "state": "stopping" if worker.leaving else worker.state,
         "killed": worker.state == "killed",
         "stuck": worker.state == "stuck",
+        "lingering": worker.state == "lingering",
         "broken": worker.broken,
         "logged": [
             limit.rule.kind.key
@@ -177,6 +178,7 @@ def _worker(worker: ProcessView, memory: Row | None) -> Row:
             if limit.rule.log_only and limit.mark and (limit.value or 0) > limit.mark
         ],
         "held": worker.held or None,
+        "wait": worker.wait and asdict(worker.wait) | {"seconds": round(worker.wait.seconds, 1)},
         "unsafe": worker.unsafe or None,
         "rss": worker.rss,
         "memory": memory,

@@ -17,6 +17,7 @@ _LABELS = {
     "oom": "OOM-killed",
     "crash": "died in a job",
     "killed": "stopped with KILL",
+    "interrupted": "work was cut",
     "unsafe": "cannot be stopped safely",
     "risky": "a recycle can lose work",
     "left_alone": "over a limit",
@@ -83,14 +84,21 @@ def chart(worker: Row) -> tuple[list[tuple[int, int]], int | None]:
     return nearest.get("history") or worker["history"], nearest["limit"] if of_rss else None
 
 
+_WAITS = {"not_ready": "its boot", "spare": "a spare", "spread": "other replicas", "turn": "its turn"}
+
+
 def state(worker: Row, pool: Row) -> str:
     word = worker["state"]
     if worker["stuck"] or worker["killed"]:
         word = "stuck" if worker["stuck"] else "sent KILL"
+    elif worker["lingering"]:
+        word = "replaced, finishing its work"
     elif word == "due" and pool["observing"]:
         word = "would be recycled"
     elif word == "due" and worker["held"] and pool["holds"]:
         word = "held"
+    elif word == "due" and (wait := worker["wait"]) and wait["cause"] in _WAITS:
+        word = f"due, waiting for {_WAITS[wait['cause']]}"
     elif word == "ready" and worker["busy"]:
         word = "busy"
     if worker["broken"]:
@@ -114,6 +122,7 @@ def recycle_cells(row: Row) -> tuple[str, ...]:
         unfinished if row["stop_seconds"] is None else show_duration(row["stop_seconds"]),
         row["killed"] and "with KILL",
         row["interrupted"] and f"{counted(row['interrupted'], 'job')} interrupted",
+        row["job"],
     )
     after = show_duration(row["age"]) + ("" if row["jobs"] is None else f", {counted(row['jobs'], 'job')}")
     return *_who(row), row["offence"], after, ", ".join(filter(None, stop)), _top_suspect(row)

@@ -90,6 +90,7 @@ class StopPlan:
     presumed_busy: bool = False  # without a report, `idle` waits for as long as it may
     # The steps take it out of service, which ends a leak in requests, and a KILL would end the whole server.
     outwaits_runaway: bool = False
+    is_never_replaced: bool = False  # that is what its hold is about, so not even a runaway is stopped
     doubt: str = ""  # why it is not known to be safe, though it is not held
 
 

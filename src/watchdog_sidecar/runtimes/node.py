@@ -40,7 +40,8 @@ def _role(seen: Evidence) -> Role | None:
 def _stop_plan(worker: Worker) -> StopPlan:
     replaced = worker.report.replaced if worker.report else ""
     plan = when_booted(worker, STOP, _NOT_REPLACED.get(replaced) or unless_adapted(worker, _ADAPTER, _RISK))
-    return replace(plan, doubt=_NOT_SEEN_YET) if replaced == "maybe" else plan
+    doubt = _NOT_SEEN_YET if replaced == "maybe" else ""
+    return replace(plan, is_never_replaced=replaced in _NOT_REPLACED, doubt=doubt)
 
 
 RUNTIME = Runtime(

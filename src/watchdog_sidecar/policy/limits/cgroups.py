@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from math import inf
 
 from watchdog_sidecar.messages.readings import NEIGHBOURS
 from watchdog_sidecar.policy import recycle_cost
@@ -60,6 +61,7 @@ class _Judgement:
         pressure, step = self._pressure, self._step
         offences = {pool: self._look(pool) for pool in self._inside}
         pressure.is_disturbed = any(map(self._is_in_transit, self._pool_of))
+        pressure.largest_peak = self._largest_peak() if self._all_tell_of_jobs() else inf
         mark = min(mark_of(pool, pressure) for pool in self._inside)
         if self._cgroup.used <= mark:
             pressure.over_at = pressure.unhelped_since = None
@@ -123,12 +125,17 @@ class _Judgement:
 
     def _is_crowded(self) -> bool:
         """Whether there is too little room for leeway, at rest or with the largest peak that has been seen on top."""
-        cgroup, peak = self._cgroup, max(pool.verdict.largest_peak for pool in self._inside)
-        tell_of_jobs = all(worker.report and worker.report.busy is not None for worker in self._pool_of)
-        passing = self._passing() if tell_of_jobs else cgroup.used - self._pressure.long_floor
+        cgroup, peak = self._cgroup, self._largest_peak()
+        passing = self._passing() if self._all_tell_of_jobs() else cgroup.used - self._pressure.long_floor
         # A leak that has only just been seen looks like a peak. So no more is taken off than a peak has given back.
         at_rest = cgroup.used - min(passing, peak)
         return at_rest > futility.CROWDED * cgroup.ceiling or at_rest + peak > _HIGHEST_PEAK * cgroup.ceiling
+
+    def _largest_peak(self) -> float:
+        return max(pool.verdict.largest_peak for pool in self._inside)
+
+    def _all_tell_of_jobs(self) -> bool:
+        return all(worker.report and worker.report.busy is not None for worker in self._pool_of)
 
     def _gains(self, offences: dict[Pool, Offence]) -> dict[Member, float]:
         cgroup, found = self._cgroup, dict[Member, float]()
@@ -164,19 +171,19 @@ class _Judgement:
         exiting = [worker for worker in going if self._stops_quickly(worker)]
         needed = self._cgroup.used + pressure.rate * _QUICK_STOP - offence.limit
         needed -= sum(gains.get(worker, 0) for worker in exiting)
-        room = pressure.room - _KEPT_FREE * self._cgroup.ceiling - sum(map(recycle_cost.of_replacing, exiting))
+        room = pressure.room - _KEPT_FREE * self._cgroup.ceiling - sum(map(recycle_cost.of_going_with_others, exiting))
         least = sum(gains.values()) / len(self._pool_of) / 8
         staying = [worker for worker, gain in gains.items() if not worker.life.has_turn and gain > least]
         # The last choice stands unless another is clearly better, or none would ever wait long enough for its turn.
         for worker in sorted(staying, key=lambda one: -gains[one] * (1.25 if one.pid in self._chosen_before else 1)):
-            if needed <= 0 or (exiting and recycle_cost.of_replacing(worker) > room):
+            if needed <= 0 or (exiting and recycle_cost.of_going_with_others(worker) > room):
                 return
             yield worker
             if not offence.pressed:
                 return
             if self._stops_quickly(worker):
                 exiting.append(worker)
-                needed, room = needed - gains[worker], room - recycle_cost.of_replacing(worker)
+                needed, room = needed - gains[worker], room - recycle_cost.of_going_with_others(worker)
 
     def _kill(self, pools: list[Pool], offences: dict[Pool, Offence], mark: float) -> None:
         """For `hard_pool_memory` where that is broken, and else as the backstop."""

@@ -48,7 +48,7 @@ def follow(pool: Pool, worker: Member, step: Step) -> None:
     if not footprint:
         footprint = worker.verdict.footprint = Footprint(size, size, size, Plateau(size, step.now, jobs), Floor(size))
     footprint.floor.note(size, step.now)
-    footprint.kept = footprint.floor.since(_peaks_since(worker, step))
+    footprint.kept = _kept(pool, worker, footprint.floor, step)
     in_jobs = sum(own_memory(pool, job) for job in worker.job_processes)
     resident = (worker.rss or 0) + in_jobs
     pool.verdict.largest_peak = max(pool.verdict.largest_peak, footprint.resident - resident)
@@ -87,12 +87,16 @@ def _keep_reading(member: Member, step: Step) -> None:
         member.samples.ask(member.process, SMAPS, step)
 
 
-def _peaks_since(worker: Member, step: Step) -> float:
-    """What it has taken since then may yet be given back. A job counts only while no other finishes beside it."""
+def _kept(pool: Pool, worker: Member, floor: Floor, step: Step) -> float:
+    """What it has taken in the last moment may yet be given back, and so may what its one running job has taken."""
     report, lately = worker.report, step.now - PEAK_SECONDS
-    if not report or not report.busy or report.since is None:
-        return lately
-    return min(max(report.since, worker.progress.advanced_at - step.interval, step.now - _LONGEST_PEAK), lately)
+    if not report or report.busy is None:
+        return floor.since(lately)
+    job_began = step.now
+    if report.busy and report.since is not None:  # a job counts only while no other finishes beside it
+        job_began = max(report.since, worker.progress.advanced_at - step.interval, step.now - _LONGEST_PEAK)
+    # A finished job's memory needs no such wait, except for as much as jobs have been seen to give back.
+    return max(floor.since(min(job_began, lately)), floor.peek(job_began) - pool.verdict.largest_peak)
 
 
 def measure(pool: Pool, workers: list[Member], cgroup: Cgroup, since: float, step: Step) -> bool:
@@ -106,16 +110,16 @@ def measure(pool: Pool, workers: list[Member], cgroup: Cgroup, since: float, ste
             complete &= worker.samples.read_at(figure) > since - every or worker.seen_at > since
         for member in worker.descendants.values():
             member.samples.has_fresh(member.process, SMAPS, period, step)
-    _share_out_held(workers, cgroup)
-    for worker in workers:
-        follow(pool, worker, step)
+    if _share_out_held(workers, cgroup):
+        for worker in workers:
+            follow(pool, worker, step)
     return complete
 
 
-def _share_out_held(workers: list[Member], cgroup: Cgroup) -> None:
-    """The size of a buffer cannot be read from outside. So the kernel's memory is shared out by their number."""
+def _share_out_held(workers: list[Member], cgroup: Cgroup) -> bool:
+    """False if no descriptors were read. A buffer's size cannot be read, so kernel memory goes by their number."""
     if not (held := {worker: value for worker in workers if (value := worker.samples.value(HELD))}):
-        return
+        return False
     usual = min(min(one.buffers for one in held.values()), _USUAL_BUFFERS)
     extra = sum(one.buffers - usual for one in held.values())
     files = sum(one.tmpfs for one in held.values())  # one that they all inherited is in each
@@ -123,3 +127,4 @@ def _share_out_held(workers: list[Member], cgroup: Cgroup) -> None:
         in_files = one.tmpfs * min(cgroup.tmpfs / files, 1) if files else 0
         in_buffers = cgroup.kernel * (one.buffers - usual) / extra if extra >= _USUAL_BUFFERS else 0
         worker.verdict.held = in_files + in_buffers
+    return True

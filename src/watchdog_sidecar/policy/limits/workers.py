@@ -1,9 +1,10 @@
 """Holds a worker and its jobs to their pool's rules, and notes the worst offence of each."""
 
+from watchdog_sidecar.config.rules import Urgency
 from watchdog_sidecar.history import History
 from watchdog_sidecar.messages.readings import RSS
 from watchdog_sidecar.policy import left_alone
-from watchdog_sidecar.policy.limit import BY_HAND, Limit, Offence, RunawayWatch, worst
+from watchdog_sidecar.policy.limit import BY_HAND, BY_HAND_NOW, Limit, Offence, RunawayWatch, worst
 from watchdog_sidecar.policy.limits import footprints, futility, idleness
 from watchdog_sidecar.policy.limits.ceilings import follow_ceiling
 from watchdog_sidecar.policy.limits.gauges import GAUGES, Pending
@@ -13,6 +14,7 @@ from watchdog_sidecar.policy.member import Member
 from watchdog_sidecar.policy.pool import Pool, Spared
 from watchdog_sidecar.policy.readiness import check_readiness, note_early_size
 from watchdog_sidecar.policy.step import Step
+from watchdog_sidecar.policy.urgency import urgency_of
 from watchdog_sidecar.runtimes.model import Role
 
 
@@ -54,7 +56,7 @@ def _judge_worker(pool: Pool, worker: Member, step: Step) -> None:
     }
     offences = offences_of_job_in_worker(pool, worker, step) if pool.config.written_job_rules else []
     if pool.orders.recycle and worker.process.identity in pool.orders.recycle:
-        offences.append(BY_HAND)
+        offences.append(BY_HAND_NOW if worker.process.identity in pool.orders.at_once else BY_HAND)
     broken: list[tuple[Limit | None, Offence]] = []
     for limit in verdict.limits:
         _look(pool, worker, limit, step)
@@ -138,9 +140,11 @@ def _convict(pool: Pool, member: Member, offence: Offence | None, step: Step) ->
             verdict.first_offence = offence
         verdict.runaway = verdict.runaway or RunawayWatch()
         verdict.runaway.follow(offence, member.pid, step)
+        verdict.urgency = urgency_of(member, offence, keeps_growing=verdict.runaway.growing, interval=step.interval)
         pool.verdict.due.add(member.pid)
     elif verdict.offence:
         verdict.first_offence = verdict.runaway = None
+        verdict.urgency = Urgency.ROUTINE
         pool.verdict.due.discard(member.pid)
     verdict.offence = offence
     ready = member.readiness.ready or member.role is Role.JOB
