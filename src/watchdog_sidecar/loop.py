@@ -15,7 +15,7 @@ from watchdog_sidecar.messages.events import Event
 from watchdog_sidecar.policy.engine import Policy
 from watchdog_sidecar.policy.saved import Saved
 from watchdog_sidecar.policy.snapshots import Detail, take_snapshot
-from watchdog_sidecar.policy.step import Step
+from watchdog_sidecar.policy.state.step import Step
 from watchdog_sidecar.snapshot import Snapshot
 
 

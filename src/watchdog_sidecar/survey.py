@@ -11,8 +11,8 @@ from watchdog_sidecar.loop import Loop
 from watchdog_sidecar.messages.actions import Measure
 from watchdog_sidecar.messages.events import Event, Problem
 from watchdog_sidecar.messages.readings import INSPECTION, Figure
-from watchdog_sidecar.policy.member import Member
-from watchdog_sidecar.policy.starters import readings_for
+from watchdog_sidecar.policy.state.member import Member
+from watchdog_sidecar.policy.state.starters import readings_for
 from watchdog_sidecar.snapshot import Snapshot
 
 _LONGEST = 5.0

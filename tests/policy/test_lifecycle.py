@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from watchdog_sidecar.policy.lifecycle import TRANSITIONS
+from watchdog_sidecar.policy.state.lifecycle import TRANSITIONS
 
 
 def test_the_manual_shows_the_state_table():

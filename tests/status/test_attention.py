@@ -41,8 +41,8 @@ def test_a_healthy_pool_needs_no_attention_until_the_loop_stalls(monkeypatch):
 
 
 def test_a_dry_run_does_not_look_like_protection():
-    machine = Machine(f"{APP}, max_rss: 5MiB", dry_run=True)
-    machine.server(1)
+    machine = Machine(f"{APP}, max_rss: 50MiB", dry_run=True)
+    machine.server(1, rss=60 * MIB)
     shown = Shown(machine).run(5)
     assert kinds(shown) == ["dry_run"]
     assert_both_say(shown, "nothing is protected", "would be recycled (max_rss)")

@@ -11,7 +11,7 @@ from harness.scene import Shown
 from harness.simulation import MIB, Machine
 from watchdog_sidecar.messages.events import ExitedUnasked
 from watchdog_sidecar.messages.memory import Cgroup, Containment
-from watchdog_sidecar.policy import schedule
+from watchdog_sidecar.policy.workers import schedule
 from watchdog_sidecar.report.recent import RecentRecycles
 from watchdog_sidecar.report.status import Status
 from watchdog_sidecar.report.status_text import show_status

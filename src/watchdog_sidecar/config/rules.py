@@ -35,7 +35,7 @@ class Kind:
     key: str
     reason: str
     unit: Unit
-    gauge: str  # what is compared with the limit: a name in policy/limits/gauges.py for a worker's rule
+    gauge: str  # what is compared with the limit: a name in policy/rules/gauges.py for a worker's rule
     urgency: Urgency = Urgency.OVER
     scope: Literal["worker", "pool", "job"] = "worker"
     reached: bool = False  # broken at the limit, not only above it

@@ -6,14 +6,14 @@ from math import inf
 from watchdog_sidecar.messages.commands import Answer, Command, Pause, Progress, Recycle, Refused, Resume
 from watchdog_sidecar.messages.events import Advice, Event
 from watchdog_sidecar.messages.readings import MAY_SIGNAL
-from watchdog_sidecar.policy.limit import BY_HAND
-from watchdog_sidecar.policy.member import Member
-from watchdog_sidecar.policy.pool import Pool
 from watchdog_sidecar.policy.progress import progress
-from watchdog_sidecar.policy.readiness import stop_plan
-from watchdog_sidecar.policy.readings import permission_advice
-from watchdog_sidecar.policy.recycling import why_parent_bars
-from watchdog_sidecar.policy.step import Step
+from watchdog_sidecar.policy.state.limit import BY_HAND
+from watchdog_sidecar.policy.state.member import Member
+from watchdog_sidecar.policy.state.pool import Pool
+from watchdog_sidecar.policy.state.step import Step
+from watchdog_sidecar.policy.stops.recycling import why_parent_bars
+from watchdog_sidecar.policy.workers.readiness import stop_plan
+from watchdog_sidecar.policy.workers.readings import permission_advice
 from watchdog_sidecar.runtimes.model import Role
 from watchdog_sidecar.units import counted, show_duration
 

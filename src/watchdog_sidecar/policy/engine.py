@@ -10,26 +10,29 @@ from watchdog_sidecar.messages.actions import KeepNote, Save
 from watchdog_sidecar.messages.commands import Answer, Command
 from watchdog_sidecar.messages.events import Worked
 from watchdog_sidecar.messages.readings import MAY_SIGNAL, Failure, Identity, Observation
-from watchdog_sidecar.policy import controls, membership, recycling, spares, supervision
-from watchdog_sidecar.policy.announcing import note_exit
-from watchdog_sidecar.policy.blindness import POOL
-from watchdog_sidecar.policy.exits import Exits
-from watchdog_sidecar.policy.group import Group
-from watchdog_sidecar.policy.leftovers import Leftovers
-from watchdog_sidecar.policy.limits import pools as pool_limits
-from watchdog_sidecar.policy.limits import workers as worker_limits
-from watchdog_sidecar.policy.limits.ceilings import warn_of_loose_limits
-from watchdog_sidecar.policy.limits.cgroups import judge_cgroups
-from watchdog_sidecar.policy.member import Member
-from watchdog_sidecar.policy.pacing import pace
-from watchdog_sidecar.policy.pool import Pool
-from watchdog_sidecar.policy.pressure import Pressure
-from watchdog_sidecar.policy.readiness import keep_inspecting, look_for_handler, restore_baseline
-from watchdog_sidecar.policy.readings import take_reading
+from watchdog_sidecar.policy import controls
+from watchdog_sidecar.policy.rules import pools as pool_rules
+from watchdog_sidecar.policy.rules import workers as worker_rules
+from watchdog_sidecar.policy.rules.ceilings import warn_of_loose_limits
+from watchdog_sidecar.policy.rules.cgroups import judge_cgroups
 from watchdog_sidecar.policy.saved import Saved
-from watchdog_sidecar.policy.schedule import schedule
-from watchdog_sidecar.policy.step import Eviction, Sleeper, Step, Timers
-from watchdog_sidecar.policy.surge import Phase
+from watchdog_sidecar.policy.state.blindness import POOL
+from watchdog_sidecar.policy.state.group import Group
+from watchdog_sidecar.policy.state.member import Member
+from watchdog_sidecar.policy.state.pool import Pool
+from watchdog_sidecar.policy.state.pressure import Pressure
+from watchdog_sidecar.policy.state.step import Eviction, Sleeper, Step, Timers
+from watchdog_sidecar.policy.state.surge import Phase
+from watchdog_sidecar.policy.stops import recycling
+from watchdog_sidecar.policy.stops.announcing import note_exit
+from watchdog_sidecar.policy.turns import spares
+from watchdog_sidecar.policy.turns.pacing import pace
+from watchdog_sidecar.policy.workers import membership, supervision
+from watchdog_sidecar.policy.workers.exits import Exits
+from watchdog_sidecar.policy.workers.leftovers import Leftovers
+from watchdog_sidecar.policy.workers.readiness import keep_inspecting, look_for_handler, restore_baseline
+from watchdog_sidecar.policy.workers.readings import take_reading
+from watchdog_sidecar.policy.workers.schedule import schedule
 from watchdog_sidecar.runtimes.model import Role
 
 _EAGER_FOR = 15.0
@@ -116,9 +119,9 @@ class Policy:
             self.pools[name], pool.config, pool.loaded_at = pool, config, step.now
             warn_of_loose_limits(pool, step)
             pool.blindness.keep_only({rule.kind.reason for rule in (*config.rules, *config.written_job_rules)})
-            pool_limits.draw_pool_limits(pool, step)
+            pool_rules.draw_pool_limits(pool, step)
             for member in pool.members.values():
-                worker_limits.draw_limits(pool, member, step)
+                worker_rules.draw_limits(pool, member, step)
             for group in pool.groups.values():
                 if config.max_unavailable.is_all:
                     for place in group.places:
@@ -231,7 +234,7 @@ class Policy:
         self._concern(pool, member)
         if not (group := pool.group_of(member)):
             return
-        worker_limits.draw_limits(pool, member, step)
+        worker_rules.draw_limits(pool, member, step)
         restore_baseline(member, self._saved.take_baseline(member))
         if stop := self._saved.take_stop(member):
             recycling.resume(member, stop, step)
@@ -240,7 +243,7 @@ class Policy:
 
     def _drop(self, pool: Pool, member: Member, step: Step, *, exited: bool) -> None:
         self._concern(pool, pool.owner_of(member))
-        worker_limits.forget(pool, member, step)
+        worker_rules.forget(pool, member, step)
         membership.drop(pool, member, step, exited=exited)
         del self._pool_of[member.pid]
         self._kept.discard(member.pid)
@@ -250,13 +253,13 @@ class Policy:
             group.places.fill(step)
         members = self._with_families(pool, concerned)
         for member in members:
-            worker_limits.judge(pool, member, step)
+            worker_rules.judge(pool, member, step)
         return members
 
     def _decide(self, pool: Pool, members: dict[Member, None], step: Step) -> None:
         if pool.verdict.limits or pool.verdict.victims or pool.verdict.hold or pool.config.uses_percent:
-            for worker in pool_limits.judge_pool(pool, step):
-                worker_limits.judge(pool, worker, step)
+            for worker in pool_rules.judge_pool(pool, step):
+                worker_rules.judge(pool, worker, step)
                 members |= dict.fromkeys((worker, *worker.job_processes))
         for member in members:
             if member.life.has_turn and not step.dry_run:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from watchdog_sidecar.messages.commands import Answer, Progress
-from watchdog_sidecar.policy.lifecycle import State
-from watchdog_sidecar.policy.places import Place
-from watchdog_sidecar.policy.pool import Pool
-from watchdog_sidecar.policy.step import Step
+from watchdog_sidecar.policy.state.lifecycle import State
+from watchdog_sidecar.policy.state.places import Place
+from watchdog_sidecar.policy.state.pool import Pool
+from watchdog_sidecar.policy.state.step import Step
 
 # The holds that waiting does not end.
 _NEED_HELP = {"needs_adapter", "no_replacement", "no_room", "permission", "stuck", "unsafe"}

@@ -22,13 +22,13 @@ from watchdog_sidecar.messages.state import (
     SavedStep,
     SavedStop,
 )
-from watchdog_sidecar.policy.backoff import Record
-from watchdog_sidecar.policy.limit import Offence
-from watchdog_sidecar.policy.member import Member
-from watchdog_sidecar.policy.places import Place
-from watchdog_sidecar.policy.pool import Orders, Pool
-from watchdog_sidecar.policy.step import Step
-from watchdog_sidecar.policy.stopping import Stop
+from watchdog_sidecar.policy.state.backoff import Record
+from watchdog_sidecar.policy.state.limit import Offence
+from watchdog_sidecar.policy.state.member import Member
+from watchdog_sidecar.policy.state.places import Place
+from watchdog_sidecar.policy.state.pool import Orders, Pool
+from watchdog_sidecar.policy.state.step import Step
+from watchdog_sidecar.policy.state.stopping import Stop
 from watchdog_sidecar.steps import SIGNAL_NAMES, Signal, Wait
 
 # What no worker or master has claimed by then is of one that has gone.

@@ -6,13 +6,13 @@ from typing import Literal
 from watchdog_sidecar.history import History
 from watchdog_sidecar.messages.readings import MAY_SIGNAL, Process
 from watchdog_sidecar.messages.suspects import suspects_in, worst_first
-from watchdog_sidecar.policy import supervision
 from watchdog_sidecar.policy.engine import Policy
-from watchdog_sidecar.policy.lifecycle import State
-from watchdog_sidecar.policy.limit import Limit
-from watchdog_sidecar.policy.member import Member
-from watchdog_sidecar.policy.pool import Pool
-from watchdog_sidecar.policy.readiness import missing_handler, stop_plan
+from watchdog_sidecar.policy.state.lifecycle import State
+from watchdog_sidecar.policy.state.limit import Limit
+from watchdog_sidecar.policy.state.member import Member
+from watchdog_sidecar.policy.state.pool import Pool
+from watchdog_sidecar.policy.workers import supervision
+from watchdog_sidecar.policy.workers.readiness import missing_handler, stop_plan
 from watchdog_sidecar.runtimes.model import Role
 from watchdog_sidecar.snapshot import LimitView, PoolView, ProcessView, Snapshot, WaitView
 

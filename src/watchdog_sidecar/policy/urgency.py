@@ -1,8 +1,8 @@
 """How soon an offender must go. This is worked out once, and each gate names the urgency that passes it."""
 
 from watchdog_sidecar.config.rules import Urgency
-from watchdog_sidecar.policy.limit import Offence
-from watchdog_sidecar.policy.member import Member
+from watchdog_sidecar.policy.state.limit import Offence
+from watchdog_sidecar.policy.state.member import Member
 from watchdog_sidecar.runtimes.model import Role
 
 

@@ -11,7 +11,7 @@ from watchdog_sidecar.host.pod import pod_advice
 from watchdog_sidecar.host.surroundings import shortcomings
 from watchdog_sidecar.messages.memory import Cgroup, Containment
 from watchdog_sidecar.messages.readings import CGROUP, SMAPS, Process, Smaps
-from watchdog_sidecar.policy.pool import Pool
+from watchdog_sidecar.policy.state.pool import Pool
 from watchdog_sidecar.runtimes import RUNTIMES
 from watchdog_sidecar.runtimes.model import Role, Runtime
 from watchdog_sidecar.servers.likely import is_launching, likely_servers

@@ -1,0 +1,35 @@
+"""KILL for a cgroup's use: only where the kernel is about to kill, and only for a worker that has caused that."""
+
+from watchdog_sidecar.config.rules import KINDS, Rule
+from watchdog_sidecar.messages.memory import Cgroup
+from watchdog_sidecar.policy.state.limit import Offence
+from watchdog_sidecar.policy.state.member import Member
+from watchdog_sidecar.units import show_size
+
+# Of the ceiling. Passing peaks of healthy apps reach 97% in `make bench-oom`, and none of them may be killed.
+MARGIN = 0.015
+_RULE = Rule(KINDS["hard_pool_memory"], 100, 100, percent=True)
+
+
+def offence_of(cgroup: Cgroup) -> Offence | None:
+    if cgroup.until_kill is None or cgroup.until_kill > MARGIN * cgroup.ceiling:
+        return None
+    note = f"the kernel would kill at {show_size(cgroup.used + cgroup.until_kill)}"
+    return Offence(_RULE, cgroup.used, cgroup.used, note=note)
+
+
+def whom_to_kill(workers: list[Member], overage: float) -> Member | None:
+    """Of those that are growing, whoever has gained most for the least work lost.
+
+    Nobody, unless they have gained at least half of what the cgroup is over its limit by: the rest is a neighbour's.
+    """
+    prints = {worker: footprint for worker in workers if (footprint := worker.verdict.footprint)}
+    gained = {worker: footprint.size - footprint.level for worker, footprint in prints.items()}
+    if sum(gained.values()) < overage / 2:
+        return None
+    growing = (worker for worker, footprint in prints.items() if footprint.passing > 0)
+    return max(growing, key=lambda worker: gained[worker] / (1 + _jobs_lost(worker)), default=None)
+
+
+def _jobs_lost(worker: Member) -> int:
+    return 1 if not worker.report or worker.report.busy is None else worker.report.busy

@@ -1,0 +1,52 @@
+"""Who pays for a limit that workers break together: only those that have grown (docs/memory.md#who-is-recycled)."""
+
+from watchdog_sidecar.policy.rules import futility
+from watchdog_sidecar.policy.state.limit import Offence
+from watchdog_sidecar.policy.state.member import Member
+from watchdog_sidecar.policy.state.pool import Pool
+from watchdog_sidecar.policy.state.step import Step
+
+# Less growth than this share of the limit, in all workers together, is the usual noise of a heap.
+NOISE = 0.02
+
+
+def gains(
+    pool: Pool, workers: list[Member], offence: Offence, step: Step, *, crowded: bool, suspect_all: bool
+) -> dict[Member, float]:
+    """The workers that may be recycled, with what each has gained.
+
+    `suspect_all`: they may have grown before the watchdog or the limit came, so that only a recycle can tell.
+    `crowded`: so little room is left that a worker that grows gets no leeway.
+    """
+    futility.weigh_shared(pool, workers, offence, step, crowded=crowded)
+    is_learning, warm = futility.is_learning(pool, offence), futility.warm_size(pool, offence)
+    found = {}
+    for worker in workers:
+        if not (footprint := worker.verdict.footprint) or (is_learning and futility.is_young(worker, step.now)):
+            continue
+        if crowded and warm:
+            usual = footprint.level
+        else:
+            usual = max(0 if suspect_all and not is_learning else footprint.level, warm * futility.GROWN)
+        if footprint.kept > usual or not usual:
+            found[worker] = footprint.kept - usual
+    return found
+
+
+def are_worth_it(gained: dict[Member, float], offence: Offence, passing: float, ceiling: float) -> bool:
+    """Whether they have gained more than noise, and more than half of what a passing peak has added to the overage."""
+    return sum(gained.values()) > max(NOISE * ceiling, min(passing, offence.value - offence.limit) / 2)
+
+
+def passing(workers: list[Member]) -> float:
+    """What their jobs hold for now."""
+    return sum(footprint.passing for worker in workers if (footprint := worker.verdict.footprint))
+
+
+def grown(workers: list[Member]) -> float:
+    """What they have been seen to gain since they last levelled off."""
+    return sum(footprint.kept - footprint.level for worker in workers if (footprint := worker.verdict.footprint))
+
+
+def kept(workers: list[Member]) -> float:
+    return sum(footprint.kept for worker in workers if (footprint := worker.verdict.footprint))

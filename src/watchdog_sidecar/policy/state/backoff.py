@@ -1,0 +1,61 @@
+"""What a pool has learnt about recycling for each of its rules. `rules.futility` and `rules.idleness` write it."""
+
+from dataclasses import dataclass
+from math import inf
+
+from watchdog_sidecar.config.rules import Rule
+from watchdog_sidecar.policy.state.levels import Plateau
+from watchdog_sidecar.policy.state.step import Step
+
+FIRST_PAUSE = 60.0
+LONGEST_PAUSE = 3600.0
+
+
+@dataclass(slots=True)
+class Trial:
+    """A worker that is over the limit is watched, to see whether it levels off."""
+
+    pid: int
+    began: float
+    took: float  # the seconds in which it got to the limit
+    grows_until: float  # growth after this is a leak
+    allowance: float  # and so is growth past this size
+    limit: float
+    peak: float
+    plateau: Plateau
+    is_loading: bool  # it is still in the boot or the job that took it over the limit
+
+
+@dataclass(slots=True)
+class Record:
+    limit: float  # as the config has it, since what was learnt under another limit may not hold
+    broken_at: float  # workers that have started since then are replacements
+    strikes: int = 0  # replacements in a row that were no better
+    pause: float = FIRST_PAUSE / 2
+    until: float = -inf  # `max_time_without_job` is not applied until then
+    warm: float = 0.0  # the size at which the last watched worker levelled off
+    failed_trials: int = 0
+    next_trial_at: float = -inf
+    trial: Trial | None = None
+
+    def lengthen_pause(self) -> float:
+        self.pause = min(self.pause * 2, LONGEST_PAUSE)
+        return self.pause
+
+
+class BackOff:
+    def __init__(self, saved: dict[str, Record]) -> None:
+        self.records = saved  # by the rule's key
+
+    def of(self, rule: Rule, step: Step) -> Record:
+        """For a rule that is broken."""
+        return self.records.setdefault(rule.kind.key, Record(rule.high, step.now))
+
+    def clear(self, key: str, step: Step) -> None:
+        if self.records.pop(key, None):
+            step.save()
+
+    def keep_only(self, rules: tuple[Rule, ...]) -> None:
+        """A saved record may name no limit, and then has 0."""
+        limits = {(rule.kind.key, limit) for rule in rules for limit in (rule.high, 0)}
+        self.records = {key: record for key, record in self.records.items() if (key, record.limit) in limits}

@@ -1,0 +1,82 @@
+"""Two ways to look past the ups and downs of a size: how low it has been lately, and whether it has stopped moving."""
+
+from collections import deque
+from dataclasses import dataclass
+from math import inf
+
+from watchdog_sidecar.messages.readings import Report
+
+# Memory that is given back within this many seconds was a request's passing peak.
+PEAK_SECONDS = 0.5
+# A size that stays within this share of itself has not moved.
+TOLERANCE = 0.02
+_SHORTEST_PLATEAU = 2.0
+_FEWEST_JOBS = 2
+
+
+class Floor:
+    """The lowest that a size has been since some moment."""
+
+    __slots__ = ("_lows",)
+
+    def __init__(self, size: float) -> None:
+        self._lows = deque([(size, inf)])  # rising sizes, each with the moment until which it held
+
+    def note(self, size: float, now: float) -> None:
+        lows = self._lows
+        lows[-1] = lows[-1][0], now
+        while lows and lows[-1][0] >= size:
+            lows.pop()
+        lows.append((size, inf))
+
+    def since(self, moment: float) -> float:
+        """What came before that moment is forgotten."""
+        while self._lows[0][1] <= moment:
+            self._lows.popleft()
+        return self._lows[0][0]
+
+    def peek(self, moment: float) -> float:
+        """The same, but nothing is forgotten."""
+        return next(size for size, until in self._lows if until > moment)
+
+    @property
+    def held_until(self) -> float:
+        return self._lows[0][1]
+
+
+@dataclass(frozen=True, slots=True)
+class Plateau:
+    """A worker has been at this size since then, when it had finished so many jobs."""
+
+    size: float
+    since: float
+    jobs: int
+
+    def proven_at(self, took: float) -> float:
+        """A leak that took so many seconds to get here would add half as much again by then."""
+        return self.since + max(took / 2, _SHORTEST_PLATEAU)
+
+    def has_worked(self, report: Report | None) -> bool:
+        """An idle worker does not leak either. So it must have done half as many jobs again, if it does any."""
+        if report is None:
+            return True
+        if not report.jobs:
+            return not report.busy and report.ready is not False
+        return report.jobs - self.jobs >= max(self.jobs / 2, _FEWEST_JOBS)
+
+
+@dataclass(slots=True)
+class Footprint:
+    """The memory that would be freed if a worker exited. Written by `rules.footprints`."""
+
+    size: float  # now, with its jobs' processes
+    kept: float  # without what its jobs hold only in passing
+    level: float  # what it kept when it last levelled off or, until then, when it was first seen
+    plateau: Plateau
+    floor: Floor
+    resident: int = 0  # its RSS, with its jobs' own memory
+    beyond_rss: int = 0  # its own memory less its RSS, when both were last known
+
+    @property
+    def passing(self) -> float:
+        return self.size - self.kept

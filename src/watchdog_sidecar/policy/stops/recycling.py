@@ -1,0 +1,179 @@
+"""Takes a worker or a job's process from its turn to its first signal: confirmation, hook and eviction."""
+
+from dataclasses import replace
+from math import inf
+
+from watchdog_sidecar.config.rules import Urgency
+from watchdog_sidecar.messages.actions import RunHook
+from watchdog_sidecar.messages.events import Event
+from watchdog_sidecar.messages.readings import EVICTION, HOOK, MAY_SIGNAL, Process
+from watchdog_sidecar.policy.state.lifecycle import State, Trigger
+from watchdog_sidecar.policy.state.limit import Offence
+from watchdog_sidecar.policy.state.member import Member
+from watchdog_sidecar.policy.state.parents import parent_of
+from watchdog_sidecar.policy.state.pool import Pool
+from watchdog_sidecar.policy.state.step import Step
+from watchdog_sidecar.policy.state.stopping import Stop
+from watchdog_sidecar.policy.stops import fleet
+from watchdog_sidecar.policy.stops.announcing import describe, recycled, suspects_note
+from watchdog_sidecar.policy.stops.signalling import advance, read_since
+from watchdog_sidecar.policy.workers.readiness import inspect_since, stop_plan
+from watchdog_sidecar.runtimes.model import Role, StopPlan
+from watchdog_sidecar.steps import KILL, Signal, show_steps
+
+VETO_PAUSE = 30.0
+_UNCONFIRMED_PAUSE = 1.0
+# The host ends a hook at its time-out, but it may first wait behind others. This is for an answer that is lost.
+_HOOK_ANSWERED_WITHIN = 20  # time-outs
+_EVICTION_ANSWERED_WITHIN = 30.0
+
+
+def give_turn(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
+    if pool.is_dry(step):
+        steps = show_steps(_plan(pool, member, offence, step).steps)
+        how = "by evicting the pod" if fleet.evicts(pool, member) else f"with {steps}"
+        mode = "observing" if pool.config.observes else "dry run"
+        event = Event(pool.name, f"{mode}: would stop {describe(member, offence, step.now)}; {how}")
+        pool.notices.once(step, "dry run", event, member.pid)
+        return
+    member.life.on(Trigger.TURN_CAME, step.now)
+    _confirm(pool, member, offence, step)
+    if group := pool.group_of(member):
+        # One that its master retires, on a reload or to scale down, has its successor already or needs none.
+        retired = member.draining and group.master and member.runtime
+        group.places.open(member, step, needs_replacement=not retired and not pool.config.max_unavailable.is_all)
+
+
+def resume(member: Member, stop: Stop, step: Step) -> None:
+    member.attempt.stop = stop
+    member.life.on(Trigger.RESUMED, step.now)
+    if stop.killed:
+        member.life.on(Trigger.KILL_SENT, step.now)
+
+
+def carry_on(pool: Pool, member: Member, step: Step) -> None:
+    """For a member that has its turn."""
+    offence, stop = member.verdict.offence, member.attempt.stop
+    if stop:
+        refused = member.samples.value(MAY_SIGNAL) is False and stop.signals_sent == 1
+        # A signal cannot be taken back: a worker that is left half stopped may never take a job again.
+        is_unwanted = pool.config.observes and not stop.announced
+        if (refused or is_unwanted) and member.life.state is not State.STUCK:
+            _call_off(pool, member, step)
+        else:
+            advance(pool, member, stop, step)
+    elif member.life.state is State.EVICTING:
+        _await_eviction(pool, member, offence, step)
+    elif pool.config.observes or (offence and pool.orders.pause_covers(offence, step.now)):
+        _call_off(pool, member, step)
+    elif member.life.state is State.HOOK:
+        _await_hook(pool, member, offence, step)
+    elif offence:
+        _confirm(pool, member, offence, step)
+    else:
+        _call_off(pool, member, step)
+
+
+def note_refused_parent(pool: Pool, member: Member, parent: Process, step: Step) -> None:
+    """Calls off the stops that have come to nothing so far: its own, and those that count on the same reload."""
+    pool.parents.note_refusal(parent, step)
+    pool.notices.problem(step, "permission", pool.parents.why_refused(parent), topic="parent")
+    if group := pool.group_of(member):
+        group.note_reload(None)
+    for one in group.workers.values() if group else [member]:
+        stop, refused = one.attempt.stop, 1 if one is member else 0
+        if stop and stop.signals_sent == refused and one.life.state is State.STOPPING and not one.draining:
+            _call_off(pool, one, step)
+
+
+def why_parent_bars(pool: Pool, member: Member, offence: Offence, step: Step) -> str:
+    """A stop that begins with a refused signal to the parent is not graceful."""
+    why = pool.parents.why_refused(parent_of(member, step))
+    if not why or member.draining:
+        return ""
+    signals = (one for one in _plan(pool, member, offence, step).steps if isinstance(one, Signal))
+    return why if next(signals, KILL).to_parent else ""
+
+
+def _call_off(pool: Pool, member: Member, step: Step) -> None:
+    member.attempt.stop = None
+    if member.life.state is not State.EVICTING:  # a refused eviction does not run the hook again
+        member.attempt.hook_done = False
+    member.life.on(Trigger.CALLED_OFF, step.now)
+    step.wake(member.pid, step.now)  # its cause may have cleared
+    if group := pool.group_of(member):
+        group.places.give_back(member.pid, step)
+
+
+def _confirm(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
+    """Had it become another program, it would have lost its place in the pool with this very reading."""
+    confirmed = read_since(member, member.life.since, step)
+    # With nothing else to go by, a child that cannot be read may make a master of it, and such a parent a job.
+    unread = step.discovery.unread
+    if confirmed and (member.pid in unread.values() or (member.process.forked and member.process.ppid in unread)):
+        confirmed = bool(member.runtime or member.placement.supervised or member.report)
+    urgency = member.verdict.urgency
+    graceful = urgency < Urgency.RUNAWAY and not fleet.leaves_to_master(pool, member)
+    if (graceful and not inspect_since(member, member.life.since, step)) or confirmed is None:
+        return
+    member.attempt.unconfirmed_until = -inf if confirmed else step.now + _UNCONFIRMED_PAUSE
+    hook, plan = pool.config.before, _plan(pool, member, offence, step)
+    if not confirmed or (graceful and (plan.hold or plan.wait)):
+        _call_off(pool, member, step)
+    elif hook and urgency < Urgency.PRESSED and not (member.attempt.hook_done or member.draining):
+        member.life.on(Trigger.HOOK_BEGAN, step.now)
+        event = recycled(pool, member, offence, f"about to recycle {describe(member, offence, step.now)}", step)
+        step.actions.append(RunHook(hook, "before", event, member.process))
+        member.samples.expect(member.process, HOOK, step, _HOOK_ANSWERED_WITHIN * hook.timeout)
+    elif fleet.evicts(pool, member):
+        member.life.on(Trigger.EVICTION_ASKED, step.now)
+        member.attempt.evicted_for = offence
+        step.actions.append(fleet.eviction(pool, member, plan, step))
+        member.samples.expect(member.process, EVICTION, step, _EVICTION_ANSWERED_WITHIN)
+    else:
+        stop = member.attempt.stop = Stop(offence, plan.steps, step.now, step.now, plan.presumed_busy)
+        member.life.on(Trigger.CONFIRMED, step.now)
+        advance(pool, member, stop, step)
+
+
+def _await_hook(pool: Pool, member: Member, offence: Offence | None, step: Step) -> None:
+    hook, urgency = pool.config.before, member.verdict.urgency
+    if urgency < Urgency.PRESSED and member.samples.is_open(HOOK):
+        return
+    vetoed = hook and hook.veto and not member.samples.value(HOOK) and urgency < Urgency.RUNAWAY
+    if vetoed:
+        member.attempt.vetoed_until = step.now + VETO_PAUSE
+    if vetoed or not offence:
+        _call_off(pool, member, step)
+    else:
+        member.attempt.hook_done = True
+        member.life.on(Trigger.HOOK_ENDED, step.now)
+        _confirm(pool, member, offence, step)
+
+
+def _await_eviction(pool: Pool, worker: Member, offence: Offence | None, step: Step) -> None:
+    cause, samples = worker.attempt.evicted_for, worker.samples
+    if not cause or (offence and not fleet.evicts(pool, worker)):  # it can no longer wait
+        _call_off(pool, worker, step)
+    elif not samples.is_open(EVICTION):
+        refusal = "the API server does not answer" if samples.failure(EVICTION) else samples.value(EVICTION)
+        plan = _plan(pool, worker, cause, step)
+        fleet.note_eviction(pool, refusal, plan, step)
+        if refusal is not None:
+            _call_off(pool, worker, step)
+            return
+        steps = fleet.steps_after_eviction(worker, plan, step)
+        stop = worker.attempt.stop = Stop(cause, steps, step.now, step.now, plan.presumed_busy, announced=True)
+        worker.life.on(Trigger.CONFIRMED, step.now)
+        message = f"recycling {describe(worker, cause, step.now)}; evicted the pod{suspects_note(worker)}"
+        step.events.append(recycled(pool, worker, cause, message, step))
+        advance(pool, worker, stop, step)
+
+
+def _plan(pool: Pool, member: Member, offence: Offence, step: Step) -> StopPlan:
+    if offence.is_hard:
+        return StopPlan((KILL,))
+    if member.role is Role.JOB:
+        return StopPlan(pool.config.job_stop)
+    plan = stop_plan(member, step.discovery.tree)
+    return replace(plan, steps=pool.config.stop or plan.steps)

@@ -1,0 +1,76 @@
+"""The bounds of a slow drain, other than its stop sequence: the cgroup's memory, and a pool that is left too weak."""
+
+from watchdog_sidecar.config.rules import Urgency
+from watchdog_sidecar.messages.actions import CutStreams
+from watchdog_sidecar.messages.events import Advice
+from watchdog_sidecar.messages.readings import CGROUP
+from watchdog_sidecar.policy.state.group import Group
+from watchdog_sidecar.policy.state.lifecycle import State
+from watchdog_sidecar.policy.state.member import Member
+from watchdog_sidecar.policy.state.pool import Pool
+from watchdog_sidecar.policy.state.step import Step
+from watchdog_sidecar.policy.stops.signalling import kill_now
+from watchdog_sidecar.policy.turns import spares
+from watchdog_sidecar.policy.turns.replacing import SLOW_STOP
+from watchdog_sidecar.units import counted
+
+# Of the ceiling. Twice the backstop's margin, since this is memory that the watchdog has added with its spares.
+_MARGIN = 0.03
+_CGROUP_READ_EVERY = 1 / 8
+_ASKED_EVERY = 2.0
+
+
+def bound(pool: Pool, group: Group, last: Member | None, step: Step) -> None:
+    """`last` is an offender that waits because no other worker serves."""
+    drains = [worker for worker in group.workers.values() if worker.life.state in (State.STOPPING, State.LINGERING)]
+    if not drains or pool.is_dry(step) or pool.config.evict:
+        return
+    if any(worker.life.state is State.KILLED for worker in group.workers.values()):
+        return  # its memory and its place may be enough
+    drains.sort(key=lambda worker: worker.stopping_since)
+    # Streams of unknown length go first, since they may never have ended anyway.
+    lingering = sorted((one for one in drains if one.life.state is State.LINGERING), key=lambda one: not _endless(one))
+    if lingering and _is_out_of_memory(pool, lingering[0], step):
+        kill_now(pool, lingering[0], "its cgroup is nearly full", step)
+        return
+    if _has_a_worker_coming(group):
+        return
+    nobody_serves = not group.serving()
+    if not (nobody_serves or last) or spares.can_be_had(pool, group, drains[-1], step):
+        return
+    if lingering and (not last or last.verdict.urgency >= Urgency.RUNAWAY):
+        kill_now(pool, lingering[0], "no more spares can be had, and the pool is too weak", step)
+    elif not pool.config.stop:  # else that says how long work may take
+        _cut_oldest_streams(pool, drains, step)
+
+
+def _has_a_worker_coming(group: Group) -> bool:
+    to_be_forked = group.strength + (group.surge.note.spares if group.surge else 0) - len(group.workers)
+    return to_be_forked > 0 or any(not (worker.leaving or worker.readiness.ready) for worker in group.workers.values())
+
+
+def _endless(worker: Member) -> int:
+    return worker.report.endless if worker.report else 0
+
+
+def _is_out_of_memory(pool: Pool, worker: Member, step: Step) -> bool:
+    if not (pressures := pool.cgroups.pressures_of(worker.pid)):
+        return False
+    worker.samples.has_fresh(worker.process, CGROUP, _CGROUP_READ_EVERY, step)
+    cgroups = (one.cgroup for one in pressures if one.is_rising and one.read_at >= one.valid_after)
+    return any(one.until_kill is not None and one.until_kill < _MARGIN * one.ceiling for one in cgroups)
+
+
+def _cut_oldest_streams(pool: Pool, drains: list[Member], step: Step) -> None:
+    """Only where that lets a worker exit."""
+    oldest = next((one for one in drains if one.report and 0 < _endless(one) == one.report.busy), None)
+    if not oldest or not step.passed(pool.name, oldest.stopping_since + SLOW_STOP):
+        return
+    message = (
+        f"cutting {counted(_endless(oldest), 'stream')} of unknown length in {oldest}, since no spare can serve in its "
+        "place and the pool is too weak. To let streams take longer, set the pool's `stop`"
+    )
+    pool.notices.once(step, "cut", Advice(pool.name, message), oldest.pid)
+    if pool.notices.within_quota(step, "asking to cut", 1, _ASKED_EVERY):
+        step.actions.append(CutStreams(oldest.process))
+    step.wake(pool.name, step.now + _ASKED_EVERY)

@@ -1,0 +1,65 @@
+"""The memory that a recycle itself takes for a while. It must fit, or the recycle would cause an OOM kill."""
+
+from math import inf
+
+from watchdog_sidecar.messages.readings import CGROUP, SMAPS
+from watchdog_sidecar.policy.state.group import Group
+from watchdog_sidecar.policy.state.member import Member
+from watchdog_sidecar.policy.state.pool import Pool
+from watchdog_sidecar.policy.state.step import Step
+
+_READ_EVERY = 2.0
+_ROOM_FOR_A_SPARE = 1.25  # times what it is expected to take
+
+
+def of_exit(worker: Member) -> float:
+    """An interpreter that shuts down writes to its whole heap, and so copies much of what a fork shared.
+
+    An adapter that is asked for the recycle keeps it from doing so.
+    """
+    smaps, is_asked = worker.samples.value(SMAPS), worker.report and worker.report.asks
+    return smaps.shared_dirty / 2 if smaps and worker.process.forked and not is_asked else 0
+
+
+def of_boot(worker: Member) -> float:
+    """What its replacement may need beyond what it frees, if that peaks as it did itself when it was new."""
+    return max(worker.readiness.early_peak - (worker.rss or 0), 0)
+
+
+def of_replacing(worker: Member) -> float:
+    return max(of_exit(worker), of_boot(worker))
+
+
+def of_going_with_others(worker: Member) -> float:
+    """Several at once leave no time to correct a low guess. So all that it shares counts, whatever its adapter."""
+    smaps = worker.samples.value(SMAPS)
+    return max((smaps.rss - smaps.uss) / 2 if smaps and worker.process.forked else 0, of_boot(worker))
+
+
+def spare_fits(pool: Pool, group: Group, worker: Member, step: Step) -> bool | None:
+    """None until the cgroup has been read."""
+    worker.samples.has_fresh(worker.process, CGROUP, _READ_EVERY, step)
+    if (room := room_for(pool, worker, step)) is None or worker.samples.read_at(CGROUP) < step.now - 2 * _READ_EVERY:
+        return None
+    smaps, rss, stop = worker.samples.value(SMAPS), worker.rss or 0, worker.attempt.stop
+    # A spare boots and warms up as this worker did. If that was not seen, it may get as large as this one is.
+    needed = worker.readiness.early_peak or rss
+    if stop and stop.cause.rule.kind.is_memory:  # while this one lingers, all that serve may leak as far as it has
+        needed = max(needed, rss) + sum(max(rss - (other.rss or 0), 0) for other in group.serving())
+    needed -= smaps.rss - smaps.uss if smaps else 0
+    if (containment := pool.cgroups.of(worker.pid)) and containment.available is not None:
+        room = containment.available
+    return min(room, pool.verdict.headroom) > _ROOM_FOR_A_SPARE * needed
+
+
+def room_for(pool: Pool, worker: Member, step: Step) -> float | None:
+    """What is left in its fullest cgroup. None until that, and what the costs above rest on, have been read."""
+    if not worker.samples.has(CGROUP):
+        return None
+    if not (pressures := pool.cgroups.pressures_of(worker.pid)):
+        return inf
+    for figure in (CGROUP, SMAPS):
+        worker.samples.has_fresh(worker.process, figure, _READ_EVERY, step)
+    read_at = min(worker.samples.read_at(figure) for figure in (CGROUP, SMAPS))
+    is_current = read_at >= worker.verdict.offending_since - _READ_EVERY
+    return max(min(pressure.room for pressure in pressures), 0) if is_current else None

@@ -1,0 +1,91 @@
+"""How soon to look at a process again: sooner as its headroom shrinks and as it grows."""
+
+from math import inf
+
+from watchdog_sidecar.messages.actions import SmallJob, Watch
+from watchdog_sidecar.messages.readings import REPORT, RSS
+from watchdog_sidecar.policy.state.levels import PEAK_SECONDS, TOLERANCE
+from watchdog_sidecar.policy.state.member import Member
+from watchdog_sidecar.policy.state.pool import Pool
+from watchdog_sidecar.policy.state.step import Step
+from watchdog_sidecar.policy.workers.readiness import has_adapter
+from watchdog_sidecar.runtimes.model import Role
+
+# A steady worker is looked at often enough to catch a sudden leak of this many bytes a second...
+SUDDEN_LEAK = 200e6
+# ...but no more often than this, since workers can sit just below their limit for days.
+STEADY_FLOOR = 1 / 8
+# ...and a large pool, in which one worker's overshoot matters less, gets no more looks than this for it.
+_STEADY_LOOKS_A_SECOND = 400
+GROWING_FLOOR = 1 / 128
+_SMALL_JOB_AGE = 10.0
+
+
+def schedule(pool: Pool, member: Member, step: Step) -> None:
+    owner, interval = pool.owner_of(member), step.interval
+    headroom, jobs_left, report = _headroom(pool, member, owner), _jobs_left(member), member.report
+    wanted = max(headroom / SUDDEN_LEAK, STEADY_FLOOR, len(pool.members) / _STEADY_LOOKS_A_SECOND)
+    is_changing = (
+        member.life.has_turn or member.readiness.booting or bool(report and jobs_left < inf and not report.jobs)
+    )
+    if is_changing:
+        wanted = min(wanted, 2 * STEADY_FLOOR if member.life.has_turn or member.readiness.ready else STEADY_FLOOR / 2)
+    if (footprint := member.verdict.footprint) and footprint.passing > TOLERANCE * footprint.kept:
+        wanted = min(wanted, PEAK_SECONDS / 8)  # or one peak after another would look like one that lasts
+    for figure, left, rate in ((RSS, headroom, member.samples.rss_rate), (REPORT, jobs_left, member.progress.job_rate)):
+        # Half the time that it would take to reach the limit, for as long as the figure keeps moving.
+        if rate > 0 and (soon := max(left / rate / 2, GROWING_FLOOR)) < min(wanted, interval):
+            moved_at = member.samples.read_at(figure)
+            if not step.passed(member.pid, moved_at + max(4 * soon, STEADY_FLOOR)):
+                wanted = soon
+    period = step.shared_period(wanted)
+    report_is_urgent = is_changing or (period < interval and jobs_left < 2 * interval * member.progress.job_rate)
+    small_job, last = (
+        _small_job(pool, member, step) if member.runtime and member.runtime.job_processes else None,
+        member.watch,
+    )
+    if not last or (period, report_is_urgent, small_job) != (last.period, last.report_is_urgent, last.small_job):
+        reporter = owner if member.role is Role.JOB else member if member.role is Role.WORKER else None
+        member.watch = Watch(
+            member.process, period, reporter.process if reporter else None, report_is_urgent, small_job
+        )
+        step.actions.append(member.watch)
+
+
+def _small_job(pool: Pool, worker: Member, step: Step) -> SmallJob | None:
+    """Within these bounds a job is an interval or more away from every limit. None where each job counts."""
+    if worker.role is not Role.WORKER or worker.life.has_turn or not has_adapter(worker) or pool.verdict.headroom < inf:
+        return None
+    if pool.cgroups.pressures and any(pressure.over_at for pressure in pool.cgroups.pressures.values()):
+        return None
+    rss, age = inf, _SMALL_JOB_AGE
+    for rule in pool.config.rules_on_forks:
+        if rule.descendants or not (mark := rule.scaled(rule.low, worker.verdict.ceiling)):
+            return None
+        if rule.kind.is_memory:
+            rss = min(rss, mark - SUDDEN_LEAK * step.interval)
+        else:
+            age = min(age, mark - 2 * step.interval)
+    return SmallJob(rss, age) if rss > 0 and age > 0 else None
+
+
+def _headroom(pool: Pool, member: Member, owner: Member | None) -> float:
+    """To the next size at which something must be done."""
+    verdict, least = member.verdict, pool.verdict.headroom
+    limits = verdict.limits + verdict.job_limits
+    if owner:
+        limits += tuple(one for one in owner.verdict.limits if one.rule.descendants or member.role is Role.JOB)
+    for limit in limits:
+        if limit.rule.kind.is_memory and limit.mark and limit.value is not None and not limit.rule.every:
+            left = limit.mark - limit.value
+            least = min(least, left) if left >= 0 else least
+    if verdict.allowance is not None:
+        least = min(least, max(verdict.allowance - (member.rss or 0), 0))
+    return least
+
+
+def _jobs_left(member: Member) -> float:
+    for limit in member.verdict.limits:
+        if limit.rule.kind.gauge == "jobs" and limit.mark and not limit.broken and not limit.rule.log_only:
+            return limit.mark - (limit.value or 0)
+    return inf
