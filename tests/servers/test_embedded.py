@@ -12,6 +12,7 @@ from harness.rollout import in_own_pid_namespace, listed, protect, watchdog, wor
 from harness.sandbox import free_port, listening
 from harness.waiting import wait_for
 from harness.watchdog import COMMAND, Watchdog, direct
+from watchdog_sidecar.runtimes import WEB_SERVERS
 
 # By runtime. Each has two workers, and PORT is its own or its broker's.
 LAUNCHERS = {
@@ -28,9 +29,17 @@ Server().run()
     "uvicorn": """
 import multiprocessing, time, uvicorn
 app = print
+if __name__ == "__mp_main__":
+    __import__("setproctitle").setproctitle("shop")
 if __name__ == "__main__":
     multiprocessing.get_context("spawn").Process(target=time.sleep, args=[600]).start()
     uvicorn.run("manage:app", port=PORT, workers=2, lifespan="off", timeout_worker_healthcheck=600)
+""",
+    "granian": """
+import granian
+app = print
+if __name__ == "__main__":
+    granian.Granian("manage:app", port=PORT, interface="wsgi", workers=2, process_name="shop").serve()
 """,
     "dramatiq": """
 import dramatiq.brokers.redis, dramatiq.cli
@@ -57,9 +66,11 @@ queue.create_consumer(workers=1, worker_type="process").run()
 
 def launch(sandbox, runtime, *launcher):
     need_module(runtime)
-    port = free_port() if runtime.endswith("corn") else start_redis(sandbox)
+    need_module("setproctitle")
+    port = free_port() if runtime in WEB_SERVERS else start_redis(sandbox)
     script = sandbox.write("manage.py", f"PORT = {port}\n{LAUNCHERS[runtime]}")
-    sandbox.write("setproctitle.py", "raise ImportError")
+    if "title" not in LAUNCHERS[runtime] and "process_name" not in LAUNCHERS[runtime]:
+        sandbox.write("setproctitle.py", "raise ImportError")  # or the server's own title would give it away
     env = {"HOME": str(sandbox.folder), "C_FORCE_ROOT": "1"}
     return sandbox.start([*launcher, sys.executable, script], env=env), port
 

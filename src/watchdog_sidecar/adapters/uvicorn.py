@@ -9,6 +9,7 @@ import uvicorn
 
 from watchdog_sidecar.adapters import replacements, uvicorn_master, uvicorn_server
 from watchdog_sidecar.adapters.drain import Drain
+from watchdog_sidecar.adapters.masters import master_if_started_with
 from watchdog_sidecar.adapters.relied_on import RELIED_ON
 from watchdog_sidecar.adapters.reporter import reporter
 from watchdog_sidecar.adapters.versions import unknown_version
@@ -50,7 +51,8 @@ def _watched(server: Any, has_sockets: bool) -> Iterator[None]:
         stay_out("uvicorn", why)
         yield
     else:
-        reporter.announce(adapter="uvicorn", ready=0, master="" if has_sockets else 0)
+        master = master_if_started_with("uvicorn._subprocess.subprocess_started") if has_sockets else 0
+        reporter.announce(adapter="uvicorn", ready=0, master=master)
         reporter.announce(spares=1 if uvicorn_master.is_parent() else "")
         _watch(server)
         try:

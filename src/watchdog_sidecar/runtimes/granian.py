@@ -5,6 +5,7 @@ In a free-threaded Python its workers are threads, so that the whole server is o
 
 import re
 
+from watchdog_sidecar.messages.readings import Process
 from watchdog_sidecar.runtimes.holds import adapted_or_reloaded, held_note
 from watchdog_sidecar.runtimes.lone import EVENT_LOOP, UNSURE_ADVICE, serves
 from watchdog_sidecar.runtimes.model import Adapter, Evidence, Role, Runtime, program
@@ -12,8 +13,14 @@ from watchdog_sidecar.runtimes.spawning import is_spawned, role_below_master
 
 _GRANIAN = program("granian")
 _WORKER_TITLE = re.compile(r" worker-\d+$")
-_ADAPTER = Adapter("granian", implies_master=lambda worker: worker.forked or is_spawned(worker))
 _RISK = "granian exits when one of its workers does, and its reload drops clients that are about to send a request"
+
+
+def _is_started_by_a_master(process: Process) -> bool:
+    return process.forked or is_spawned(process) or bool(_WORKER_TITLE.search(process.cmdline))
+
+
+_ADAPTER = Adapter("granian", implies_master=_is_started_by_a_master)
 
 
 def _role(seen: Evidence) -> Role | None:
@@ -28,7 +35,7 @@ def _role(seen: Evidence) -> Role | None:
 def _top_role(seen: Evidence) -> Role:
     if seen.previous_role in (Role.MASTER, Role.WORKER):
         return seen.previous_role
-    if any(child.forked or is_spawned(child) or _WORKER_TITLE.search(child.cmdline) for child in seen.children):
+    if any(map(_is_started_by_a_master, seen.children)):
         return Role.MASTER
     return Role.WORKER if serves(seen) else Role.UNSURE
 

@@ -57,10 +57,17 @@ def _children(folder: str) -> list[str]:
     return [f"{proc}/{child}" for child in _proc_text(f"{folder}/task/{pid}/children").split()]
 
 
+def _session(folder: str) -> int:
+    return os.getsid(int(os.path.basename(folder)))
+
+
 def _has_later_command(shell: str, child: str) -> bool:
-    """Then the child runs in the background. The rest of its own pipeline, such as `| tee`, does not count."""
+    """Then the child runs in the background. The rest of its own pipeline, such as `| tee`, does not count.
+
+    Nor does a daemon that the shell has adopted, as the first process of a container.
+    """
     children = _children(shell)
-    later = children[children.index(child) + 1 :]
+    later = (one for one in children[children.index(child) + 1 :] if _session(one) == _session(shell))
     return any(not (open_files(one) or {}).get(0, "pipe:").startswith("pipe:") for one in later)
 
 
