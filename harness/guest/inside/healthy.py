@@ -13,6 +13,7 @@ FORKS      each job runs in a process of its own
 """
 
 import fcntl
+import gc
 import mmap
 import os
 import time
@@ -36,6 +37,8 @@ def _take(kib):
 
 # Two such lists take a KiB.
 _kept = [[[None] * 54 for _ in range(2 * _habit("OBJECTS"))], _take(_habit("LOADED"))]
+if _habit("OBJECTS"):
+    gc.collect(1)  # or each worker's first collection would copy a part of them that depends on their number
 _job_numbers = count()
 
 

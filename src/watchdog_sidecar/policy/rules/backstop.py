@@ -18,16 +18,16 @@ def offence_of(cgroup: Cgroup) -> Offence | None:
     return Offence(_RULE, cgroup.used, cgroup.used, note=note)
 
 
-def whom_to_kill(workers: list[Member], overage: float) -> Member | None:
+def whom_to_kill(workers: list[Member], cgroup: Cgroup, mark: float) -> Member | None:
     """Of those that are growing, whoever has gained most for the least work lost.
 
     Nobody, unless they have gained at least half of what the cgroup is over its limit by: the rest is a neighbour's.
     """
     prints = {worker: footprint for worker in workers if (footprint := worker.verdict.footprint)}
     gained = {worker: footprint.size - footprint.level for worker, footprint in prints.items()}
-    if sum(gained.values()) < overage / 2:
+    if sum(gained.values()) < (cgroup.used - mark) / 2:
         return None
-    growing = (worker for worker, footprint in prints.items() if footprint.passing > 0)
+    growing = (one for one in prints if prints[one].recent_gain > 0 and gained[one] > MARGIN * cgroup.ceiling)
     return max(growing, key=lambda worker: gained[worker] / (1 + _jobs_lost(worker)), default=None)
 
 

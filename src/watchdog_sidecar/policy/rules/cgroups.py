@@ -139,13 +139,13 @@ class _Judgement:
 
     def _gains(self, offences: dict[Pool, Offence]) -> dict[Member, float]:
         cgroup, found = self._cgroup, dict[Member, float]()
-        crowded = self._is_crowded()
+        leeway = futility.Leeway(self._pressure.room + self._passing(), is_used_up=self._is_crowded())
         for pool, offence in offences.items():
             lasting, workers = cgroup.used - self._passing(), self._inside[pool]
             could_help = lasting - payers.kept(list(self._pool_of)) < offence.limit < lasting
             has_lasted = self._step.passed(pool.name, self._pressure.over_since + 2 * PEAK_SECONDS)
             suspect_all = cgroup.name in pool.cgroups.found_over and could_help and has_lasted
-            found |= payers.gains(pool, workers, offence, self._step, crowded=crowded, suspect_all=suspect_all)
+            found |= payers.gains(pool, workers, offence, leeway, self._step, suspect_all=suspect_all)
         lowest = min(offences.values(), key=lambda one: one.limit)
         return found if payers.are_worth_it(found, lowest, self._passing(), cgroup.ceiling) else {}
 
@@ -199,7 +199,7 @@ class _Judgement:
             victim = self._whom_a_hard_limit_kills(offences, able)
         if at_kill_line and not victim and self._pressure.is_rising:
             guarded = [worker for worker in able if self._pool_of[worker].config.has_backstop]
-            victim = backstop.whom_to_kill(guarded, overage=self._cgroup.used - mark)
+            victim = backstop.whom_to_kill(guarded, self._cgroup, mark)
         if victim and (offence := offences.get(self._pool_of[victim], at_kill_line)):
             self._pressure.victims[victim.pid] = offence
 

@@ -53,7 +53,8 @@ def follow(pool: Pool, worker: Member, step: Step) -> None:
     resident = (worker.rss or 0) + in_jobs
     pool.verdict.largest_peak = max(pool.verdict.largest_peak, footprint.resident - resident)
     footprint.size, footprint.resident, footprint.beyond_rss = size + in_jobs, resident, beyond_rss
-    if footprint.kept < size:
+    footprint.recent_gain = footprint.size - footprint.floor.peek(step.now - PEAK_SECONDS)
+    if footprint.recent_gain > in_jobs:
         step.passed(worker.pid, footprint.floor.held_until + PEAK_SECONDS)  # to be judged again when the floor rises
     _level(worker, footprint, jobs, step)
 

@@ -7,11 +7,12 @@ recycled. If it keeps growing, the app leaks, and the limit stands.
 
 from dataclasses import replace
 from math import ceil, inf
+from typing import NamedTuple
 
 from watchdog_sidecar.messages.events import Event
 from watchdog_sidecar.messages.readings import CGROUP
 from watchdog_sidecar.policy.state.backoff import Record, Trial
-from watchdog_sidecar.policy.state.levels import TOLERANCE, Plateau
+from watchdog_sidecar.policy.state.levels import PEAK_SECONDS, TOLERANCE, Plateau
 from watchdog_sidecar.policy.state.limit import Limit, Offence
 from watchdog_sidecar.policy.state.member import Member
 from watchdog_sidecar.policy.state.pool import Pool, Spared
@@ -32,6 +33,13 @@ _GROWS_FOR, LEEWAY, _DOUBLINGS = 10.0, 1.75, 2
 CROWDED = 0.94
 _ROOM_READ_EVERY = 1 / 8
 _ADVISED_HEADROOM = 1.2
+
+
+class Leeway(NamedTuple):
+    """How far workers that share a limit may go beyond it while they warm up."""
+
+    room: float  # what is left, up to the most that they could ever have
+    is_used_up: bool  # so little that a recycle must come now
 
 
 def is_young(worker: Member, at: float) -> bool:
@@ -62,29 +70,53 @@ def weigh(pool: Pool, worker: Member, limit: Limit, offence: Offence, step: Step
     return replace(offence, runaway=ran_away, note=f"grown from a warm size of {show_size(record.warm)}")
 
 
-def weigh_shared(pool: Pool, workers: list[Member], offence: Offence, step: Step, *, crowded: bool) -> None:
+def weigh_shared(pool: Pool, workers: list[Member], offence: Offence, leeway: Leeway, step: Step) -> None:
     """For a limit that these workers break together. A recycle was futile if its replacement is soon as large."""
     record, key = pool.back_off.of(offence.rule, step), offence.rule.kind.key
-    prints = {worker: worker.verdict.footprint for worker in workers if not worker.life.has_turn}
-    kept = {worker: footprint.kept for worker, footprint in prints.items() if footprint}
-    young = [worker for worker in kept if is_young(worker, step.now)]
-    is_growing = any(one.kept > one.level * (1 + TOLERANCE) for one in map(prints.get, young) if one)
-    if record.trial and crowded and is_growing:
-        _fail(pool, record, step)
     replacements = (worker for worker in workers if worker.process.started > record.broken_at)
     if any(key not in worker.verdict.broke_soon and not is_young(worker, step.now) for worker in replacements):
         record.strikes, record.broken_at = 0, step.now  # that recycle has lasted
         step.save()
-    least = max(max(kept.values(), default=0) / 2, 0 if crowded and is_growing else record.warm * GROWN)
-    if not (regrown := [worker for worker in young if kept[worker] >= least]):
-        return
+    prints = {one: footprint for one in workers if (footprint := one.verdict.footprint) and not one.life.has_turn}
+    young = {worker: footprint for worker, footprint in prints.items() if is_young(worker, step.now)}
+    is_out_of_room = leeway.is_used_up and any(footprint.has_grown for footprint in young.values())
+    if record.trial and is_out_of_room:
+        _fail(pool, record, step)
+    least = max((footprint.kept for footprint in prints.values()), default=0) / 2
+    least = max(least, 0 if is_out_of_room else record.warm * GROWN)
+    regrown = {worker: footprint.kept for worker, footprint in young.items() if footprint.kept >= least}
     for worker in regrown:
         if key not in worker.verdict.broke_soon:
             worker.verdict.broke_soon[key] = True
             _count(record, worker, step, soon=True)
-    if not (crowded and is_growing):
-        largest = max(regrown, key=kept.__getitem__)
-        _begin_trial_if_due(pool, record, largest, offence, kept[largest], step)
+    if not regrown or is_out_of_room:
+        return
+    fits = _largest_size_that_fits(pool, workers, leeway, step)
+    largest = max(regrown, key=regrown.__getitem__)
+    if regrown[largest] < fits:
+        _begin_trial_if_due(pool, record, largest, offence, regrown[largest], step, allowance=fits)
+
+
+def _largest_size_that_fits(pool: Pool, workers: list[Member], leeway: Leeway, step: Step) -> float:
+    """A size that would not fit for all the workers that are still on their way to it is no warm size."""
+    prints = [(worker, worker.verdict.footprint) for worker in workers]
+    sizes = [one.kept if one else 0 for worker, one in prints if not one or one.has_grown or is_young(worker, step.now)]
+    return (sum(sizes) + leeway.room) / len(sizes) + pool.verdict.largest_peak
+
+
+def spares_for_now(pool: Pool, worker: Member, offence: Offence, step: Step) -> bool:
+    """Under a shared limit, a trial spares other young workers only while the watched one has stopped growing.
+
+    So a leak does not take the whole pool past its limit.
+    """
+    trial = record.trial if (record := pool.back_off.records.get(offence.rule.kind.key)) else None
+    if not trial or trial.pid == worker.pid:
+        return trial is not None
+    watched = pool.members[trial.pid]
+    if not (footprint := watched.verdict.footprint) or not is_young(worker, step.now):
+        return False
+    has_done_a_job = not watched.report or not watched.report.jobs or watched.report.jobs > footprint.plateau.jobs
+    return has_done_a_job and step.passed(pool.name, footprint.plateau.since + PEAK_SECONDS)
 
 
 def is_learning(pool: Pool, offence: Offence) -> bool:
@@ -131,7 +163,15 @@ def _count(record: Record, worker: Member, step: Step, *, soon: bool) -> None:
         step.save()
 
 
-def _begin_trial_if_due(pool: Pool, record: Record, worker: Member, offence: Offence, size: float, step: Step) -> None:
+def _begin_trial_if_due(
+    pool: Pool,
+    record: Record,
+    worker: Member,
+    offence: Offence,
+    size: float,
+    step: Step,
+    allowance: float | None = None,
+) -> None:
     kind = offence.rule.kind
     if record.trial or record.strikes < _STRIKES[kind.scope] or step.now < record.next_trial_at:
         return
@@ -146,11 +186,11 @@ def _begin_trial_if_due(pool: Pool, record: Record, worker: Member, offence: Off
         began=step.now,
         took=took,
         grows_until=step.now + max(grows_for, took / 2),
-        allowance=inf if kind.scope == "pool" else max(LEEWAY * patience * limit, GROWN * size),
+        allowance=allowance or max(LEEWAY * patience * limit, GROWN * size),
         limit=limit if kind.scope == "worker" else inf,
         peak=size,
         plateau=_plateau(worker, size, step),
-        is_loading=not offence.is_hard and _is_loading(worker, step.now),
+        is_loading=not (offence.is_hard or allowance) and _is_loading(worker, step.now),
     )
     message = f"new workers soon break {kind.key} again; watching whether {worker} levels off"
     step.events.append(Event(pool.name, message))

@@ -11,20 +11,19 @@ NOISE = 0.02
 
 
 def gains(
-    pool: Pool, workers: list[Member], offence: Offence, step: Step, *, crowded: bool, suspect_all: bool
+    pool: Pool, workers: list[Member], offence: Offence, leeway: futility.Leeway, step: Step, *, suspect_all: bool
 ) -> dict[Member, float]:
     """The workers that may be recycled, with what each has gained.
 
     `suspect_all`: they may have grown before the watchdog or the limit came, so that only a recycle can tell.
-    `crowded`: so little room is left that a worker that grows gets no leeway.
     """
-    futility.weigh_shared(pool, workers, offence, step, crowded=crowded)
+    futility.weigh_shared(pool, workers, offence, leeway, step)
     is_learning, warm = futility.is_learning(pool, offence), futility.warm_size(pool, offence)
     found = {}
     for worker in workers:
-        if not (footprint := worker.verdict.footprint) or (is_learning and futility.is_young(worker, step.now)):
+        if not (footprint := worker.verdict.footprint) or futility.spares_for_now(pool, worker, offence, step):
             continue
-        if crowded and warm:
+        if leeway.is_used_up and warm:
             usual = footprint.level
         else:
             usual = max(0 if suspect_all and not is_learning else footprint.level, warm * futility.GROWN)

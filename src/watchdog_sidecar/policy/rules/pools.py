@@ -78,7 +78,8 @@ def _liable(pool: Pool, offence: Offence, step: Step) -> list[Member]:
     most = futility.LEEWAY * max(offence.limit, warm * len(workers))
     if rule.percent:
         most = min(most, futility.CROWDED * offence.limit * 100 / rule.high)
-    gains = payers.gains(pool, workers, offence, step, crowded=offence.value > most, suspect_all=is_lasting)
+    leeway = futility.Leeway(most - offence.value, is_used_up=offence.value > most)
+    gains = payers.gains(pool, workers, offence, leeway, step, suspect_all=is_lasting)
     if not is_lasting and not payers.are_worth_it(gains, offence, payers.passing(workers), offence.limit):
         return []
     if warm and not gains:

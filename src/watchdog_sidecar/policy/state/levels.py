@@ -74,8 +74,13 @@ class Footprint:
     level: float  # what it kept when it last levelled off or, until then, when it was first seen
     plateau: Plateau
     floor: Floor
+    recent_gain: float = 0.0  # over its lowest size of the last moment
     resident: int = 0  # its RSS, with its jobs' own memory
     beyond_rss: int = 0  # its own memory less its RSS, when both were last known
+
+    @property
+    def has_grown(self) -> bool:
+        return self.kept > self.level * (1 + TOLERANCE)
 
     @property
     def passing(self) -> float:

@@ -30,7 +30,7 @@ def schedule(pool: Pool, member: Member, step: Step) -> None:
     )
     if is_changing:
         wanted = min(wanted, 2 * STEADY_FLOOR if member.life.has_turn or member.readiness.ready else STEADY_FLOOR / 2)
-    if (footprint := member.verdict.footprint) and footprint.passing > TOLERANCE * footprint.kept:
+    if (footprint := member.verdict.footprint) and footprint.recent_gain > TOLERANCE * footprint.kept:
         wanted = min(wanted, PEAK_SECONDS / 8)  # or one peak after another would look like one that lasts
     for figure, left, rate in ((RSS, headroom, member.samples.rss_rate), (REPORT, jobs_left, member.progress.job_rate)):
         # Half the time that it would take to reach the limit, for as long as the figure keeps moving.
