@@ -40,6 +40,7 @@ class HttpLoad:
         self.served = 0
         self.errors = Counter()
         self.slowest = 0.0  # seconds, without the pause
+        self.slow = 0  # requests that took a second or more
         self._deadline = time.monotonic() + max_seconds
         self._lock = threading.Lock()
         self._stop = threading.Event()
@@ -74,6 +75,7 @@ class HttpLoad:
             turn += 1
             with self._lock:
                 self.slowest = max(self.slowest, took)
+                self.slow += took >= 1
                 if error:
                     self.errors[error] += 1
                 else:

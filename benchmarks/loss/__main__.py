@@ -22,11 +22,11 @@ ROWS = {row.name: row for name in _MODULES for row in getattr(import_module(f"be
 NOT_INSTALLED = "not run"
 
 
-def measure(name: str, mode: Mode, recycles: int) -> Result | str:
+def measure(name: str, mode: Mode, amount: int) -> Result | str:
     start = time.monotonic()
     try:
         with tempfile.TemporaryDirectory() as folder, Sandbox(folder) as sandbox:
-            result = ROWS[name].run(sandbox, mode, math.ceil(recycles * ROWS[name].share))
+            result = ROWS[name].run(sandbox, mode, math.ceil(amount * ROWS[name].share))
     except pytest.skip.Exception as missing:
         result = f"{NOT_INSTALLED}: {missing}"
     except AssertionError as error:
@@ -34,6 +34,12 @@ def measure(name: str, mode: Mode, recycles: int) -> Result | str:
         result = "did not finish"
     click.echo(f"{name}, {mode.value}: {describe(result)} ({time.monotonic() - start:.0f}s)", err=True)
     return result
+
+
+def measure_all(amounts: dict[tuple[str, Mode], int], parallel: int) -> dict[tuple[str, Mode], Result | str]:
+    with ProcessPoolExecutor(parallel) as pool:
+        runs = {cell: pool.submit(measure, *cell, amount) for cell, amount in amounts.items()}
+    return {cell: run.result() for cell, run in runs.items()}
 
 
 def describe(result: Result | str) -> str:
@@ -63,7 +69,10 @@ def print_table(names: list[str], modes: list[Mode], results: dict[tuple[str, Mo
 @click.option("--recycles", default=100, show_default=True, help="By the watchdog, per row.")
 @click.option("--compare-recycles", default=20, show_default=True, help="In the other two columns.")
 @click.option("--parallel", default=6, show_default=True, type=click.IntRange(1), help="Runs at a time.")
-def main(pattern: str, chosen: tuple[str, ...], recycles: int, compare_recycles: int, parallel: int) -> None:
+@click.option("--stream-seconds", default=300, show_default=True, help="In the rows where every worker is held up.")
+def main(
+    pattern: str, chosen: tuple[str, ...], recycles: int, compare_recycles: int, parallel: int, stream_seconds: int
+) -> None:
     try:
         names = [name for name in ROWS if re.search(pattern, name, re.IGNORECASE)]
     except re.error as error:
@@ -71,14 +80,16 @@ def main(pattern: str, chosen: tuple[str, ...], recycles: int, compare_recycles:
     if not names:
         raise click.BadParameter("selects none of:\n  " + "\n  ".join(ROWS), param_hint="--rows")
     modes = [mode for mode in Mode if mode.value in chosen or not chosen]
-    with ProcessPoolExecutor(parallel) as pool:
-        runs = {
-            (name, mode): pool.submit(measure, name, mode, recycles if mode is Mode.OURS else compare_recycles)
-            for mode in modes
-            for name in names
-            if mode is Mode.OURS or (ROWS[name].compared and (mode is Mode.TERM or ROWS[name].built_in))
-        }
-    results = {cell: run.result() for cell, run in runs.items()}
+    cells = [
+        (name, mode)
+        for mode in modes
+        for name in names
+        if mode is Mode.OURS or (ROWS[name].compared and (mode is Mode.TERM or ROWS[name].built_in))
+    ]
+    timed = {cell: stream_seconds for cell in cells if ROWS[cell[0]].is_timed}
+    counted = {cell: recycles if cell[1] is Mode.OURS else compare_recycles for cell in cells if cell not in timed}
+    # The timed ones mostly sleep, so they all run at once.
+    results = measure_all(counted, parallel) | measure_all(timed, len(timed) or 1)
     print_table(names, modes, results)
     ours = [result for (name, mode), result in results.items() if mode is Mode.OURS]
     sys.exit(0 if all(map(is_clean, ours)) else 1)

@@ -27,3 +27,4 @@ class Row:
     built_in: str | None = None  # the name of the runtime's own limit, if it has one
     share: float = 1  # of the recycles that are asked for; less where each is slow
     compared: bool = True  # whether it has the other two columns
+    is_timed: bool = False  # `run` is given seconds in place of recycles, and needs a machine that is not overloaded

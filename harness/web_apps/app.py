@@ -2,13 +2,15 @@
 
 Files in the working directory steer it: it boots only without `broken`, and once `stall` is gone.
 
-    /            2 ms of work; the reply is the worker's pid
-    /stream      the same, with the work between two parts of the reply
-    /sleep/N     N seconds of work
-    /leak/N      the same, after taking 20 MiB for good
-    /hold        creates `holding.PID`, and works until `release` exists
-    /endless     a reply of unknown length, with a part every 50 ms for ever
-    /silent      the same, but no part follows the first for an hour
+    /              2 ms of work; the reply is the worker's pid
+    /stream        the same, with the work between two parts of the reply
+    /sleep/N       N seconds of work
+    /leak/N        the same, after taking 20 MiB for good
+    /hold          creates `holding.PID`, and works until `release` exists
+    /heavy/hold    the same, after taking 30 MiB for good
+    /heavy/stream  the same, as a reply of unknown length whose first part is sent at once
+    /endless       a reply of unknown length, with a part every 50 ms for ever
+    /silent        the same, but no part follows the first for an hour
 
 Its shutdown code creates `shut-down.PID`.
 """
@@ -18,7 +20,7 @@ import os
 import time
 
 kept = []
-STREAMED = ("/stream", "/endless", "/silent")
+STREAMED = ("/stream", "/heavy/stream", "/endless", "/silent")
 
 if os.path.exists("broken"):
     open(f"failed.{os.getpid()}", "w").close()
@@ -34,7 +36,9 @@ def mark(name):
 
 
 def pauses(path):
-    if path == "/hold":
+    if path.startswith("/heavy/"):
+        kept.append(b"x" * (30 << 20))
+    if path == "/hold" or path.startswith("/heavy/"):
         mark("holding")
         while not os.path.exists("release"):
             yield 0.02
@@ -58,8 +62,8 @@ def wsgi(environ, start_response):
         for pause in pauses(path):
             yield b" "
             time.sleep(pause)
-    start_response("200 OK", [("Content-Length", str(len(pid) + 1))])
-    if path == "/stream":
+    start_response("200 OK", [] if path == "/heavy/stream" else [("Content-Length", str(len(pid) + 1))])
+    if path in STREAMED:
         yield pid
         pid = b""
     for pause in pauses(path):
