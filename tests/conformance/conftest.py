@@ -24,12 +24,17 @@ def side_by_side(server, image, tmp_path_factory):
     """Runs a scene on the stock server and under the launcher, at the same time, and returns what each gave."""
     with ThreadPoolExecutor() as threads, ExitStack() as sandboxes:
 
-        def run(scene, env=None):
-            boxes = [sandboxes.enter_context(Sandbox(tmp_path_factory.mktemp("box"))) for _ in range(2)]
-            sides = Running(server, boxes[0], image, False, env), Running(server, boxes[1], image, True, env)
-            seen = list(threads.map(scene, sides))
-            for title, side, its in zip(("stock", "launched"), sides, seen, strict=True):
-                print(f"--- {title}: {its}\n{side.log[-3000:]}")
-            return seen
+        def start(scene, launched, env):
+            sandbox = sandboxes.enter_context(Sandbox(tmp_path_factory.mktemp("box")))
+            running = Running(server, sandbox, image, launched, env)
+            return running, threads.submit(scene, running)
+
+        def run(scene, env=None, tries=3 if server.hangs_by_itself else 1):
+            sides = dict(start(scene, launched, env) for launched in (False, True))
+            for running, seen in sides.items():
+                print(f"--- {running.side}: {seen.exception() or seen.result()}\n{running.log[-3000:]}")
+            if tries > 1 and any(running.has_hung for running in sides):
+                return run(scene, env, tries - 1)
+            return [seen.result() for seen in sides.values()]
 
         yield run

@@ -18,7 +18,6 @@ from harness.watchdog import Watchdog
 from watchdog_sidecar.host.counters import parse_report
 
 _LOOKS_EVERY = 0.1
-_LONGEST_EXIT = 70  # by itself, RQ now and then waits a minute for one of its threads
 _VARIABLE = re.compile(r"([A-Z][A-Z_0-9]*)=(.*)")
 
 
@@ -27,6 +26,9 @@ class Running:
 
     def __init__(self, server, sandbox, image, launched, env=None):
         self.server, self.sandbox, self.launched = server, sandbox, launched
+        self.side = "launched" if launched else "stock"
+        self.process = None
+        self.has_hung = False
         self._image = image
         self._env = env or {}
 
@@ -47,7 +49,7 @@ class Running:
 
     @property
     def log(self):
-        return self.process.log.read_text(errors="replace")
+        return self.process.log.read_text(errors="replace") if self.process else ""
 
     def signal(self, number, reacts_in=None):
         """Signal the main process, and let the server react."""
@@ -69,8 +71,11 @@ class Running:
             self.clients.pump()
             return condition()
 
-        side = "launched" if self.launched else "stock"
-        return wait_for(look, lambda: f"{what}; the {side} server said:\n{self.log[-3000:]}", timeout)
+        def give_up():
+            self.has_hung = True
+            return f"{what}; the {self.side} server said:\n{self.log[-3000:]}"
+
+        return wait_for(look, give_up, timeout)
 
     def rest(self, seconds=None, until=lambda: False):
         """Wait until the server has done all that it will do by itself: it has ended, or has been idle for `seconds`.
@@ -93,8 +98,11 @@ class Running:
 
     def exit_status(self):
         """Wait for the end of a server that should have nothing left to do."""
-        self.rest(_LONGEST_EXIT, until=lambda: self.process.poll() is not None)
-        return "it keeps running" if self.process.poll() is None else self.process.returncode
+        self.rest(self.server.exits_in, until=lambda: self.process.poll() is not None)
+        if self.process.poll() is None:
+            self.has_hung = True
+            return "it keeps running"
+        return self.process.returncode
 
     def marked(self, mark):
         """The pids for which the app has created a file `mark.PID`."""

@@ -73,6 +73,8 @@ class Server:
     concurrent: bool = True  # a web worker keeps connections, and serves several at once
     forks_jobs: bool = False
     reacts_in: float = 0.5  # seconds: more than the timers that stand between a signal and its whole effect
+    exits_in: float = 15  # seconds: the same, between the end of its work and its exit
+    hangs_by_itself: bool = False  # now and then, also when stock. A scene in which it hangs is played again
 
     stop: Signals = SIGTERM  # the graceful one
     reload: Signals | None = None
@@ -169,6 +171,7 @@ PUMA = Server(
     "puma -e production -C puma.rb -t 16:16",
     install="apt install puma",
     version=FromDebian(8),
+    hangs_by_itself=True,  # on Ruby 3.3, its handler of TERM can write to a pipe just as another thread closes it
     listen="-b tcp://127.0.0.1:{port}",
     tls="-b ssl://127.0.0.1:{port}?cert=cert.pem&key=key.pem",
     keep_alive_timeout="KEEP_ALIVE=1",
@@ -222,6 +225,7 @@ RQ_WORKER = Server(
     has_master=False,
     forks_jobs=True,
     work_limit="--max-jobs 2",
+    exits_in=70,  # now and then it waits a minute for one of its threads
     ignores_second_stop=True,
 )
 
@@ -290,7 +294,7 @@ SERVERS = [
     HYPERCORN,
     HYPERCORN.older("0.17", FromPip("hypercorn==0.17.3"), reload=None),
     PUMA_CLUSTER,
-    PUMA_CLUSTER.older("5", FromDebian(5)),
+    PUMA_CLUSTER.older("5", FromDebian(5), hangs_by_itself=False),
     PUMA_SINGLE,
     UNICORN,
     NODE_CLUSTER,
