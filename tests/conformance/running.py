@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,7 @@ from harness.launching import launcher, without_package
 from harness.programs import need_program
 from harness.sandbox import alive
 from harness.waiting import wait_for
-from harness.watchdog import Watchdog
+from harness.watchdog import COMMAND, Watchdog
 from watchdog_sidecar.host.counters import parse_report
 
 _LOOKS_EVERY = 0.1
@@ -123,12 +122,8 @@ class Running:
         self.watchdog.wait_log(r"watching \d+ worker")
 
     def recycle(self, pid):
-        """Order a recycle. Returns whether the watchdog took the order."""
-        try:
-            self.watchdog.ask("recycle", str(pid))
-        except subprocess.CalledProcessError:
-            return False
-        return True
+        """Start the command that orders a recycle. It is not waited for, since the drain begins before it exits."""
+        return self.sandbox.start([*COMMAND, "recycle", pid, "--config", self.watchdog.path])
 
 
 def _joined(*environments):

@@ -65,8 +65,8 @@ def stop_during_work(running):
 
 def begin_recycle(running):
     worker = running.clients.worker
-    assert running.recycle(worker), running.watchdog.log
-    running.wait(lambda: f"recycling worker {worker}" in running.watchdog.log, "the recycle to begin")
+    running.recycle(worker)
+    running.watchdog.wait_log(f"recycling worker {worker}")
 
 
 def lost_in_a_recycle(running, recycle=True):

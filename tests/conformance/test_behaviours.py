@@ -213,7 +213,7 @@ def test_a_recycle_that_meets_a_deploy_loses_nothing_more(server, side_by_side, 
             begin_recycle(running)
             running.rest()
         running.signal(server.stop)
-        if running.launched and first == "deploy" and running.recycle(clients.worker):
+        if running.launched and first == "deploy" and running.recycle(clients.worker).wait() == 0:
             running.watchdog.wait_polls()
             running.rest()
         finish_work(running)
