@@ -124,7 +124,8 @@ SYNC = GUNICORN.variant(
 GTHREAD = GUNICORN.variant("gthread", "--threads 16 app:wsgi", http2=GUNICORN_HTTP2, reacts_in=5.5)
 # With HTTP/2 in the clear, it hangs up on a silent client after a second, so the machine's speed would decide.
 GEVENT = GUNICORN.variant("gevent", "-k gevent app:wsgi", http2="--http-protocols h2,h1", http2_needs_tls=True)
-EVENTLET = GUNICORN.variant("eventlet", "-k eventlet app:wsgi", http2=GEVENT.http2, http2_needs_tls=True, reacts_in=3.5)
+# The last gunicorn that has it collects a whole HTTP/2 response before it sends any, so it has no streams there.
+EVENTLET = GUNICORN.variant("eventlet", "-k eventlet app:wsgi", reacts_in=3.5)
 
 UVICORN = Server(
     "uvicorn",
@@ -310,7 +311,7 @@ SERVERS = [
     DRAMATIQ,
     DRAMATIQ.older("1.17", FromPip("dramatiq==1.17.1", "redis<6")),
     HUEY_THREADS,
-    HUEY_THREADS.older("2.5", FromPip("huey==2.5.0"), stop_timeout=None),
+    HUEY_THREADS.older("2.5", FromPip("huey==2.5.2"), stop_timeout=None),
     HUEY.variant("processes", "-k process", work_limit="--max-tasks 2"),
     SIDEKIQ,
     SIDEKIQ.older("6", FromDebian(6)),

@@ -19,6 +19,7 @@ from watchdog_sidecar.adapters.relied_on import RELIED_ON
 SERVER_FOR = BY_NAME | {
     "gunicorn": BY_NAME["gunicorn-sync"],
     "gunicorn-eventlet": BY_NAME["gunicorn-eventlet-25"],
+    "gunicorn-eventlet-http2": BY_NAME["gunicorn-eventlet-25"].variant("http2", "--http-protocols h2,h1"),
     "uvicorn": BY_NAME["uvicorn-workers"],
     "uvicorn-http2": BY_NAME["uvicorn-single"],
     "granian": BY_NAME["granian-asgi"],

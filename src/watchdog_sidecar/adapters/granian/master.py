@@ -88,15 +88,15 @@ def _watch_processes(master: Any) -> None:
         process._watcher = partial(_excuse_exit, master, idx, process, process._watcher)
         return process
 
-    master.respawn_failed_workers = True
     master._spawn_worker = spawn_worker
     master._spawn_workers = replacements.marks_later_workers(master._spawn_workers)
 
 
 def _excuse_exit(master: Any, number: int, process: Any, stock_watcher: Any) -> None:
-    """The master would take two recycles or KILLs in a row for a crash loop, and exit."""
+    """The master would exit with a worker that is recycled or killed, and take two in a row for a crash loop."""
     process.inner.join()
     if process.inner.exitcode in (0, -signal.SIGKILL):
+        master.respawn_failed_workers = True  # not sooner: an app that cannot load at the start must still halt it
         master.respawned_wrks.pop(number, None)
     stock_watcher()
 
