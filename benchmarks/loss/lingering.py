@@ -31,6 +31,7 @@ def hold_up(server: WebServer, worker: psutil.Process, path: str) -> http.client
         for other in set(server.children()) - {worker}:
             other.suspend()
             resume.callback(other.resume)
+            server.wait(lambda other=other: other.status() == psutil.STATUS_STOPPED, "a worker to be suspended")
         connection = server.connection()
         connection.request("POST", path, b"x=1")
         server.wait(lambda: worker.pid in server.marked("holding"), "the request to arrive")
