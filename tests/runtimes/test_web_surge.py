@@ -68,15 +68,16 @@ def test_by_default_others_are_served_all_through_the_recycle_of_a_lone_worker(s
     assert [worker.pid for worker in assert_count_comes_back(server, watchdog)] == [spare]
 
 
-def test_gunicorn_boots_no_second_worker_and_cuts_no_long_request(sandbox):
+def test_gunicorn_keeps_its_spare_while_a_long_request_goes_on_and_does_not_cut_it(sandbox):
     server = Gunicorn(sandbox, "--graceful-timeout", 0, worker_class="gthread", workers=2)
     server.wait_ready(2)
     with held_request(server) as pid:
         server.wait(lambda: int(server.post()) == pid, "the busy worker to finish a request")
         watchdog = server.watch(max_jobs=1, surge=True)
-        watchdog.wait_log(f"recycling worker {pid}(.|\n)*sent TTOU")
-        time.sleep(0.3)
-        assert server.log.count("Booting worker") == 2 + watchdog.log.count("sent TTIN")
+        watchdog.wait_log(f"recycling worker {pid}")
+        watchdog.wait_polls()
+        assert "TTOU" not in watchdog.log.partition(f"recycling worker {pid}")[2]
+    assert_count_comes_back(server, watchdog, 2)
 
 
 @pytest.mark.parametrize(

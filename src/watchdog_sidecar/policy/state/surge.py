@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import Enum
+from math import inf
 
 from watchdog_sidecar.messages.readings import SurgeNote
 
@@ -35,6 +36,7 @@ class Surge:
     booting: set[int] = field(default_factory=set)  # the spares that are not ready yet
     failed_boots: int = 0
     restored: bool = False
+    kept_until: float = -inf  # no spare is given back sooner
 
     def on(self, change: Change) -> None:
         self.phase = PHASES[self.phase][change]

@@ -80,6 +80,7 @@ def is_in_pool(pool: Pool, worker: Member, step: Step) -> bool:
 
 def resume(group: Group, note: SurgeNote, step: Step) -> None:
     group.surge = Surge(note, Phase.RETIRING if note.lowered else Phase.ASKED, step.now)
+    group.surge.kept_until = step.now + SETTLED_AFTER  # the offender that it was for has to be judged anew
 
 
 def hand_over(group: Group) -> SurgeNote | None:
@@ -108,7 +109,7 @@ def tend(pool: Pool, group: Group, step: Step, *, is_awaited: bool) -> None:
     if not (surge and surge.phase is Phase.ASKED) and (what := _wanted(pool, group, step, is_awaited=is_awaited)):
         if not surge or step.passed(pool.name, surge.asked_at + SIGNALS_APART):
             _ask_for_one(group, what, pool, step)
-    elif surge and surge.phase is Phase.SERVING and not is_awaited:
+    elif surge and surge.phase is Phase.SERVING and not is_awaited and step.passed(pool.name, surge.kept_until):
         _wind_down(surge, group, pool, step)
 
 
