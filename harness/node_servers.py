@@ -28,6 +28,10 @@ class _Node(WebServer):
     def _launch(self, command, adapter, env):
         self._start(command, {name: str(value) for name, value in env.items()}, adapter and EXEC)
 
+    def children(self):
+        """Those that serve. If a comparison ended a worker while the others booted, it would lose more than is fair."""
+        return [child for child in super().children() if (self.folder / f"listening.{child.pid}").exists()]
+
     def pool(self, **settings):
         self.pidfile.write_text(f"{self.master.pid}\n")
         return super().pool(**{"match": {"parent": {"pidfile": str(self.pidfile)}}, **settings})

@@ -26,7 +26,7 @@ async function answer(request, response) {
 
 function serve() {
   const server = require(env.HTTP2 ? 'http2' : 'http').createServer(answer);
-  server.listen(env.PORT ? { host: '127.0.0.1', port: env.PORT } : { fd: 3 });
+  server.listen(env.PORT ? { host: '127.0.0.1', port: env.PORT } : { fd: 3 }, () => mark('listening'));
   for (const signal of ['SIGTERM', 'SIGINT']) {
     process.on(signal, () => {
       setTimeout(() => process.exit(1), 2000); // `close` alone would wait for ever for a busy keep-alive client
