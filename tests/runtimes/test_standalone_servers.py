@@ -1,6 +1,7 @@
 """uvicorn, granian and hypercorn, run by themselves, and puma in single mode."""
 
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -9,6 +10,7 @@ import pytest
 
 from benchmarks.loss.rows import Mode
 from benchmarks.loss.standalone import ROWS
+from harness.asking import ask_to_drain
 from harness.sandbox import alive
 from harness.standalone_servers import FastApi, Granian, Hypercorn, SinglePuma, Uvicorn
 
@@ -106,6 +108,22 @@ def test_uvicorn_that_a_script_runs_is_found_by_its_adapter(sandbox):
     server.wait_ready(2)
     pid = int(server.post())
     server.watch(max_jobs=1).wait_log(f"replaced worker {pid}")
+
+
+def test_a_slow_exit_does_not_make_uvicorn_wait_out_its_health_check(sandbox):
+    server = Uvicorn(sandbox, "--timeout-worker-healthcheck", 600, workers=2)
+    server.wait_ready(2)
+    with closing(server.connection()) as connection:
+        connection.request("GET", "/hold")
+        [pid] = server.wait(lambda: server.marked("holding"), "the request")
+        ask_to_drain(pid, server.report(pid))
+        server.wait(lambda: "draining" in server.report(pid), "the drain")
+        [worker] = [one for one in server.children() if one.pid == pid]
+        time.sleep(1)  # in which the supervisor looks twice
+        worker.suspend()  # it answers nothing, as while a large app's interpreter shuts down
+        time.sleep(1)
+        worker.kill()
+    server.wait_ready(2)
 
 
 def test_the_worker_of_uvicorns_reloader_is_held(sandbox):

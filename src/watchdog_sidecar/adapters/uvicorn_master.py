@@ -39,6 +39,8 @@ def adapt(master: Any) -> None:
 
     def keep_subprocess_alive() -> None:
         retired[:] = [worker for worker in retired if worker.process.is_alive()]  # which reaps the others
+        for worker in master.processes:
+            _ping_unless_draining(worker)
         stock_keep_alive()
 
     def terminate_all() -> None:
@@ -49,6 +51,14 @@ def adapt(master: Any) -> None:
     master.init_processes = replacements.marks_later_workers(master.init_processes)
     master.handle_ttou, master.terminate_all = handle_ttou, terminate_all
     master.keep_subprocess_alive = keep_subprocess_alive
+
+
+def _ping_unless_draining(worker: Any) -> None:
+    """A worker that is exiting answers no ping. uvicorn would wait out its whole time-out, and only then replace it."""
+    if "draining" in _report_of(worker):
+        worker.ping = lambda *_, **__: True
+    else:
+        vars(worker).pop("ping", None)
 
 
 def _report_of(worker: Any) -> dict[str, str]:
