@@ -8,10 +8,14 @@ from http.client import IncompleteRead
 
 import pytest
 
+from harness import newer_ruby
+from harness.asking import ask_to_drain
 from harness.draining import assert_waiting_clients_are_served, held_request, stop_and_see_it_drain
+from harness.launching import launched
 from harness.queues import wait_report
 from harness.sandbox import alive, listening
-from harness.web_servers import EXEC, Puma
+from harness.waiting import wait_for
+from harness.web_servers import EXEC, Puma, WebServer
 from watchdog_sidecar.host.asking import cut_signal
 
 versions = pytest.mark.parametrize("version", [5, 6, 8])
@@ -129,6 +133,38 @@ def test_a_single_puma_serves_its_backlog_and_then_refuses(sandbox, version):
         with closing(connection):
             assert connection.getresponse().status == 200
     assert server.process.wait(60) == -signal.SIGTERM
+
+
+def test_a_deploy_still_finishes_requests_once_a_single_puma_has_closed_its_listeners(sandbox):
+    """With `drain_on_shutdown`, puma looks at its listeners again."""
+    server = single(sandbox, "drain_on_shutdown true", version=8)
+    with held_request(server):
+        stop_and_see_it_drain(server, server.master)
+        server.wait(lambda: not listening(server.port), "new clients to be refused")
+        server.master.terminate()
+        time.sleep(3)  # longer than silent connections are waited for
+    assert server.process.wait(60) == -signal.SIGTERM
+    assert "Exception" not in server.log
+
+
+def test_a_single_puma_on_a_unix_socket_refuses_too(sandbox):
+    path = str(sandbox.folder / "puma.sock")
+    server = WebServer(sandbox)
+    puma = sandbox.start(launched(sandbox, [newer_ruby.program("puma", 8), "-b", f"unix://{path}", "app.ru"]))
+    report = wait_report(sandbox, puma.pid, ready=1)
+
+    def is_refused():
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(path) != 0
+
+    with socket.socket(socket.AF_UNIX) as client:
+        client.connect(path)
+        client.sendall(b"GET /hold HTTP/1.1\r\nHost: x\r\n\r\n")
+        ask_to_drain(puma.pid, report)
+        wait_for(lambda: server.marked("holding") and is_refused(), puma.log.read_text)
+        sandbox.write("release", "")
+        assert client.recv(100).startswith(b"HTTP/1.1 200")
+    assert puma.wait(60) == -signal.SIGTERM
 
 
 @pytest.mark.parametrize("first", ["recycle", "restart"])
