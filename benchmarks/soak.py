@@ -65,8 +65,13 @@ def worker(token):
         return JOB_SIGNALLED
     if signal.sigtimedwait(SIGNALS, innocent_for / 2):
         return TOO_EARLY
-    _kept = hog() if random.random() < 0.5 else reporter.end(reporter.begin())
-    if not signal.sigtimedwait(SIGNALS, PATIENCE):
+    leaks, kept = random.random() < 0.5, []
+    for _ in range(PATIENCE):
+        # It goes on growing, since recycling workers that level off would be futile.
+        kept.append(hog() if leaks else reporter.end(reporter.begin()))
+        if signal.sigtimedwait(SIGNALS, 1):
+            break
+    else:
         return OVERLOOKED
     reporter.announce(draining=1)
     # One in twenty never finishes its drain.
