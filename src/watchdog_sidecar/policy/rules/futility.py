@@ -144,10 +144,11 @@ def watch(pool: Pool, worker: Member, step: Step) -> None:
 
 
 def note_departure(pool: Pool, worker: Member, step: Step) -> None:
-    """A worker that another rule has stopped proves nothing. One that died may have run out of memory."""
+    """One that was stopped, or retired by its master, proves nothing. One that died may have run out of memory."""
+    is_retired = (group := pool.group_of(worker)) is not None and group.is_retired_for_us(worker)
     for record in pool.back_off.records.values():
         if record.trial and record.trial.pid == worker.pid:
-            if not worker.attempt.stop:
+            if not worker.attempt.stop and not is_retired:
                 _postpone_trials(record, step)
             _end(pool, record, step)
 

@@ -35,6 +35,10 @@ class Group:
     def adopt_reload(self, other: "Group") -> None:
         self._reloaded_at = max(self._reloaded_at, other._reloaded_at)
 
+    def is_retired_for_us(self, worker: Member) -> bool:
+        """For one that has left: its master was asked for one worker fewer, or for a reload."""
+        return self.is_reloading(worker) or self.surge is not None
+
     def is_reloading(self, worker: Member) -> bool:
         """Whether its master has been asked to replace it along with all the others."""
         return bool(worker.runtime and worker.runtime.reloads) and not worker.process.started_since(self._reloaded_at)

@@ -4,7 +4,6 @@ from math import inf
 
 from watchdog_sidecar.messages.events import ExitedUnasked
 from watchdog_sidecar.messages.memory import OomKills
-from watchdog_sidecar.policy.state.group import Group
 from watchdog_sidecar.policy.state.member import Member
 from watchdog_sidecar.policy.state.pool import Pool
 from watchdog_sidecar.policy.state.step import Step
@@ -41,7 +40,7 @@ class Exits:
             return
         elif report and report.busy:
             cause = "crash"
-        elif (group := pool.group_of(member)) and _is_retired_for_us(member, group):
+        elif (group := pool.group_of(member)) and group.is_retired_for_us(member):
             return
         else:
             cause = "exit"
@@ -73,8 +72,3 @@ class Exits:
             return False
         self._oom_kills[cgroup] = counted._replace(kills=counted.kills - 1 if counted.are_its_own else 0)
         return True
-
-
-def _is_retired_for_us(worker: Member, group: Group) -> bool:
-    """Its master was asked for one worker fewer, or for a reload."""
-    return group.is_reloading(worker) or group.surge is not None
