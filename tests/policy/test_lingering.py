@@ -125,6 +125,14 @@ def test_no_more_linger_than_the_pool_has_and_the_oldest_goes_for_a_runaway():
     assert last.signals == ["TERM"] and server.fewest == 1
 
 
+@pytest.mark.parametrize("rss", [10, 150], ids=["a healthy spare", "a spare over its limit"])
+def test_a_deploy_that_stops_the_spare_does_not_cost_the_lingering_worker_its_work(rss):
+    server = Server(count=1)
+    [spare] = server.hold(server.first, 300).run(10).serving
+    server.hold([spare], 20, rss=rss, draining=True, endless=1).run(15)
+    assert (server.first[0].signals, server.first[0].asked) == (["TERM"], [])
+
+
 def limited(server, ceiling):
     def containment(fake):
         used = sum(one.rss for one in (server.master, *server.workers))

@@ -33,7 +33,7 @@ def bound(pool: Pool, group: Group, last: Member | None, step: Step) -> None:
     if lingering and _is_out_of_memory(pool, lingering[0], step):
         kill_now(pool, lingering[0], "its cgroup is nearly full", step)
         return
-    if _has_a_worker_coming(group):
+    if _has_a_worker_coming(group) or any(map(_leaves_unasked, group.workers.values())):
         return
     nobody_serves = not group.serving()
     if not (nobody_serves or last) or spares.can_be_had(pool, group, drains[-1], step):
@@ -47,6 +47,11 @@ def bound(pool: Pool, group: Group, last: Member | None, step: Step) -> None:
 def _has_a_worker_coming(group: Group) -> bool:
     to_be_forked = group.strength + (group.surge.note.spares if group.surge else 0) - len(group.workers)
     return to_be_forked > 0 or any(not (worker.leaving or worker.readiness.ready) for worker in group.workers.values())
+
+
+def _leaves_unasked(worker: Member) -> bool:
+    """Then its master will replace it, or is stopping. Either way, cutting another's work would gain nothing."""
+    return worker.draining and not (worker.attempt.stop and worker.attempt.stop.signals_sent)
 
 
 def _endless(worker: Member) -> int:
