@@ -216,7 +216,8 @@ CELERY = Server(
     reacts_in=1.5,
     reload=SIGHUP,
 )
-PREFORK = CELERY.variant("prefork", work_timeout="--time-limit 3", work_limit="--max-tasks-per-child 2")
+# A child that exits may wait 30 s for its master to read its last result.
+PREFORK = CELERY.variant("prefork", exits_in=45, work_timeout="--time-limit 3", work_limit="--max-tasks-per-child 2")
 
 RQ_WORKER = Server(
     "rq",
