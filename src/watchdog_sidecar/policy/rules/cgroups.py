@@ -146,6 +146,8 @@ class _Judgement:
             has_lasted = self._step.passed(pool.name, self._pressure.over_since + 2 * PEAK_SECONDS)
             suspect_all = cgroup.name in pool.cgroups.found_over and could_help and has_lasted
             found |= payers.gains(pool, workers, offence, leeway, self._step, suspect_all=suspect_all)
+        # What a lingering worker has gained says nothing of whether another's recycle is worth it.
+        found = {worker: gain for worker, gain in found.items() if worker.life.state is not State.LINGERING}
         lowest = min(offences.values(), key=lambda one: one.limit)
         return found if payers.are_worth_it(found, lowest, self._passing(), cgroup.ceiling) else {}
 

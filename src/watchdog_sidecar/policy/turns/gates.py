@@ -21,6 +21,7 @@ from watchdog_sidecar.policy.stops import fleet
 from watchdog_sidecar.policy.stops.recycling import VETO_PAUSE, why_parent_bars
 from watchdog_sidecar.policy.turns import recycle_cost, spares
 from watchdog_sidecar.policy.turns.capacity import Capacity
+from watchdog_sidecar.policy.turns.replacing import SLOW_STOP
 from watchdog_sidecar.policy.workers import supervision
 from watchdog_sidecar.policy.workers.readiness import inspect_since, stop_plan
 from watchdog_sidecar.policy.workers.readings import permission_advice
@@ -182,8 +183,16 @@ def _has_its_spare(request: Request) -> Wait | None:
         return request.reading("its cgroup")
     if not is_needed:
         return None
+    if spares.is_at_bound(capacity.group) and (wait := _while_others_linger_briefly(request, capacity, until)):
+        return wait
     obstacle = spares.obstacle(pool, capacity.group, worker, step)
     return request.hold(obstacle, until) if obstacle else request.wait("spare", "a spare worker is starting", until)
+
+
+def _while_others_linger_briefly(request: Request, capacity: Capacity, until: float) -> Wait | None:
+    """A lone worker's successor can be due before the old one has gone. That is no hold yet."""
+    slow_at = min(until, capacity.group.last_lingered_at + SLOW_STOP)
+    return request.wait("turn", "as many workers linger as the pool has", slow_at)
 
 
 def _another_serves(request: Request) -> Wait | None:

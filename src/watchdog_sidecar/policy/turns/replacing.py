@@ -62,7 +62,7 @@ def _let_linger(pool: Pool, group: Group, step: Step) -> None:
     missed = sum(one.life.state not in (State.KILLED, State.STUCK) or group.places.is_held_by(one) for one in going)
     serving = group.serving()
     spare_count = max(len(serving) + missed + group.places.vacancies - group.strength, 0) if serving else 0
-    signalled = [one for one in going if one.life.state is State.STOPPING and one.was_signalled]
+    signalled = [one for one in going if one.life.state is State.STOPPING and _was_told_of(pool, one, step)]
     for worker in sorted(signalled, key=lambda one: one.stopping_since)[:spare_count]:
         took, had_a_place = show_duration(step.now - worker.stopping_since), group.places.is_held_by(worker)
         worker.life.on(Trigger.STOOD_IN_FOR, step.now)
@@ -71,6 +71,11 @@ def _let_linger(pool: Pool, group: Group, step: Step) -> None:
         if had_a_place:
             message = f"{spare.pid if spare else 'a spare'} replaced {worker} in {took}; the old one finishes its work"
             step.events.append(Event(pool.name, message))
+
+
+def _was_told_of(pool: Pool, worker: Member, step: Step) -> bool:
+    """Its recycle is logged once the signal has been delivered, which is after the step that sends it."""
+    return worker.was_signalled and step.passed(pool.name, worker.stopping_since + 1e-3)
 
 
 def _await_replacement(pool: Pool, group: Group, place: Place, new: Member | None, step: Step) -> Hold | None:

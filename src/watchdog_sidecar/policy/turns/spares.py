@@ -69,7 +69,8 @@ def can_be_had(pool: Pool, group: Group, worker: Member, step: Step) -> bool:
 
 
 def is_at_bound(group: Group) -> bool:
-    return group.surge is not None and group.surge.note.spares >= group.surge.note.workers
+    surge = group.surge
+    return surge is not None and surge.phase is not Phase.ASKED and surge.note.spares >= surge.note.workers
 
 
 def is_in_pool(pool: Pool, worker: Member, step: Step) -> bool:
