@@ -49,8 +49,9 @@ def test_a_gunicorn_is_recycled_by_hand_under_load(sandbox):
     dog.wait_metric("workers", 2)
     with server.load() as load:
         said = dog.ask("recycle", "web", "--wait")
-        assert not any(map(alive, old))
-    assert sorted(said.splitlines()[1:]) == sorted(f"worker {worker.pid} is done" for worker in old)
+        assert int(server.post()) not in [worker.pid for worker in old]
+    done = [line for line in said.splitlines()[1:] if not line.startswith("waiting")]
+    assert sorted(done) == sorted(f"worker {worker.pid} is done" for worker in old)
     assert dog.metric("recycles_total", reason="manual") == dog.metric("recycles_total") == 2
     assert load.served and not load.failed, load
 

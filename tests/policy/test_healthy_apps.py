@@ -47,6 +47,14 @@ def test_a_leak_is_recycled_in_time_though_one_worker_is_watched(workers, leak, 
     assert (box.kills, box.said("holding recycles")) == ([], [])
 
 
+def test_no_worker_is_watched_while_the_one_that_leaked_most_still_drains():
+    box = BoxedApp(App(workers=2, leak=20)).run(2)
+    slow = box.servers[0].workers[0]
+    slow.rss, slow.drains_in = 780 * MIB, 30
+    assert box.run(25).peak < 0.92 * CEILING
+    assert not box.said("levels off")
+
+
 def test_a_leak_on_top_of_a_warm_size_is_recycled():
     box = BoxedApp(App(fresh=20, warm=200)).run(30)
     assert box.holds() == {"futile"}

@@ -171,7 +171,8 @@ class Drain:
                 self._quiet_since = now
                 return True
         in_use = reporter.busy or connections > len(self._reconnecting)
-        if in_use and now - self._quiet_since < LINGER_SECONDS:
+        has_lingered = self._awaits_tasks and not self.server_stops
+        if in_use and not has_lingered and now - self._quiet_since < LINGER_SECONDS:
             return True
         if self.report_tasks and not self._awaits_tasks and not self.server_stops:
             self.close_streams()  # first, since they have tasks too

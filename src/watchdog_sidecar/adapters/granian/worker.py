@@ -89,11 +89,15 @@ class Worker:
 
         def run_until_complete(work: Any) -> Any:
             result = stock_run(work)
-            while self._drain.handed_over and not (self._is_drained or self._drain.is_left_to_server):
-                stock_run(asyncio.sleep(POLL_SECONDS))
+            stock_run(self._until_drained())
             return result
 
         loop.run_until_complete = run_until_complete
+
+    async def _until_drained(self) -> None:
+        """A task of this module, so that the drain does not take it for one of the app's and wait for it."""
+        while self._drain.handed_over and not (self._is_drained or self._drain.is_left_to_server):
+            await asyncio.sleep(POLL_SECONDS)
 
     def _begin_drain(self) -> None:
         if loop := self._main_loop:  # which hears of TERM whatever `on_term` says

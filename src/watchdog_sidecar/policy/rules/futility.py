@@ -82,7 +82,7 @@ def weigh_shared(pool: Pool, workers: list[Member], offence: Offence, leeway: Le
     is_out_of_room = leeway.is_used_up and any(footprint.has_grown for footprint in young.values())
     if record.trial and is_out_of_room:
         _fail(pool, record, step)
-    least = max((footprint.kept for footprint in prints.values()), default=0) / 2
+    least = max((footprint.kept for one in workers if (footprint := one.verdict.footprint)), default=0) / 2
     least = max(least, 0 if is_out_of_room else record.warm * GROWN)
     regrown = {worker: footprint.kept for worker, footprint in young.items() if footprint.kept >= least}
     for worker in regrown:
