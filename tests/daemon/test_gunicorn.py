@@ -65,7 +65,7 @@ def recycle_under_load(sandbox, reason, *arguments, bin=None):
     adapter = ["-c", "python:watchdog_sidecar.adapters.gunicorn"]
     server = Server(sandbox, *adapter, *arguments, bin=bin, env={"LEAK": str(2**20 * (reason == "rss"))})
     [master] = server.masters()
-    dog = Watchdog(sandbox, {"web": server.pool(**RULES[reason])})
+    dog = Watchdog(sandbox, {"web": server.pool(**RULES[reason], surge=False)})  # a spare would add signals and boots
     dog.wait_polls(2)  # jobs that it finds in its first interval count as done before it began
     with HttpLoad(server.port, keep_alive=bool(arguments)) as load:
         dog.wait_metric("recycles_total", 30, timeout=200)

@@ -45,7 +45,7 @@ def test_a_worker_finishes_its_request_and_is_replaced(sandbox, name):
         assert int(reply.result()) == pid
     watchdog.wait_log(f"replaced worker {pid}")
     assert alive(server.master)
-    assert watchdog.metric("signals_total") == 1
+    assert watchdog.metric("signals_total", signal="TERM") == 1
 
 
 @pytest.mark.parametrize(

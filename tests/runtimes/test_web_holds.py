@@ -120,7 +120,7 @@ def test_a_chmod_is_no_new_code(sandbox):
     watchdog = Watchdog(
         sandbox, {"web": {"runtime": "gunicorn", "match": {"pidfile": str(server.pidfile)}, "max_age": "1h"}}
     )
-    watchdog.wait_log("watching")
+    watchdog.wait_metric("workers_ready", 1)  # which takes a look at the worker, and so at its code
     (sandbox.folder / "app.py").chmod(0o600)
     watchdog.wait_polls(12)  # one look at the code serves for a second
     watchdog.ask("recycle", str(int(worker)))

@@ -98,7 +98,8 @@ class Discovery:
             elif not runtime and match.exclude and finder.matcher.includes(match, process):
                 reasons[pid] = "excluded by `exclude`"
             elif not taken and self._is_unrecognised(finder, process):
-                reasons[pid] = NOT_RECOGNISED
+                mention = f"only mentions {runtime.name}. " if runtime and runtime.name in process.cmdline else ""
+                reasons[pid] = mention + NOT_RECOGNISED
             elif runtime and runtime.name in process.cmdline and not taken and pid != tree.own_pid:
                 wraps = any(below.pid in finder.found for below in tree.subtree(process))
                 reasons[pid] = f"{'a wrapper: it only starts' if wraps else 'only mentions'} {runtime.name}"

@@ -102,7 +102,7 @@ def tell_presence(pool: Pool, step: Step) -> None:
 
 def _first_passed_over(pool: Pool, step: Step) -> str:
     reasons = {pid: one.placement.why for pid, one in pool.members.items() if one.role is not Role.WRAPPER}
-    reasons |= {pid: why for pid, why in step.discovery.left_alone(pool.name).items() if why == NOT_RECOGNISED}
+    reasons |= {pid: why for pid, why in step.discovery.left_alone(pool.name).items() if NOT_RECOGNISED in why}
     return next((f"Process {pid} is left alone: {why}" for pid, why in sorted(reasons.items()) if why), "")
 
 
