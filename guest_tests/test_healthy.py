@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.guest.healthy_mixes import Outcome, draw, scenario
+from harness.guest.healthy_mixes import CEILING_KIB, Outcome, adapter_kib, draw, scenario
 
 # Between them: rests above the rule's limit, each way of warming up, preloading, fork-per-job, page cache,
 # memory.high, swap and cgroup v1.
@@ -18,5 +18,6 @@ def case(mix):
 def test_a_healthy_app_fares_no_worse_than_alone(mix, result, control):
     alone = Outcome.of(mix, control)
     assert not alone.harms(), "the mix is not healthy"
-    assert (alone.rest, alone.peak) == pytest.approx((mix.rest, mix.peak), abs=0.03), "the mix is not as it was drawn"
+    drawn = [share - adapter_kib(mix) / CEILING_KIB for share in (mix.rest, mix.peak)]
+    assert [alone.rest, alone.peak] == pytest.approx(drawn, abs=0.03), "the mix is not as it was drawn"
     assert not Outcome.of(mix, result).harms(alone)

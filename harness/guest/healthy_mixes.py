@@ -20,6 +20,8 @@ _LIMITS = ("max", "max", "max", "max", "high", "swap", "v1")
 _BOOTS = {"swap": "systemd_swap", "v1": "systemd_v1"}
 # KiB that a server takes with an empty app, as measured in controls: (for the master, for each worker).
 _SERVERS = {"gunicorn": (20700, 3450), "gunicorn --preload": (18400, 4000), "uvicorn": (19000, 18000)}
+# The adapter takes memory too. Both arms run the same app, which is sized to rest as drawn with the adapter.
+_ADAPTER_KIB = 3000, 900
 # What the fork of a worker copies.
 _FORK_KIB = 1600
 
@@ -106,9 +108,13 @@ def _command(mix, port):
     return f"/venv/bin/{mix.server} --bind=127.0.0.1:{port} --workers={mix.workers} --timeout=60 healthy:app"
 
 
+def adapter_kib(mix):
+    return _ADAPTER_KIB[0] + mix.workers * _ADAPTER_KIB[1]
+
+
 def _habits(mix):
     master, worker = _SERVERS[mix.server]
-    size = mix.rest * CEILING_KIB - master - mix.workers * worker
+    size = mix.rest * CEILING_KIB - master - mix.workers * worker - adapter_kib(mix)
     shared = size / 4 if "preload" in mix.server else 0
     habits = {"OBJECTS": shared, "LOADED": shared, mix.fills: (size - 2 * shared) / mix.workers, "FORKS": mix.forks}
     if mix.page_cache:

@@ -38,7 +38,7 @@ def _take(kib):
 # Two such lists take a KiB.
 _kept = [[[None] * 54 for _ in range(2 * _habit("OBJECTS"))], _take(_habit("LOADED"))]
 if _habit("OBJECTS"):
-    gc.collect(1)  # or each worker's first collection would copy a part of them that depends on their number
+    gc.collect()  # or, depending on their number, the master would do so after forking, and copy some
 _job_numbers = count()
 
 

@@ -23,7 +23,7 @@ from watchdog_sidecar.units import show_size
 _PRESSED_WITHIN = 10.0  # seconds to the ceiling
 _QUICK_STOP = 1.0
 _KEPT_FREE = 0.05  # of the ceiling, when several workers exit at once
-_HIGHEST_PEAK = 0.98  # of the ceiling
+_HIGHEST_PEAK = 0.98  # of the kill line
 _BOOTS_WITHIN = 2.0
 _NAMED_AFTER, _NEIGHBOURS_READ_EVERY = 2.0, 5.0
 _USE = "all that its cgroup uses"
@@ -54,7 +54,7 @@ class _Judgement:
     def __init__(self, pressure: Pressure, inside: dict[Pool, list[Member]], step: Step) -> None:
         self._pressure, self._cgroup, self._inside, self._step = pressure, pressure.cgroup, inside, step
         self._pool_of = {worker: pool for pool, workers in inside.items() for worker in workers}
-        self._chosen_before = pressure.victims
+        self._chosen_before, self._held_before = pressure.victims, pressure.holds
         pressure.victims, pressure.holds = {}, {}
 
     def run(self) -> None:
@@ -82,6 +82,9 @@ class _Judgement:
             hard = {pool: one for pool in pools if (one := self._worst(offences[pool], hard=True))}
             if pressure.read_at >= pressure.valid_after:
                 self._kill(pools, hard, mark)
+        if pressure.floor > mark and not pressure.victims:  # a peak can hide for a moment why nobody goes
+            standing = {pool: hold for pool, hold in self._held_before.items() if hold.cause != "slow_stop"}
+            pressure.holds = standing | pressure.holds
 
     def _look(self, pool: Pool) -> list[Offence]:
         cgroups, name, step = pool.cgroups, self._cgroup.name, self._step
@@ -129,7 +132,8 @@ class _Judgement:
         passing = self._passing() if self._all_tell_of_jobs() else cgroup.used - self._pressure.long_floor
         # A leak that has only just been seen looks like a peak. So no more is taken off than a peak has given back.
         at_rest = cgroup.used - min(passing, peak)
-        return at_rest > futility.CROWDED * cgroup.ceiling or at_rest + peak > _HIGHEST_PEAK * cgroup.ceiling
+        kill_line = inf if cgroup.until_kill is None else cgroup.used + cgroup.until_kill
+        return at_rest > futility.CROWDED * cgroup.ceiling or at_rest + peak > _HIGHEST_PEAK * kill_line
 
     def _largest_peak(self) -> float:
         return max(pool.verdict.largest_peak for pool in self._inside)

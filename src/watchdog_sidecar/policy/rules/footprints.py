@@ -61,7 +61,9 @@ def follow(pool: Pool, worker: Member, step: Step) -> None:
 
 def _level(worker: Member, footprint: Footprint, jobs: int, step: Step) -> None:
     kept, plateau = footprint.kept, footprint.plateau
-    footprint.level = min(footprint.level, kept)
+    # Many apps load their code or their model in their first job, which is then a part of the boot.
+    ends_first_job = jobs == 1 and step.now < worker.progress.advanced_at + 2 * PEAK_SECONDS
+    footprint.level = kept if ends_first_job else min(footprint.level, kept)
     if abs(kept - plateau.size) > TOLERANCE * plateau.size:
         plateau = footprint.plateau = Plateau(kept, step.now, jobs)
     took = plateau.since - worker.process.started
