@@ -15,7 +15,6 @@ import pytest
 from harness.family import READY, Family
 from harness.namespaces import need_root
 from harness.programs import need_program
-from harness.sandbox import alive
 from harness.watchdog import COMMAND, Watchdog, direct
 from harness.web_servers import Gunicorn
 from watchdog_sidecar.host.control import MAX_CLIENTS

@@ -128,7 +128,7 @@ def test_a_running_job_outlasts_the_eviction(sandbox, serve, kind, signals):
     [app] = rendered("evict")["Deployment"]["spec"]["template"]["spec"]["containers"]
     hook = app["lifecycle"]["preStop"]["exec"]["command"]
     pre_stop = sandbox.start(hook)
-    watchdog.wait(lambda: watchdog.metric("signals_total") or pre_stop.poll() is not None, "the hook or a signal")
+    watchdog.wait_log(f"recycling worker {worker.pid}")
     watchdog.wait_polls(10)
     if pre_stop.poll() is not None:
         worker.terminate()

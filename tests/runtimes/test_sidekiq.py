@@ -53,7 +53,7 @@ def test_a_job_that_outlasts_its_shutdown_timeout_finishes_once(sandbox, adapter
     queue.wait("started", queue.enqueue())
     watchdog = queue.watch(worker, max_age="100ms")
     watchdog.wait_log(f"recycling worker {worker.pid}.*sent TSTP")
-    watchdog.wait(lambda: "quiet workers" in queue.log, "the quiet")
+    watchdog.wait(lambda: "Terminating quiet" in queue.log, "the quiet")
     watchdog.wait_polls(25)
     assert watchdog.metric("signals_total") == 1
     queue.release()
