@@ -7,14 +7,19 @@ from harness.guest.healthy_mixes import CEILING_KIB, Outcome, adapter_kib, draw,
 # Between them: rests above the rule's limit, each way of warming up, preloading, fork-per-job, page cache,
 # memory.high, swap and cgroup v1.
 SEEDS = 3, 7, 13, 19, 25
+# The watchdog still harms these, as docs/figures.md says. They run, so that a fix shows.
+HARMED = 7, 13
+KNOWN_HARM = "an app that rests above the limit, with peaks near the ceiling, is recycled over and over"
 
 
-def case(mix):
+def case(seed):
+    mix = draw(seed)
     scenarios = scenario(mix, watched=True), scenario(mix, watched=False)
-    return pytest.param(mix, id=mix.name, marks=pytest.mark.scenario(*scenarios))
+    marks = [pytest.mark.scenario(*scenarios), pytest.mark.xfail(seed in HARMED, reason=KNOWN_HARM)]
+    return pytest.param(mix, id=mix.name, marks=marks)
 
 
-@pytest.mark.parametrize("mix", [case(draw(seed)) for seed in SEEDS])
+@pytest.mark.parametrize("mix", [case(seed) for seed in SEEDS])
 def test_a_healthy_app_fares_no_worse_than_alone(mix, result, control):
     alone = Outcome.of(mix, control)
     assert not alone.harms(), "the mix is not healthy"

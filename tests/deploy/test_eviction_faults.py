@@ -13,7 +13,7 @@ from harness.api_stand_in import StandIn, answering
 from harness.certificates import make_certificate
 from harness.contrib import rendered
 from harness.draining import held_request
-from harness.queues import RQ, Resque
+from harness.queues import RQ, Resque, report_of
 from harness.sandbox import alive, free_port
 from harness.threaded_queues import Sidekiq
 from harness.watchdog import Watchdog
@@ -128,7 +128,10 @@ def test_a_running_job_outlasts_the_eviction(sandbox, serve, kind, signals):
     [app] = rendered("evict")["Deployment"]["spec"]["template"]["spec"]["containers"]
     hook = app["lifecycle"]["preStop"]["exec"]["command"]
     pre_stop = sandbox.start(hook)
-    watchdog.wait_log(f"recycling worker {worker.pid}")
+    watchdog.wait(
+        lambda: watchdog.metric("signals_total") or report_of(sandbox, worker.pid).get("draining") == "1",
+        "a signal or the drain",
+    )
     watchdog.wait_polls(10)
     if pre_stop.poll() is not None:
         worker.terminate()
