@@ -9,7 +9,7 @@ from harness.guest.healthy_mixes import CEILING_KIB, Outcome, adapter_kib, draw,
 SEEDS = 3, 7, 13, 19, 25
 # The watchdog still harms these, as docs/figures.md says. They run, so that a fix shows.
 HARMED = 7, 13
-KNOWN_HARM = "an app that rests above the limit, with peaks near the ceiling, is recycled over and over"
+KNOWN_HARM = "a preloaded app with peaks near the ceiling is recycled, and its exit can fill the cgroup"
 
 
 def case(seed):

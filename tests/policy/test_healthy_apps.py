@@ -166,3 +166,29 @@ def test_a_leak_does_not_wait_for_room():
     _, [worker] = machine.server(1, rss=410 * MIB, figures=figures)
     machine.leak(worker, 5 * MIB)
     assert machine.run(12).signalled == [worker]
+
+
+def over_the_limit_by_a_stranger():
+    """Two workers of 200 MiB, half of it mapped file pages, which a later stranger takes past the limit."""
+    machine = tight("max_pool_memory: 85%", used=700)
+    _, workers = machine.server(2, rss=200 * MIB)
+    for worker in workers:
+        worker.figures[SMAPS] = lambda one=worker: Smaps(0, one.rss, 0, one.rss, clean=one.rss - 100 * MIB)
+    return machine.run(40), workers
+
+
+def test_file_pages_that_the_kernel_drops_do_not_make_a_worker_look_grown():
+    machine, workers = over_the_limit_by_a_stranger()
+    for worker in workers:
+        worker.rss = 110 * MIB
+    machine.run(5).used = 900 * MIB
+    assert not machine.run(10).signalled
+
+
+def test_a_fork_that_no_scan_found_does_not_make_a_worker_look_grown():
+    machine, [worker, _] = over_the_limit_by_a_stranger()
+    machine.used = 900 * MIB
+    alone, worker.figures[SMAPS] = worker.figures[SMAPS], Smaps(0, 0, 0, worker.rss, shared_heap=100 * MIB)
+    machine.run(3)
+    worker.figures[SMAPS] = alone
+    assert not machine.run(10).signalled

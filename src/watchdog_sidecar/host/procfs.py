@@ -257,7 +257,8 @@ class Procfs:
             raise ProcessLookupError
         private = _kilobytes(b"Private_(?:Clean|Dirty|Hugetlb)", text)
         pss, swap_pss, rss, clean = (_kilobytes(key, text) for key in (b"Pss", b"SwapPss", b"Rss", b"Private_Clean"))
-        return Smaps(pss, private, swap_pss, rss, clean, _kilobytes(b"Shared_Dirty", text))
+        shared_heap = max(_kilobytes(b"Anonymous", text) - (private - clean), 0)
+        return Smaps(pss, private, swap_pss, rss, clean, _kilobytes(b"Shared_Dirty", text), shared_heap)
 
     def _undroppable(self, folder: str) -> int:
         status = _read(f"{folder}/status", 16384)

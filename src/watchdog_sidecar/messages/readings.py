@@ -72,6 +72,7 @@ class Smaps:
     rss: int  # at the time of the reading
     clean: int = 0  # of `uss`: file pages that the kernel can drop
     shared_dirty: int = 0  # mostly the heap that it shares with the process that forked it
+    shared_heap: int = 0  # anonymous pages that another process has too. Only a fork of its own makes these more
 
 
 @dataclass(frozen=True, slots=True)

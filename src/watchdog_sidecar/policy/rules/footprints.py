@@ -1,5 +1,6 @@
 """Follows what each worker of a pool with a shared limit holds by itself, and how much of that it has gained."""
 
+from math import inf
 from typing import Any
 
 from watchdog_sidecar.messages.memory import Cgroup
@@ -13,6 +14,7 @@ from watchdog_sidecar.runtimes.model import Role
 # Descriptors are looked at only where tmpfs and the kernel hold this share of the ceiling.
 _WORTH_A_LOOK = 0.05
 _HELD_READ_EVERY = 1.0
+_WORTH_A_READ = 0.005  # of the ceiling
 _USUAL_BUFFERS = 16
 # What a job has held for longer than this is no passing peak any more.
 _LONGEST_PEAK = 60.0
@@ -40,13 +42,16 @@ def follow(pool: Pool, worker: Member, step: Step) -> None:
     shares_its_pages = bool(worker.runtime and worker.runtime.job_processes) or any(
         one.process.forked for one in helpers
     )
-    beyond_rss = footprint.beyond_rss if footprint else 0
+    beyond_rss, inherited = (footprint.beyond_rss, footprint.inherited) if footprint else (0, inf)
     if (smaps := worker.samples.value(SMAPS)) and not shares_its_pages:
-        beyond_rss = _beyond_rss(smaps)
+        # A fork can be too short for a scan to find. It shows as more heap shared than before.
+        inherited = min(inherited, smaps.shared_heap)
+        beyond_rss = _beyond_rss(smaps) + int(smaps.shared_heap - inherited)
     size = max((worker.rss or 0) + beyond_rss, 0) + sum(own_memory(pool, one) for one in helpers) + worker.verdict.held
     jobs = worker.report.jobs if worker.report else 0
     if not footprint:
         footprint = worker.verdict.footprint = Footprint(size, size, size, Plateau(size, step.now, jobs), Floor(size))
+    footprint.inherited = inherited
     footprint.floor.note(size, step.now)
     footprint.kept = _kept(pool, worker, footprint.floor, step)
     in_jobs = sum(own_memory(pool, job) for job in worker.job_processes)
@@ -56,14 +61,17 @@ def follow(pool: Pool, worker: Member, step: Step) -> None:
     footprint.recent_gain = footprint.size - footprint.floor.peek(step.now - PEAK_SECONDS)
     if footprint.recent_gain > in_jobs:
         step.passed(worker.pid, footprint.floor.held_until + PEAK_SECONDS)  # to be judged again when the floor rises
+    # RSS also falls when the kernel drops mapped file pages. Only the next reading tells whether its own memory fell.
+    unexplained_fall = max(smaps.rss - (worker.rss or 0), 0) if smaps else 0
+    footprint.level = min(footprint.level, size + unexplained_fall)
     _level(worker, footprint, jobs, step)
 
 
 def _level(worker: Member, footprint: Footprint, jobs: int, step: Step) -> None:
     kept, plateau = footprint.kept, footprint.plateau
     # Many apps load their code or their model in their first job, which is then a part of the boot.
-    ends_first_job = jobs == 1 and step.now < worker.progress.advanced_at + 2 * PEAK_SECONDS
-    footprint.level = kept if ends_first_job else min(footprint.level, kept)
+    if jobs == 1 and step.now < worker.progress.advanced_at + 2 * PEAK_SECONDS:
+        footprint.level = kept
     if abs(kept - plateau.size) > TOLERANCE * plateau.size:
         plateau = footprint.plateau = Plateau(kept, step.now, jobs)
     took = plateau.since - worker.process.started
@@ -111,6 +119,9 @@ def measure(pool: Pool, workers: list[Member], cgroup: Cgroup, since: float, ste
         for figure, every in periods.items():
             worker.samples.has_fresh(worker.process, figure, every, step)
             complete &= worker.samples.read_at(figure) > since - every or worker.seen_at > since
+        # A rise of its RSS may be mapped file pages, which must be known before it counts as kept.
+        if (smaps := worker.samples.value(SMAPS)) and (worker.rss or 0) - smaps.rss > _WORTH_A_READ * cgroup.ceiling:
+            worker.samples.has_fresh(worker.process, SMAPS, period / 4, step)
         for member in worker.descendants.values():
             member.samples.has_fresh(member.process, SMAPS, period, step)
     if _share_out_held(workers, cgroup):

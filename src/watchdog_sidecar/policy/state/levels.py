@@ -77,6 +77,7 @@ class Footprint:
     recent_gain: float = 0.0  # over its lowest size of the last moment
     resident: int = 0  # its RSS, with its jobs' own memory
     beyond_rss: int = 0  # its own memory less its RSS, when both were last known
+    inherited: float = inf  # the least heap that it has been seen to share
 
     @property
     def has_grown(self) -> bool:
