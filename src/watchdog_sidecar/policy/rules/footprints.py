@@ -61,14 +61,14 @@ def follow(pool: Pool, worker: Member, step: Step) -> None:
     footprint.recent_gain = footprint.size - footprint.floor.peek(step.now - PEAK_SECONDS)
     if footprint.recent_gain > in_jobs:
         step.passed(worker.pid, footprint.floor.held_until + PEAK_SECONDS)  # to be judged again when the floor rises
+    _level(worker, footprint, size, jobs, step)
+
+
+def _level(worker: Member, footprint: Footprint, size: float, jobs: int, step: Step) -> None:
+    kept, plateau, smaps = footprint.kept, footprint.plateau, worker.samples.value(SMAPS)
     # RSS also falls when the kernel drops mapped file pages. Only the next reading tells whether its own memory fell.
     unexplained_fall = max(smaps.rss - (worker.rss or 0), 0) if smaps else 0
     footprint.level = min(footprint.level, size + unexplained_fall)
-    _level(worker, footprint, jobs, step)
-
-
-def _level(worker: Member, footprint: Footprint, jobs: int, step: Step) -> None:
-    kept, plateau = footprint.kept, footprint.plateau
     # Many apps load their code or their model in their first job, which is then a part of the boot.
     if jobs == 1 and step.now < worker.progress.advanced_at + 2 * PEAK_SECONDS:
         footprint.level = kept
