@@ -7,16 +7,12 @@ from harness.guest.healthy_mixes import CEILING_KIB, Outcome, adapter_kib, draw,
 # Between them: rests above the rule's limit, each way of warming up, preloading, fork-per-job, page cache,
 # memory.high, swap and cgroup v1.
 SEEDS = 3, 7, 13, 19, 25
-# The watchdog still harms these, as docs/figures.md says. They run, so that a fix shows.
-HARMED = 7, 13
-KNOWN_HARM = "a preloaded app with peaks near the ceiling is recycled, and its exit can fill the cgroup"
 
 
 def case(seed):
     mix = draw(seed)
     scenarios = scenario(mix, watched=True), scenario(mix, watched=False)
-    marks = [pytest.mark.scenario(*scenarios), pytest.mark.xfail(seed in HARMED, reason=KNOWN_HARM)]
-    return pytest.param(mix, id=mix.name, marks=marks)
+    return pytest.param(mix, id=mix.name, marks=pytest.mark.scenario(*scenarios))
 
 
 @pytest.mark.parametrize("mix", [case(seed) for seed in SEEDS])

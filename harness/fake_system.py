@@ -60,11 +60,11 @@ class FakeSource:
         def read():
             if fake.alive and fake.rss is None:
                 raise PermissionError
-            return fake.rss if fake.alive else 0
+            return (fake.rss, fake.mapped) if fake.alive else (0, 0)
 
         return RssProbe(read)
 
-    def rss_of(self, value):
+    def sizes_of(self, value):
         return value
 
     def measure(self, process, figure, marker):
@@ -72,7 +72,7 @@ class FakeSource:
         self._machine.measured.append((fake.pid, figure))
         rss = fake.rss or 0
         usual = {readings.SWAP: 0, readings.SMAPS: readings.Smaps(rss, rss, 0, rss) if rss else None}
-        usual[readings.UNDROPPABLE] = rss
+        usual |= {readings.UNDROPPABLE: rss, readings.WRITES_FILES: False}
         if figure is readings.CGROUP:
             usual[figure] = self._machine.containment(fake)
         value = fake.figures.get(figure, usual.get(figure))

@@ -33,6 +33,7 @@ def config_of(pools):
 class Fake:
     process: Process
     rss: int | None = 10 * MIB
+    mapped: int = 0  # of its RSS
     report: Report | None = None
     figures: dict = field(default_factory=dict)  # what a Measure finds
     drains_in: float = 0.1  # after any signal but KILL

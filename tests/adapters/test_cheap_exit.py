@@ -11,12 +11,16 @@ from harness.web_servers import Gunicorn
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
 SHOP = """
-import atexit, gc, logging, os
+import atexit, gc, logging, mmap, os
 import app
 logging.basicConfig(filename="shop.log")
 atexit.register(lambda: os.mknod(f"frozen-{gc.get_freeze_count() > 10_000}.{os.getpid()}"))
 def wsgi(environ, start_response):
-    global journal
+    global journal, index
+    if environ["PATH_INFO"] in ("/index", "/order"):
+        with open("journal", "w+b") as file:
+            file.truncate(1)
+            index = mmap.mmap(file.fileno(), 1)
     if environ["PATH_INFO"] == "/order":
         journal = open("journal", "w")
         journal.write("one order")
@@ -39,8 +43,9 @@ def recycle(worker, report):
     ask_to_drain(worker.pid, report)
 
 
-def test_a_recycle_leaves_the_heap_alone_and_runs_exit_handlers(sandbox):
-    assert frozen_at_exit(sandbox, "/", recycle)
+@pytest.mark.parametrize("path", ["/", "/index"], ids=["with a log", "with a mapped file"])
+def test_a_recycle_leaves_the_heap_alone_and_runs_exit_handlers(sandbox, path):
+    assert frozen_at_exit(sandbox, path, recycle)
 
 
 def test_a_file_that_the_app_never_closes_is_still_flushed(sandbox):

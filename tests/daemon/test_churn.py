@@ -62,8 +62,8 @@ class Crowd:
         self.probes.add(pid := process.pid)
         return RssProbe(lambda: (pid in self.processes) * (1 + pid % 100), lambda: self.probes.remove(pid))
 
-    def rss_of(self, value):
-        return value
+    def sizes_of(self, value):
+        return value, 0
 
 
 def test_fifty_thousand_workers_leave_nothing_behind(sandbox):

@@ -20,8 +20,9 @@ def test_kernel_threads_and_zombies_are_no_processes(proc):
 def test_swap_and_smaps_without_the_rollup(proc):
     process = proc.add(PID, status="VmSwap:\t  409600 kB\n")
     mapping = "Rss: 30 kB\nPss: 20 kB\nPss_Dirty: 9 kB\nPrivate_Clean: 4 kB\nPrivate_Dirty: 6 kB\nSwapPss: 1 kB\n"
+    mapping += "Anonymous: 25 kB\n"
     proc.write(f"{PID}/smaps", mapping * 2)
     assert proc.source.measure(process, SWAP, None) == 400 * 2**20
-    assert proc.source.measure(process, SMAPS, None) == Smaps(40 * 1024, 20 * 1024, 2 * 1024, 60 * 1024, 8 * 1024)
+    assert proc.source.measure(process, SMAPS, None) == Smaps(*(1024 * kib for kib in (40, 20, 2, 60, 8, 0, 10)))
     config = config_of("runtime: gunicorn, max_pss: 1GiB")
     assert sum("no smaps_rollup" in line for line in shortcomings(config, str(proc.root))) == 1

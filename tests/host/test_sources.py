@@ -24,7 +24,7 @@ def source(request):
 
 def rss_of(source, probe):
     try:
-        return source.rss_of(probe.read())
+        return source.sizes_of(probe.read())[0]
     except GONE:
         return 0
 

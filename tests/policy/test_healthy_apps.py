@@ -8,7 +8,7 @@ import pytest
 from harness.boxed_app import CEILING, App, BoxedApp, Served
 from harness.simulation import MIB, Machine
 from watchdog_sidecar.messages.memory import Cgroup, Containment
-from watchdog_sidecar.messages.readings import SMAPS, Report, Smaps
+from watchdog_sidecar.messages.readings import SMAPS, WRITES_FILES, Report, Smaps
 
 LEAKY = App(workers=2, leak=30)
 
@@ -152,6 +152,14 @@ def test_a_recycle_waits_for_room_for_what_the_exit_would_copy():
     assert machine.run(3).signalled
 
 
+@pytest.mark.parametrize("writes_files", [True, False])
+def test_an_adapter_makes_the_exit_cheap_unless_a_file_may_have_to_be_flushed(writes_files):
+    machine, smaps = tight("max_age: 1m", used=900), Smaps(0, 100 * MIB, 0, 500 * MIB, shared_dirty=400 * MIB)
+    for worker in machine.server(2, rss=500 * MIB, figures={SMAPS: smaps, WRITES_FILES: writes_files})[1]:
+        machine.report(worker, asks="drain:50:TERM")
+    assert (not machine.run(20).recycles) == writes_files == (machine.holds() == {"no_room"})
+
+
 def test_a_recycle_waits_for_room_for_the_peak_of_a_boot():
     machine = tight("max_age: 20s", used=900)
     worker = machine.spawn("app", rss=500 * MIB)
@@ -173,14 +181,15 @@ def over_the_limit_by_a_stranger():
     machine = tight("max_pool_memory: 85%", used=700)
     _, workers = machine.server(2, rss=200 * MIB)
     for worker in workers:
-        worker.figures[SMAPS] = lambda one=worker: Smaps(0, one.rss, 0, one.rss, clean=one.rss - 100 * MIB)
+        worker.mapped = 100 * MIB
+        worker.figures[SMAPS] = lambda one=worker: Smaps(0, one.rss, 0, one.rss, clean=one.mapped, mapped=one.mapped)
     return machine.run(40), workers
 
 
 def test_file_pages_that_the_kernel_drops_do_not_make_a_worker_look_grown():
     machine, workers = over_the_limit_by_a_stranger()
     for worker in workers:
-        worker.rss = 110 * MIB
+        worker.rss, worker.mapped = 110 * MIB, 10 * MIB
     machine.run(5).used = 900 * MIB
     assert not machine.run(10).signalled
 
@@ -188,7 +197,23 @@ def test_file_pages_that_the_kernel_drops_do_not_make_a_worker_look_grown():
 def test_a_fork_that_no_scan_found_does_not_make_a_worker_look_grown():
     machine, [worker, _] = over_the_limit_by_a_stranger()
     machine.used = 900 * MIB
-    alone, worker.figures[SMAPS] = worker.figures[SMAPS], Smaps(0, 0, 0, worker.rss, shared_heap=100 * MIB)
+    alone, worker.figures[SMAPS] = worker.figures[SMAPS], Smaps(0, 0, 0, worker.rss, mapped=100 * MIB)
     machine.run(3)
     worker.figures[SMAPS] = alone
     assert not machine.run(10).signalled
+
+
+def test_a_reading_that_missed_a_mapping_does_not_make_a_worker_look_grown():
+    machine = tight("max_pool_memory: 85%", used=700)
+    _, [worker] = machine.server(1, rss=400 * MIB, figures={SMAPS: Smaps(0, 100 * MIB, 0, 400 * MIB)})
+    machine.run(40).used = 900 * MIB
+    worker.figures[SMAPS] = Smaps(0, 100 * MIB, 0, 150 * MIB)
+    assert not machine.run(10).signalled
+
+
+def test_a_little_growth_does_not_pay_for_a_peak_that_shows_in_no_worker():
+    machine, workers = over_the_limit_by_a_stranger()
+    for worker in workers:
+        worker.rss += 15 * MIB
+    machine.run(2).used = 970 * MIB
+    assert not machine.run(3).signalled

@@ -102,8 +102,8 @@ class Portable:
 
         return RssProbe(read)
 
-    def rss_of(self, value: int) -> int:
-        return value
+    def sizes_of(self, value: int) -> tuple[int, int]:
+        return value, 0
 
     def measure(self, process: Process, figure: Figure[Any], marker: re.Pattern[str] | None) -> Any:
         with _as_os_errors():

@@ -22,6 +22,7 @@ from watchdog_sidecar.host.systemd import restart_setting
 from watchdog_sidecar.messages import readings
 from watchdog_sidecar.messages.memory import Neighbour, OomKills
 from watchdog_sidecar.messages.readings import Figure, Process, Smaps
+from watchdog_sidecar.written_files import has_written_files
 
 T = TypeVar("T")
 TICKS = os.sysconf("SC_CLK_TCK")
@@ -215,10 +216,10 @@ class Procfs:
         os.close(descriptor)
         return RssProbe(read_anew)
 
-    def rss_of(self, value: bytes) -> int:
-        # 9412 6120 2310 1 0 4180 0: size, resident and so on, in pages. All zeros once it has exited.
-        size, resident, _ = value.split(maxsplit=2)
-        return max(int(resident) * PAGE, 1) if int(size) else 0
+    def sizes_of(self, value: bytes) -> tuple[int, int]:
+        # 9412 6120 2310 1 0 4180 0: size, resident, mapped and so on, in pages. All zeros once it has exited.
+        size, resident, mapped, _ = value.split(maxsplit=3)
+        return max(int(resident) * PAGE, 1) if int(size) else 0, int(mapped) * PAGE
 
     def measure(self, process: Process, figure: Figure[Any], marker: re.Pattern[str] | None) -> Any:
         if figure is readings.CGROUP:
@@ -234,6 +235,8 @@ class Procfs:
             return self._undroppable(folder)
         if figure is readings.HELD:
             return read_held(folder)
+        if figure is readings.WRITES_FILES:
+            return has_written_files(folder, process.inner_pid or process.pid)
         if figure is readings.SMAPS:
             return self._smaps(folder)
         if figure is readings.SWAP:
@@ -257,8 +260,8 @@ class Procfs:
             raise ProcessLookupError
         private = _kilobytes(b"Private_(?:Clean|Dirty|Hugetlb)", text)
         pss, swap_pss, rss, clean = (_kilobytes(key, text) for key in (b"Pss", b"SwapPss", b"Rss", b"Private_Clean"))
-        shared_heap = max(_kilobytes(b"Anonymous", text) - (private - clean), 0)
-        return Smaps(pss, private, swap_pss, rss, clean, _kilobytes(b"Shared_Dirty", text), shared_heap)
+        mapped = rss - _kilobytes(b"Anonymous", text)
+        return Smaps(pss, private, swap_pss, rss, clean, _kilobytes(b"Shared_Dirty", text), mapped)
 
     def _undroppable(self, folder: str) -> int:
         status = _read(f"{folder}/status", 16384)

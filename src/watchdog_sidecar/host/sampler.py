@@ -8,7 +8,7 @@ from typing import Any
 from watchdog_sidecar.host.counters import Counters
 from watchdog_sidecar.host.source import GONE, RssProbe, Source, lives_on
 from watchdog_sidecar.messages.actions import Watch
-from watchdog_sidecar.messages.readings import RSS, Failure, Process, Reading
+from watchdog_sidecar.messages.readings import MAPPED, RSS, Failure, Process, Reading
 
 _UNREAD = object()
 
@@ -22,6 +22,7 @@ class _Watched:
     probe: RssProbe | None = None
     last: Any = _UNREAD
     rss: int | None = -1
+    mapped: int = 0
 
 
 class Sampler:
@@ -94,7 +95,11 @@ class Sampler:
                 counters.read(one.reporter, readings)
             if value == one.last:
                 continue
-            one.last, rss = value, None if value is None else self._source.rss_of(value)
+            one.last = value
+            rss, mapped = (None, 0) if value is None else self._source.sizes_of(value)
+            if rss and mapped != one.mapped:
+                one.mapped = mapped
+                readings.append((one.process.pid, MAPPED, mapped))
             if rss == 0 and lives_on(self._source, one.process):
                 self._close(one)  # only its main thread has exited, so the next look needs another probe
             elif rss == 0:

@@ -49,8 +49,8 @@ class Source(Protocol):
 
     def rss_probe(self, process: Process) -> RssProbe: ...
 
-    def rss_of(self, value: Any) -> int:
-        """Bytes, from what a probe read. 0 once the process has exited."""
+    def sizes_of(self, value: Any) -> tuple[int, int]:
+        """RSS and MAPPED, from what a probe read. RSS is 0 once the process has exited."""
 
     def measure(self, process: Process, figure: Figure[Any], marker: re.Pattern[str] | None) -> Any: ...
 

@@ -72,7 +72,21 @@ class Smaps:
     rss: int  # at the time of the reading
     clean: int = 0  # of `uss`: file pages that the kernel can drop
     shared_dirty: int = 0  # mostly the heap that it shares with the process that forked it
-    shared_heap: int = 0  # anonymous pages that another process has too. Only a fork of its own makes these more
+    mapped: int = 0  # of `rss`: files and shared memory. The rest is its heap
+
+    @property
+    def heap(self) -> int:
+        return self.rss - self.mapped
+
+    @property
+    def shared_heap(self) -> int:
+        """What another process has too: the one that forked it, or a fork of its own."""
+        return max(self.heap - (self.uss - self.clean), 0)
+
+    @property
+    def own_beside_heap(self) -> int:
+        """What it has in swap, and what it alone has written to shared memory."""
+        return self.swap_pss + max(self.uss - self.clean - self.heap, 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,8 +142,9 @@ class Figure(Generic[T]):
     name: str
 
 
-# These three arrive unasked, whenever they change.
+# These four arrive unasked, whenever they change.
 RSS: Figure[int] = Figure("RSS")
+MAPPED: Figure[int] = Figure("the files and shared memory in its RSS")  # 0 until it arrives
 REPORT: Figure[Report | None] = Figure("the counter file")  # None once the file has gone
 MAY_SIGNAL: Figure[bool] = Figure("the permission to signal")
 
@@ -138,6 +153,7 @@ SMAPS: Figure[Smaps] = Figure("PSS and USS")
 UNDROPPABLE: Figure[int] = Figure("RSS, less file pages")
 CGROUP: Figure[Containment] = Figure("the cgroup")
 HELD: Figure[Held] = Figure("what descriptors hold")
+WRITES_FILES: Figure[bool] = Figure("whether it has a file open for writing")
 NEIGHBOURS: Figure[tuple[Neighbour, ...]] = Figure("the largest processes of the cgroup")
 RESTART: Figure[str] = Figure("Restart= of the systemd unit")
 STARTERS: Figure[dict[int, Restarts]] = Figure("what its ancestors restart")  # by pid, of those that could be read

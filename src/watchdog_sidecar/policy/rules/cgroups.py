@@ -153,7 +153,8 @@ class _Judgement:
         # What a lingering worker has gained says nothing of whether another's recycle is worth it.
         found = {worker: gain for worker, gain in found.items() if worker.life.state is not State.LINGERING}
         lowest = min(offences.values(), key=lambda one: one.limit)
-        return found if payers.are_worth_it(found, lowest, self._passing(), cgroup.ceiling) else {}
+        risen = max(self._passing(), cgroup.used - self._pressure.long_floor)  # not every peak is seen in a worker
+        return found if payers.are_worth_it(found, lowest, risen, cgroup.ceiling) else {}
 
     def _recycle(self, offences: dict[Pool, Offence], may_choose: bool) -> None:
         going = [worker for pool in offences for worker in self._inside[pool] if worker.life.has_turn]

@@ -1,10 +1,9 @@
 """Follows what each worker of a pool with a shared limit holds by itself, and how much of that it has gained."""
 
-from math import inf
 from typing import Any
 
 from watchdog_sidecar.messages.memory import Cgroup
-from watchdog_sidecar.messages.readings import HELD, SMAPS, Figure, Smaps
+from watchdog_sidecar.messages.readings import HELD, MAPPED, SMAPS, Figure
 from watchdog_sidecar.policy.state.levels import PEAK_SECONDS, TOLERANCE, Floor, Footprint, Plateau
 from watchdog_sidecar.policy.state.member import Member
 from watchdog_sidecar.policy.state.pool import Pool
@@ -14,19 +13,9 @@ from watchdog_sidecar.runtimes.model import Role
 # Descriptors are looked at only where tmpfs and the kernel hold this share of the ceiling.
 _WORTH_A_LOOK = 0.05
 _HELD_READ_EVERY = 1.0
-_WORTH_A_READ = 0.005  # of the ceiling
 _USUAL_BUFFERS = 16
 # What a job has held for longer than this is no passing peak any more.
 _LONGEST_PEAK = 60.0
-
-
-def own_memory(pool: Pool, member: Member) -> int:
-    """What it shares with nobody, less the file pages that the kernel can drop."""
-    rss = member.rss or 0
-    if smaps := member.samples.value(SMAPS):
-        return max(rss + _beyond_rss(smaps), 0)
-    parent = pool.members.get(member.process.ppid) if member.process.forked else None
-    return max(rss - (parent.rss or 0), 0) if parent else rss
 
 
 def follow(pool: Pool, worker: Member, step: Step) -> None:
@@ -34,44 +23,92 @@ def follow(pool: Pool, worker: Member, step: Step) -> None:
     readiness, footprint = worker.readiness, worker.verdict.footprint
     if readiness.booting and readiness.baseline is None:
         return
-    helpers = [one for one in worker.descendants.values() if one.role is not Role.JOB]
+    job_began, lately = _when_its_job_began(worker, step), step.now - PEAK_SECONDS
+    helpers, for_jobs = _helpers_and_jobs(worker, born_before=min(job_began, lately))
     if any(pressure.room < pressure.cgroup.used for pressure in pool.cgroups.pressures_of(worker.pid)):
         for member in (worker, *helpers):
             _keep_reading(member, step)
-    # While a fork shares its pages, they do not read as its own.
-    shares_its_pages = bool(worker.runtime and worker.runtime.job_processes) or any(
-        one.process.forked for one in helpers
-    )
-    beyond_rss, inherited = (footprint.beyond_rss, footprint.inherited) if footprint else (0, inf)
-    if (smaps := worker.samples.value(SMAPS)) and not shares_its_pages:
-        # A fork can be too short for a scan to find. It shows as more heap shared than before.
-        inherited = min(inherited, smaps.shared_heap)
-        beyond_rss = _beyond_rss(smaps) + int(smaps.shared_heap - inherited)
-    size = max((worker.rss or 0) + beyond_rss, 0) + sum(own_memory(pool, one) for one in helpers) + worker.verdict.held
+    inherited = _inherited(worker, footprint.inherited if footprint else None)
+    size = _own(worker, inherited or 0) + sum(_own_of_child(pool, one) for one in helpers) + worker.verdict.held
     jobs = worker.report.jobs if worker.report else 0
     if not footprint:
         footprint = worker.verdict.footprint = Footprint(size, size, size, Plateau(size, step.now, jobs), Floor(size))
-    footprint.inherited = inherited
-    footprint.floor.note(size, step.now)
-    footprint.kept = _kept(pool, worker, footprint.floor, step)
-    in_jobs = sum(own_memory(pool, job) for job in worker.job_processes)
-    resident = (worker.rss or 0) + in_jobs
-    pool.verdict.largest_peak = max(pool.verdict.largest_peak, footprint.resident - resident)
-    footprint.size, footprint.resident, footprint.beyond_rss = size + in_jobs, resident, beyond_rss
-    footprint.recent_gain = footprint.size - footprint.floor.peek(step.now - PEAK_SECONDS)
+    floor, footprint.inherited = footprint.floor, inherited
+    floor.note(size, step.now)
+    footprint.kept = floor.since(min(job_began, lately))
+    if worker.report and worker.report.busy is not None:
+        # A finished job's memory needs no wait, except for as much as jobs have been seen to give back.
+        footprint.kept = max(footprint.kept, floor.peek(job_began) - pool.verdict.largest_peak)
+    in_jobs = sum(_own_of_child(pool, one) for one in for_jobs)
+    _note_peak(pool, worker, footprint, _heap(worker) + in_jobs)
+    footprint.size = size + in_jobs
+    footprint.recent_gain = footprint.size - floor.peek(lately)
     if footprint.recent_gain > in_jobs:
-        step.passed(worker.pid, footprint.floor.held_until + PEAK_SECONDS)  # to be judged again when the floor rises
+        step.passed(worker.pid, floor.held_until + PEAK_SECONDS)  # to be judged again when the floor rises
     _level(worker, footprint, size, jobs, step)
+
+
+def _heap(member: Member) -> int:
+    """Unlike its RSS, this does not move as the kernel maps and drops file pages."""
+    return (member.rss or 0) - (member.samples.value(MAPPED) or 0)
+
+
+def _own(member: Member, shared_heap: int) -> int:
+    smaps = member.samples.value(SMAPS)
+    return max(_heap(member) - shared_heap, 0) + (smaps.own_beside_heap if smaps else 0)
+
+
+def _own_of_child(pool: Pool, child: Member) -> int:
+    if smaps := child.samples.value(SMAPS):
+        return _own(child, smaps.shared_heap)
+    parent = pool.members.get(child.process.ppid) if child.process.forked else None
+    return _own(child, _heap(parent) if parent else 0)
+
+
+def _inherited(worker: Member, before: int | None) -> int | None:
+    """The heap that it still shares with its master. That never rises: a rise is what a fork of its own shares."""
+    if not (smaps := worker.samples.value(SMAPS)) or not worker.process.forked:
+        return before
+    if before is None:
+        return smaps.shared_heap
+    # A reading can miss whole mappings, if the worker maps or unmaps memory in the middle of it.
+    is_whole = abs(smaps.heap - _heap(worker)) <= TOLERANCE * smaps.heap
+    return min(before, smaps.shared_heap) if is_whole else before
+
+
+def _when_its_job_began(worker: Member, step: Step) -> float:
+    """What it has taken since then may yet be given back. A job counts only while no other finishes beside it."""
+    if (report := worker.report) and report.busy and report.since is not None:
+        return max(report.since, worker.progress.advanced_at - step.interval, step.now - _LONGEST_PEAK)
+    return step.now
+
+
+def _helpers_and_jobs(worker: Member, born_before: float) -> tuple[list[Member], list[Member]]:
+    """Its descendants: those that have lasted, and those that may be gone with a job."""
+    helpers: list[Member] = []
+    for_jobs: list[Member] = []
+    for one in worker.descendants.values():
+        (for_jobs if one.role is Role.JOB or one.process.started_since(born_before) else helpers).append(one)
+    return helpers, for_jobs
+
+
+def _note_peak(pool: Pool, worker: Member, footprint: Footprint, heap: int) -> None:
+    """What is given back was a peak, unless the worker is exiting."""
+    if not worker.attempt.stop:
+        pool.verdict.largest_peak = max(pool.verdict.largest_peak, footprint.heap - heap)
+    footprint.heap = heap
 
 
 def _level(worker: Member, footprint: Footprint, size: float, jobs: int, step: Step) -> None:
     kept, plateau, smaps = footprint.kept, footprint.plateau, worker.samples.value(SMAPS)
-    # RSS also falls when the kernel drops mapped file pages. Only the next reading tells whether its own memory fell.
-    unexplained_fall = max(smaps.rss - (worker.rss or 0), 0) if smaps else 0
+    # The heap also falls when the kernel swaps. Only the next reading tells whether its own memory fell.
+    unexplained_fall = max(smaps.heap - _heap(worker), 0) if smaps else 0
     footprint.level = min(footprint.level, size + unexplained_fall)
     # Many apps load their code or their model in their first job, which is then a part of the boot.
     if jobs == 1 and step.now < worker.progress.advanced_at + 2 * PEAK_SECONDS:
         footprint.level = kept
+        if smaps and worker.samples.read_at(SMAPS) < worker.progress.advanced_at:
+            worker.samples.ask(worker.process, SMAPS, step)
     if abs(kept - plateau.size) > TOLERANCE * plateau.size:
         plateau = footprint.plateau = Plateau(kept, step.now, jobs)
     took = plateau.since - worker.process.started
@@ -81,10 +118,6 @@ def _level(worker: Member, footprint: Footprint, size: float, jobs: int, step: S
         and plateau.has_worked(worker.report)
     ):
         footprint.level = kept
-
-
-def _beyond_rss(smaps: Smaps) -> int:
-    return smaps.uss - smaps.clean + smaps.swap_pss - smaps.rss
 
 
 def _keep_reading(member: Member, step: Step) -> None:
@@ -98,18 +131,6 @@ def _keep_reading(member: Member, step: Step) -> None:
         member.samples.ask(member.process, SMAPS, step)
 
 
-def _kept(pool: Pool, worker: Member, floor: Floor, step: Step) -> float:
-    """What it has taken in the last moment may yet be given back, and so may what its one running job has taken."""
-    report, lately = worker.report, step.now - PEAK_SECONDS
-    if not report or report.busy is None:
-        return floor.since(lately)
-    job_began = step.now
-    if report.busy and report.since is not None:  # a job counts only while no other finishes beside it
-        job_began = max(report.since, worker.progress.advanced_at - step.interval, step.now - _LONGEST_PEAK)
-    # A finished job's memory needs no such wait, except for as much as jobs have been seen to give back.
-    return max(floor.since(min(job_began, lately)), floor.peek(job_began) - pool.verdict.largest_peak)
-
-
 def measure(pool: Pool, workers: list[Member], cgroup: Cgroup, since: float, step: Step) -> bool:
     """Keep the figures current, for a cgroup that is over a limit. False while some are from before that moment."""
     period, complete = pool.memory.usual_pause(step.interval), True
@@ -119,9 +140,6 @@ def measure(pool: Pool, workers: list[Member], cgroup: Cgroup, since: float, ste
         for figure, every in periods.items():
             worker.samples.has_fresh(worker.process, figure, every, step)
             complete &= worker.samples.read_at(figure) > since - every or worker.seen_at > since
-        # A rise of its RSS may be mapped file pages, which must be known before it counts as kept.
-        if (smaps := worker.samples.value(SMAPS)) and (worker.rss or 0) - smaps.rss > _WORTH_A_READ * cgroup.ceiling:
-            worker.samples.has_fresh(worker.process, SMAPS, period / 4, step)
         for member in worker.descendants.values():
             member.samples.has_fresh(member.process, SMAPS, period, step)
     if _share_out_held(workers, cgroup):

@@ -75,9 +75,8 @@ class Footprint:
     plateau: Plateau
     floor: Floor
     recent_gain: float = 0.0  # over its lowest size of the last moment
-    resident: int = 0  # its RSS, with its jobs' own memory
-    beyond_rss: int = 0  # its own memory less its RSS, when both were last known
-    inherited: float = inf  # the least heap that it has been seen to share
+    heap: int = 0  # with what it shares, and with its jobs' own memory
+    inherited: int | None = None  # the heap that it shares with its master, once that has been read
 
     @property
     def has_grown(self) -> bool:

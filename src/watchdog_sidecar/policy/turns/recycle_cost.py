@@ -1,8 +1,9 @@
 """The memory that a recycle itself takes for a while. It must fit, or the recycle would cause an OOM kill."""
 
 from math import inf
+from typing import Any
 
-from watchdog_sidecar.messages.readings import CGROUP, SMAPS
+from watchdog_sidecar.messages.readings import CGROUP, SMAPS, WRITES_FILES, Figure
 from watchdog_sidecar.policy.state.group import Group
 from watchdog_sidecar.policy.state.member import Member
 from watchdog_sidecar.policy.state.pool import Pool
@@ -15,10 +16,11 @@ _ROOM_FOR_A_SPARE = 1.25  # times what it is expected to take
 def of_exit(worker: Member) -> float:
     """An interpreter that shuts down writes to its whole heap, and so copies much of what a fork shared.
 
-    An adapter that is asked for the recycle keeps it from doing so.
+    An adapter that is asked for the recycle keeps it from doing so, unless a file may have to be flushed.
     """
-    smaps, is_asked = worker.samples.value(SMAPS), worker.report and worker.report.asks
-    return smaps.shared_dirty / 2 if smaps and worker.process.forked and not is_asked else 0
+    smaps = worker.samples.value(SMAPS)
+    is_cheap = worker.report and worker.report.asks and not worker.samples.value(WRITES_FILES)
+    return smaps.shared_dirty / 2 if smaps and worker.process.forked and not is_cheap else 0
 
 
 def of_boot(worker: Member) -> float:
@@ -58,8 +60,9 @@ def room_for(pool: Pool, worker: Member, step: Step) -> float | None:
         return None
     if not (pressures := pool.cgroups.pressures_of(worker.pid)):
         return inf
-    for figure in (CGROUP, SMAPS):
+    figures: tuple[Figure[Any], ...] = CGROUP, SMAPS, WRITES_FILES
+    for figure in figures:
         worker.samples.has_fresh(worker.process, figure, _READ_EVERY, step)
-    read_at = min(worker.samples.read_at(figure) for figure in (CGROUP, SMAPS))
+    read_at = min(worker.samples.read_at(figure) for figure in figures)
     is_current = read_at >= worker.verdict.offending_since - _READ_EVERY
     return max(min(pressure.room for pressure in pressures), 0) if is_current else None
