@@ -1,35 +1,32 @@
-"""How often a recycle names the one of ten jobs that leaks, beside one that allocates and frees much more."""
+"""Plants causes of growth in real apps, and checks the verdict on each. docs/figures.md has the method."""
 
 import argparse
+import re
 import tempfile
 
 from benchmarks.isolation import isolate
-from harness.leak_runs import TaskShop, WebShop, first_suspects
+from harness import planted
 from harness.sandbox import Sandbox
 
-SERVERS = {"gunicorn": WebShop, "celery": TaskShop}
-CASES = [
-    *((leak, churn) for leak in ("objects", "buffers") for churn in ("objects", "buffers")),
-    ("objects", "cycles"),
-    ("nothing", "mixed"),
-]
+GROUPS = {"planted": planted.CASES, "aside": planted.KEPT_ASIDE, "healthy": planted.HEALTHY}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=20)
-    parser.add_argument("--server", choices=SERVERS)
-    parser.add_argument("--case", type=int, choices=range(len(CASES)), help="one row of each server")
+    parser.add_argument("--group", choices=GROUPS, action="append")
+    parser.add_argument("--only", default="", help="a pattern for the app and the cause")
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    print("| Server | Leaks | Allocates and frees | Leaking job first | Another job first | Nobody |")
-    print("|---|---|---|---|---|---|")
-    for server in [options.server] if options.server else SERVERS:
-        for leak, churn in CASES if options.case is None else [CASES[options.case]]:
+    for group in options.group or GROUPS:
+        cases = [case for case in GROUPS[group] if re.search(options.only, str(case))]
+        right = wrong_holders = 0
+        for case in cases:
             with tempfile.TemporaryDirectory() as folder, Sandbox(folder) as sandbox:
-                named = first_suspects(sandbox, SERVERS[server], leak, churn, options.runs)
-            right = named.count(SERVERS[server].culprit) if leak != "nothing" else 0
-            nobody = named.count(None)
-            print(f"| {server} | {leak} | {churn} | {right} | {len(named) - right - nobody} | {nobody} |", flush=True)
+                verdict = planted.verdict_on(sandbox, case, options.seed)
+            right += (is_right := planted.is_right(case, verdict))
+            wrong_holders += len(planted.wrong_holders(case, verdict))
+            print(f"| {case} | {'right' if is_right else 'WRONG'} | {verdict} |", flush=True)
+        print(f"{group}: {right} of {len(cases)} right, {wrong_holders} wrong holders\n", flush=True)
 
 
 if __name__ == "__main__":

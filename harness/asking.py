@@ -3,7 +3,7 @@
 import os
 import signal
 
-from watchdog_sidecar.host.asking import cut_signal, drain_signal
+from watchdog_sidecar.host.asking import drain_signal, signal_for
 
 
 def ask_to_drain(pid, report, stop=signal.SIGTERM):
@@ -13,4 +13,4 @@ def ask_to_drain(pid, report, stop=signal.SIGTERM):
 
 def ask_to_cut(pid, report):
     """As the watchdog does when a pool cannot spare a worker whose responses have promised no end."""
-    os.kill(pid, cut_signal(report["asks"]))
+    os.kill(pid, signal_for("cut", report["asks"]))

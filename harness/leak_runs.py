@@ -54,7 +54,7 @@ def first_suspects(sandbox, shop_class, leak, churn, runs, seed=1):
     shop = shop_class(sandbox, {"LEAK": leak, "CHURN": churn})
     shop.send("home")
     worker = wait_for(lambda: next(sandbox.counter_dir.iterdir(), None), "a worker")
-    limit = psutil.Process(int(worker.name)).memory_info().rss + GROWTH
+    limit = psutil.Process(int(worker.stem)).memory_info().rss + GROWTH
     rule = {"max_jobs": JOBS_WITHOUT_LEAK} if leak == "nothing" else {"max_rss": f"{limit}B"}
     watchdog = Watchdog(sandbox, {"shop": {**shop.pool, **rule}})
     choose, deadline = random.Random(seed).choices, time.monotonic() + 200 * runs

@@ -137,3 +137,15 @@ tests:
         eval_time: 73h
         exp_samples:
           - {labels: '{alertname="WatchdogOnlyObserving", pool="web"}', value: 1}
+
+  - name: a job that is far older than usual fires, and one in a pool of long jobs does not
+    interval: 1m
+    input_series:
+      - {series: 'watchdog_job_oldest_seconds{pool="web"}', values: 1x100 0+60x10}
+      - {series: 'watchdog_job_oldest_seconds{pool="video"}', values: 0+60x20 0+60x79 0+60x10}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 104m, exp_samples: []}
+      - expr: *firing
+        eval_time: 110m
+        exp_samples:
+          - {labels: '{alertname="WatchdogJobHangs", pool="web"}', value: 1}

@@ -72,7 +72,8 @@ class Daemon:
         signal.set_wakeup_fd(self._system.bell, warn_on_full_buffer=False)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
-        where = f"; metrics at http://{show_address(self.config.listen)}/metrics" if self.config.listen else ""
+        page = f"http://{show_address(self.config.listen)}/" if self.config.listen else ""
+        where = f"; status at {page}, metrics at {page}metrics" if page else ""
         mode = ", as a dry run that signals nothing" if self.loop.policy.dry_run else ""
         pools = counted(len(self.config.pools), "pool")
         self.tell(Event("", f"watchdog-sidecar {__version__} started with {pools}{mode}{where}"))
@@ -145,7 +146,9 @@ class Daemon:
         try:
             return ControlServer(self.config.counter_dir, self._path, self._respond)
         except (OSError, Refused) as error:
-            self._advise_once(f"`recycle`, `pause` and `resume` will not work: {getattr(error, 'strerror', error)}")
+            self._advise_once(
+                f"`why`, `recycle`, `pause` and `resume` will not work: {getattr(error, 'strerror', error)}"
+            )
             return None
 
     def _respond(self, name: str, fields: dict[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ class LimitView:
     rule: Rule
     value: float | None
     mark: float | None
+    over_for: float | None = None  # seconds, while it is exceeded but not yet broken
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,8 @@ class ProcessView:
     rss: int | None = None
     baseline: int | None = None
     report: Report | None = None
+    job_seconds: float | None = None  # the age of its oldest job
+    may_hang: bool = False  # that job is far older than the pool's usual ones
     limits: tuple[LimitView, ...] = ()
     broken: str | None = None  # the key of the rule
     offence: str = ""
@@ -62,6 +65,7 @@ class PoolView:
     workers: int
     serving: int
     lingering: int
+    oldest_job_seconds: float
     largest_rss: int
     rss: int
     ceiling: int | None

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 
+from watchdog_sidecar.protocol import ANSWERS
+
 
 def has_written_files(folder: str, pid: int, flushed_anyway: Iterable[int] = ()) -> bool:
     """`folder` is the process's own in /proc, and `pid` the one that it knows itself by, which names its counter file.
@@ -16,7 +18,7 @@ def has_written_files(folder: str, pid: int, flushed_anyway: Iterable[int] = ())
     exempt = {_written_path(f"{folder}/fd/{descriptor}") for descriptor in (1, 2, *flushed_anyway)}
     for name in os.listdir(f"{folder}/fd"):
         path = _written_path(link := f"{folder}/fd/{name}")
-        if path and path not in exempt and os.path.basename(path) != str(pid):
+        if path and path not in exempt and os.path.basename(path).removesuffix(ANSWERS) != str(pid):
             written[path] += 1
             with suppress(OSError):
                 could_be_mapped[path] += bool(os.lstat(link).st_mode & stat.S_IRUSR)

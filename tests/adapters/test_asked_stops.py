@@ -84,7 +84,7 @@ from app import asgi, wsgi
 
 @pytest.mark.parametrize(("worker_class", "app"), [("gthread", "wsgi"), ("uvicorn", "asgi")])
 def test_an_error_in_counting_fails_no_request(sandbox, worker_class, app):
-    sandbox.write("faulty.py", FAULTY.format("routes.path_name"))
+    sandbox.write("faulty.py", FAULTY.format("routes.first_name"))
     server = Gunicorn(sandbox, worker_class=worker_class, workers=1, app=f"faulty:{app}")
     pid = int(server.post())
     assert int(server.post()) == pid

@@ -9,6 +9,7 @@ from harness.queues import Celery
 from harness.scene import Shown
 from harness.simulation import MIB, Machine
 from harness.watchdog import Watchdog
+from watchdog_sidecar.messages.commands import Pause
 from watchdog_sidecar.messages.events import ExitedUnasked, Recycled
 from watchdog_sidecar.report.recent import MOST, RecentRecycles
 
@@ -145,3 +146,33 @@ def test_celery_without_its_adapter_is_warned_of_before_any_limit_breaks(sandbox
     worker = queue.start("--concurrency", "2", adapter=False)
     watchdog = Watchdog(sandbox, {"mail": {"runtime": "celery", "match": queue.match(worker), "max_rss": "9GiB"}})
     watchdog.wait(lambda: "cannot be stopped safely:</b> 2 workers would be held" in watchdog.get("/"), "the warning")
+
+
+def test_a_pause_speaks_of_hard_limits_only_where_some_act():
+    for rules, is_said in {
+        "hard_rss: 1GiB": True,
+        "max_rss: 1GiB": False,
+        "hard_rss: 1GiB, mode: observe": False,
+    }.items():
+        machine = Machine(f"match: {{cmdline: app}}, {rules}")
+        machine.server(1)
+        machine.run(1).command(Pause(None, 60, hard_limits_too=False))
+        assert ("hard limits still act" in Shown(machine).text()) == is_said
+
+
+def test_all_crashes_of_the_hour_are_counted():
+    machine = Machine("match: {cmdline: app}, max_rss: 1GiB")
+    _, workers = machine.server(30)
+    shown = Shown(machine).run(1)
+    for worker in workers:
+        machine.report(worker, busy=1)
+        machine.after(1.5, lambda worker=worker: machine.exit(worker))
+    assert "and 29 more within the hour" in shown.run(4).text()
+
+
+def test_the_wait_of_a_limit_shows_and_so_do_unlisted_offenders():
+    machine = Machine("match: {cmdline: app}, max_rss: {limit: 100MiB, for: 10m}, max_fds: 1000")
+    machine.server(24, rss=150 * MIB, drains_in=1000)
+    shown = Shown(machine).run(60)
+    assert "ready, over max_rss for 1m of 10m" in shown.text()
+    assert "4 more, 4 of them over a limit" in shown.run(545).text()

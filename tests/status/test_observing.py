@@ -175,6 +175,14 @@ def test_the_figures_of_a_leak_and_what_is_missing_until_then(options):
     assert farm.machine.signalled == []
 
 
+def test_a_reload_of_the_server_does_not_pass_for_the_end_of_a_leak():
+    farm = Farm(leaking, f"{OBSERVE}, max_rss: 400MiB")
+    before = farm.run(1)["recycles_per_hour"]
+    for worker in farm.workers:
+        farm.machine.exit(worker)
+    assert farm.run(0.01)["recycles_per_hour"] == pytest.approx(before, rel=0.25) != 0
+
+
 def test_days_of_a_leak_change_neither_the_figures_nor_the_memory_that_they_take():
     farm = Farm(leaking, f"{OBSERVE}, max_rss: 230MiB", count=1)
     early, late = farm.run(4), farm.run(68)

@@ -7,6 +7,7 @@ import pytest
 from harness.browser import browser_page
 from harness.scene import Shown
 from harness.simulation import MIB, Machine
+from watchdog_sidecar.messages.readings import Report
 
 DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 360, "height": 640}
 LONG_NAME = "m" * 80
@@ -110,3 +111,39 @@ def test_what_is_being_read_stays_where_it_is(page, expect, viewport):
     scene.hold()
     expect(page).to_have_title(re.compile("held"))
     assert read.bounding_box()["y"] == pytest.approx(before, abs=1)
+
+
+def test_the_reader_stays_in_a_pool_through_60_recycles(page, expect):
+    machine = Machine("\n".join(f"{name}: {{match: {{cmdline: ^{name}}}, max_rss: 100MiB}}" for name in "abc"))
+
+    def start_worker(master):
+        machine.fork(master, report=Report(0, ready=True), on_exit=lambda: start_worker(master))
+
+    masters = [machine.spawn(name, age=100) for name in "abc"]
+    for master, count in zip(masters, (28, 24, 8), strict=True):
+        for _ in range(count):
+            start_worker(master)
+    shown = Shown(machine).run(2)
+    page.set_viewport_size(DESKTOP)
+    page.goto(shown.serve())
+    page.locator("#contents").get_by_role("link", name="b", exact=True).click()
+    heading = page.locator('[id="pool/b"] h2')
+    before = heading.bounding_box()["y"]
+    for round_number in range(1, 11):
+        for master in masters[:2]:
+            for worker in machine.children(master)[:3]:
+                worker.rss = 150 * MIB
+        shown.run(5)
+        expect(heading).to_contain_text(f"{3 * round_number} recycles")
+        assert heading.bounding_box()["y"] == pytest.approx(before, abs=1)
+    assert len(machine.recycles) == 60
+
+
+def test_a_worker_near_its_limit_is_found_from_the_first_screen(page, expect):
+    scene = Scene(page, DESKTOP)
+    scene.mailer.rss = 98 * MIB
+    scene.shown.run(2)
+    entry = page.locator("#contents li", has_text="at 98% of a limit")
+    expect(entry).to_be_in_viewport(ratio=1)
+    entry.get_by_role("link").click()
+    expect(scene.row(scene.mailer)).to_be_in_viewport()

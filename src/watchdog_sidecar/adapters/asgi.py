@@ -26,11 +26,16 @@ class _AsgiRequest(Request):
     """One is made for every request, so it does as little as it can until a drain has begun."""
 
     cancelled = False
+    bursts: Bursts | None = None
     _headers: Any = None  # of its response, until the last part is sent
 
     def __init__(self, drain: Drain, scope: MutableMapping[str, Any], send: Any, loop: Any) -> None:
         self._drain, self._scope, self._send, self._loop = drain, scope, send, loop
-        self._task = asyncio.current_task(loop)
+        self.task = asyncio.current_task(loop)
+
+    def rename(self, name: str) -> None:
+        if not (self.bursts and self.bursts.rename(name, self)):
+            super().rename(name)
 
     async def send(self, message: dict[str, Any]) -> None:
         if message["type"] == "http.response.start":
@@ -70,8 +75,8 @@ class _AsgiRequest(Request):
             with suppress(Exception):  # it has closed already, and servers differ in what they raise
                 await self._send({"type": "websocket.close", "code": _SERVICE_RESTART})
             await asyncio.sleep(GOODBYE_SECONDS)
-        if self._task:
-            self.cancelled = self._task.cancel()
+        if self.task:
+            self.cancelled = self.task.cancel()
 
     async def end_event_stream(self) -> None:
         """Any other response is left unfinished, so that its client sees that it was cut."""
@@ -84,7 +89,7 @@ def counted(app: Any, drain: Drain, loop: asyncio.AbstractEventLoop | None = Non
 
     Give the `loop` if there is only one, which makes a request cheaper.
     """
-    routes.note_django_routes()
+    routes.note_routes_of_frameworks()
     bursts = Bursts(loop) if loop else None
 
     async def counting(scope: MutableMapping[str, Any], receive: Any, send: Any, *more: Any) -> Any:
@@ -95,10 +100,10 @@ def counted(app: Any, drain: Drain, loop: asyncio.AbstractEventLoop | None = Non
                 reconnects = kind == "websocket" or (method == "GET" and _EVENT_SOURCE in scope["headers"])
                 request = _AsgiRequest(drain, scope, send, loop or asyncio.get_running_loop())
                 if bursts and not reconnects:
-                    request.method = method
-                    bursts.begin(routes.path_name(method, scope["path"]), request)
+                    request.bursts = bursts
+                    bursts.begin(routes.first_name(request, method, scope["path"], scope), request)
                 else:
-                    drain.request_began(request, method, scope["path"], reconnects)
+                    drain.request_began(request, method, scope["path"], reconnects, scope)
         except Exception as error:
             drain.give_up(error)
         if request is None:
@@ -113,10 +118,12 @@ def counted(app: Any, drain: Drain, loop: asyncio.AbstractEventLoop | None = Non
             return await request.end_event_stream()
         finally:
             if not (bursts and (name := bursts.end(request))):
-                drain.request_ended(request, routes.asgi_route(scope))
-            elif bursts.is_sampled:
-                route = routes.asgi_route(scope)
-                reporter.tell_sampler(f"{method} {route}" if route else name)
+                drain.request_ended(request)
+            else:
+                if routes.running:
+                    routes.running.pop(id(request), None)
+                if bursts.is_sampled:
+                    reporter.tell_sampler(name)
 
     return counting
 

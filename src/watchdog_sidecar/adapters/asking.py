@@ -3,7 +3,9 @@
 import os
 import signal
 from collections.abc import Callable
+from contextlib import suppress
 
+from watchdog_sidecar.adapters.answering import answerer
 from watchdog_sidecar.adapters.cheap_exit import leave_the_heap_at_exit
 from watchdog_sidecar.adapters.reporter import reporter
 from watchdog_sidecar.protocol import SPARE_SIGNALS
@@ -28,15 +30,22 @@ def listen_for_drain(
             begin_drain()
 
     signal.signal(number, on_signal)
-    asks = f"drain:{number}:{in_place_of}"
+    asks = [f"drain:{number}:{in_place_of}"]
     if cut_streams and (second := next(free, None)):
         signal.signal(second, lambda *_: cut_streams())
-        asks += f",cut:{second}"
-    reporter.announce(asks=asks)
+        asks.append(f"cut:{second}")
+    reporter.announce(asks=",".join((*asks, *answerer.listen(free))))
     return number
+
+
+def listen_for_questions() -> None:
+    """For a worker whose own stop signal drains it. Outside the main thread it cannot listen, and is never asked."""
+    with suppress(ValueError):
+        reporter.announce(asks=",".join(answerer.listen(filter(_is_free, SPARE_SIGNALS))))
 
 
 def _is_free(number: int) -> bool:
     """A program may run one server after another, and then the later one takes over the signal."""
     handler = signal.getsignal(number)
-    return handler == signal.SIG_DFL or getattr(handler, "__module__", None) == __name__
+    module = getattr(getattr(handler, "func", handler), "__module__", None)
+    return handler == signal.SIG_DFL or module in (__name__, answerer.__module__)

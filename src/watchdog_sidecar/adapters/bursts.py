@@ -36,6 +36,12 @@ class Bursts:
             self._name = name
             reporter.rename(self, name)
 
+    def rename(self, name: str, token: object) -> bool:
+        """False if the reporter knows of it, and is still to be told."""
+        if is_in_burst := token in self._running:
+            self.begin(name, token)
+        return is_in_burst
+
     def end(self, token: object) -> str | None:
         """Returns its name. None if the reporter knows of it, and is still to be told."""
         if name := self._running.pop(token, None):

@@ -1,4 +1,4 @@
-"""This process's counter file, for a writer that may replace its line many thousands of times a second."""
+"""This process's files in the counter folder. Their methods raise OSError if it is missing, full or read-only."""
 
 import fcntl
 import os
@@ -14,8 +14,39 @@ _OUR_POSITION = 0x77646F67
 _F_GET_SEALS = 1034  # Pythons that are built for an old C library lack the name
 
 
+class AnswerFile:
+    def __init__(self) -> None:
+        self.descriptor = -1
+        self._status: os.stat_result | None = None
+
+    def exists(self) -> bool:
+        with suppress(OSError):
+            return self._descriptor_is_ours() and os.fstat(self.descriptor).st_nlink > 0
+        return False
+
+    def create(self) -> None:
+        self.descriptor = _create(_own_path() + protocol.ANSWERS, os.O_APPEND)
+        self._status = os.fstat(self.descriptor)
+
+    def append(self, line: bytes) -> None:
+        if self._descriptor_is_ours():
+            if os.fstat(self.descriptor).st_size > protocol.MAX_ANSWERS_BYTES // 4:
+                os.ftruncate(self.descriptor, 0)
+            os.write(self.descriptor, line)
+
+    def close(self) -> None:
+        if self._descriptor_is_ours():
+            os.close(self.descriptor)
+        self.descriptor = -1
+
+    def _descriptor_is_ours(self) -> bool:
+        with suppress(OSError):
+            return self._status is not None and os.path.samestat(os.fstat(self.descriptor), self._status)
+        return False
+
+
 class CounterFile:
-    """Its methods raise OSError if the folder is missing, full or read-only."""
+    """For a writer that may replace its line many thousands of times a second."""
 
     def __init__(self) -> None:
         # The file's bytes, where they can be written without a system call. Else it is empty.
@@ -39,18 +70,13 @@ class CounterFile:
             raise
 
     def ensure_exists(self) -> None:
-        path = os.path.join(protocol.counter_dir(), str(os.getpid()))
+        path = _own_path()
         with suppress(OSError):
             if self._descriptor_is_ours() and os.path.samestat(os.fstat(self._fd), os.lstat(path)):
                 return
         self.close()
-        protocol.make_counter_dir(os.path.dirname(path))
-        with suppress(FileNotFoundError):
-            os.unlink(path)
-        # O_EXCL: in a folder that every user can write to, never follow what someone else put there.
-        self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o644)
+        self._fd = _create(path)
         os.lseek(self._fd, _OUR_POSITION, os.SEEK_SET)
-        os.fchmod(self._fd, 0o644)
         self._may_map = _is_in_memory(self._fd)
 
     def close(self) -> None:
@@ -66,6 +92,24 @@ class CounterFile:
             return os.lseek(self._fd, 0, os.SEEK_CUR) == _OUR_POSITION
         except OSError:
             return False
+
+
+def is_sampling_off() -> bool:
+    return os.path.lexists(_own_path() + protocol.NO_SAMPLING)
+
+
+def _own_path() -> str:
+    return os.path.join(protocol.counter_dir(), str(os.getpid()))
+
+
+def _create(path: str, flags: int = 0) -> int:
+    protocol.make_counter_dir(os.path.dirname(path))
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+    # O_EXCL: in a folder that every user can write to, never follow what someone else put there.
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | flags, 0o644)
+    os.fchmod(descriptor, 0o644)
+    return descriptor
 
 
 def _is_in_memory(descriptor: int) -> bool:

@@ -28,14 +28,13 @@ _SERVERS = (
 class DetachedTasks:
     def __init__(self, on_cut: Callable[[str], None]) -> None:
         self._on_cut = on_cut
-        self._loops: list[asyncio.AbstractEventLoop] = []
         self._first_seen: WeakKeyDictionary[Any, float] = WeakKeyDictionary()
         self._awaited: dict[Any, str] = {}
         self._deadline = inf
 
     def watch(self, loop: asyncio.AbstractEventLoop) -> None:
         """Call it in the loop's thread, before the first request. The tasks that it has by then are the app's own."""
-        self._loops.append(loop)
+        reporter.loops.append(loop)
         self._look(loop, seen_at=-inf)
 
     def report(self) -> None:
@@ -49,7 +48,7 @@ class DetachedTasks:
             if is_cut or task.done():
                 del self._awaited[task]
                 reporter.end_several(task, 0)
-        for task in (task for loop in self._loops for task in asyncio.all_tasks(loop)):
+        for task in (task for loop in reporter.loops for task in asyncio.all_tasks(loop)):
             if task not in self._awaited and self._has_time(task, now) and (name := _name_if_it_ends(task)):
                 self._awaited[task] = name
                 reporter.begin(name, task)

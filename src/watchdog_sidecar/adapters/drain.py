@@ -18,6 +18,7 @@ from _thread import allocate_lock, start_new_thread
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from time import monotonic, sleep
+from typing import Any
 
 from watchdog_sidecar.adapters import routes
 from watchdog_sidecar.adapters.asking import listen_for_drain
@@ -64,8 +65,11 @@ def repeat_in_thread(work: Callable[[], None]) -> None:
 class Request:
     """A request in progress. Each kind of server has a subclass."""
 
-    method = ""
+    method = path = name = ""
     reconnects = False
+
+    def rename(self, name: str) -> None:
+        reporter.rename(self, name)
 
     def is_open_ended(self) -> bool:
         """Whether its response is under way, and has promised no end."""
@@ -142,19 +146,21 @@ class Drain:
         if self.begun:
             self.hand_over()
 
-    def request_began(self, request: Request, method: str, path: str, reconnects: bool) -> None:
-        request.method = method
+    def request_began(self, request: Request, method: str, path: str, reconnects: bool, carrier: Any = None) -> None:
+        """`carrier` is what the app's framework gets of it, such as its environ."""
         if reconnects:
             request.reconnects = True
             self._reconnecting.add(request)
         else:
-            reporter.begin(routes.path_name(method, path), request)
+            reporter.begin(routes.first_name(request, method, path, carrier), request)
 
-    def request_ended(self, request: Request, route: str | None = None) -> None:
+    def request_ended(self, request: Request) -> None:
         if request.reconnects:
             self._reconnecting.discard(request)
         else:
-            reporter.end(request, route and f"{request.method} {route}")
+            if routes.running:
+                routes.running.pop(id(request), None)
+            reporter.end(request)
 
     def requests(self) -> dict[Request, str]:
         """Those in progress that are jobs, with their names."""

@@ -1,10 +1,11 @@
-"""Finds out which jobs grow this process, within a fixed share of its time (docs/leaks.md)."""
+"""Finds out which jobs grow this process, within a fixed share of its time (docs/why.md#which-job-leaks)."""
 
 import gc
 from _thread import allocate_lock
 from math import isqrt
 from time import monotonic_ns, thread_time_ns
 
+from watchdog_sidecar.adapters.counter_file import is_sampling_off
 from watchdog_sidecar.adapters.heap import Heap, own_rss
 from watchdog_sidecar.adapters.leak_samples import SamplesByName
 
@@ -113,7 +114,9 @@ class LeakSampler:
             self._peak_rss, self._watch_until = rss, now + max(age, _MIN_WATCH)
         if self._origin and self.suspects and 2 * (rss - self._origin[0]) < self.suspects[0][1]:
             self.suspects = []  # it has been given back
-        self._verdict_due = self.watching = now < self._watch_until and self._slow_readings < _SLOW_READINGS
+        self._verdict_due = self.watching = (
+            now < self._watch_until and self._slow_readings < _SLOW_READINGS and not is_sampling_off()
+        )
 
     def _collect_fresh_garbage(self) -> None:
         """Cycles that the last job dropped are not kept memory.

@@ -1,4 +1,4 @@
-"""Samples of the memory that jobs kept, by name, and what they prove (docs/leaks.md)."""
+"""Samples of the memory that jobs kept, by name, and what they prove (docs/why.md#which-job-leaks)."""
 
 from math import sqrt
 

@@ -21,7 +21,6 @@ _UVICORN_SERVER = (
 _GUNICORN_WSGI = (
     "gunicorn.http.wsgi:create",
     *_of("gunicorn.http.wsgi:Response.", "headers headers_sent sock force_close"),
-    "gunicorn.workers.base:Worker.wsgi",
 )
 _GUNICORN_HTTP2 = _of(
     "gunicorn.http2.connection:HTTP2ServerConnection.",
@@ -91,7 +90,6 @@ RELIED_ON: dict[str, tuple[str, ...]] = {
     "gunicorn aiohttp": (
         "aiohttp.worker:GunicornWebWorker._notify_waiter_done",
         "aiohttp.web:RequestHandler._handle_request",
-        "aiohttp.web:Request._match_info",
         *_of("aiohttp.web:StreamResponse.", "_prepare_headers _eof_sent _req"),
         *_of("aiohttp.web:SockSite.", "_sock _server _runner"),
     ),

@@ -1,16 +1,16 @@
 """Writes this process's counter file. Trouble with the file never reaches the job."""
 
 import os
-import sys
-from _thread import RLock
+from _thread import RLock, get_ident
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic_ns
+from typing import Any
 from urllib.parse import quote
 from zlib import crc32
 
 from watchdog_sidecar import protocol
 from watchdog_sidecar.adapters.counter_file import CounterFile
-from watchdog_sidecar.adapters.deferred_term import DeferredTerm
 from watchdog_sidecar.adapters.leak_sampler import LeakSampler
 
 _FILE_CHECK_NS = 1_000_000_000
@@ -54,10 +54,12 @@ class Reporter:
         self._file.close()
         self._lock = RLock()  # re-entrant, since a signal handler may report in the middle of a write
         self._done = self._writes = self._check_at = self._mapped_until = 0
-        self._running: dict[object, tuple[int, bytes, str]] = {}  # oldest first: since, name field, name
+        self._running: dict[object, tuple[int, bytes, str, int]] = {}  # oldest first: since, name field, name, thread
         self._fields: dict[str, int | str] = {}
         self._start = self._tail = b""
         self._sampler = LeakSampler()
+        self.on_file_check: Callable[[], None] | None = None  # about once a second, while it reports
+        self.loops: list[Any] = []  # the asyncio loops that run its jobs
 
     @property
     def busy(self) -> int:
@@ -71,6 +73,14 @@ class Reporter:
     def names(self) -> dict[object, str]:
         """Of the jobs in progress, by token."""
         return {token: begun[2] for token, begun in self._running.copy().items()}
+
+    def jobs(self) -> list[tuple[object, str, float, int]]:
+        """Those in progress, the oldest first: token, name, when it began, and in which thread."""
+        return [(token, name, since / 1000, thread) for token, (since, _, name, thread) in self._running.copy().items()]
+
+    @property
+    def has_reported(self) -> bool:
+        return self._writes > 0
 
     @property
     def has_adapter(self) -> bool:
@@ -92,24 +102,23 @@ class Reporter:
             token = object()
         field = self._name_fields.get(name) or self._name_field(name)
         with self._lock:
-            self._running[token] = now // 1_000_000, field, name
+            self._running[token] = now // 1_000_000, field, name, get_ident()
             self._write(now)
         return token
 
-    def end(self, token: object, name: str | None = None) -> None:
-        """Report that a job is over. `name` is for jobs, such as routed requests, that are named late."""
+    def end(self, token: object) -> None:
         with self._lock:
             if not (begun := self._running.pop(token, None)):
                 return
             self._done += 1
             self._write(monotonic_ns())
         if self._sampler.watching:
-            self._sampler.job_ended(name or begun[2], self._done, len(self._running))
+            self._sampler.job_ended(begun[2], self._done, len(self._running))
 
     def rename(self, token: object, name: str) -> None:
         with self._lock:
             if begun := self._running.get(token):
-                self._running[token] = begun[0], self._name_fields.get(name) or self._name_field(name), name
+                self._running[token] = begun[0], self._name_fields.get(name) or self._name_field(name), name, begun[3]
                 self._write(monotonic_ns())
 
     def end_several(self, token: object, jobs: int) -> None:
@@ -141,7 +150,7 @@ class Reporter:
         if now >= self._check_at:
             self._check_file(now)
         running = self._running
-        for since, field, _ in running.values():  # only the first, which is the oldest
+        for since, field, _, _ in running.values():  # only the first, which is the oldest
             line = b"%d busy=%d since=%d%b%b" % (self._done, len(running), since, field, self._tail)
             break
         else:
@@ -167,38 +176,8 @@ class Reporter:
         self._tail = self._start + fields.encode()
         with suppress(OSError):
             self._file.ensure_exists()
+            if self.on_file_check:
+                self.on_file_check()
 
 
 reporter = Reporter()
-_term = DeferredTerm(on_wait=lambda: reporter.announce(draining=1))
-
-
-class job:
-    """`with job("name"):` counts one job, and reports it as in progress while it runs.
-
-    Threads and tasks may share one of these. If the program has no handler for TERM, TERM waits for the job.
-    """
-
-    __slots__ = ("_callers", "_name")
-
-    def __init__(self, name: str = "") -> None:
-        self._name = name
-        self._callers: dict[object, object] = {}  # for the token of each running job, the frame of its `with`
-
-    def __enter__(self) -> None:
-        token = reporter.begin(self._name)
-        self._callers[token] = sys._getframe(1)
-        _term.job_began(token)
-
-    def __exit__(self, *_: object) -> None:
-        token = self._take_token(sys._getframe(1))
-        reporter.end(token)
-        _term.job_ended(token)
-
-    def _take_token(self, caller: object) -> object:
-        """The caller's own. Through an ExitStack the frames differ, and then it is the oldest."""
-        running = self._callers.copy()
-        for token in reversed(running):
-            if running[token] is caller and self._callers.pop(token, None):
-                return token
-        return next((token for token in running if self._callers.pop(token, None)), None)

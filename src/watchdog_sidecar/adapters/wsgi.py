@@ -27,15 +27,14 @@ def request_began(drain: Drain, request: Request, environ: dict[str, Any]) -> No
     try:
         method = environ["REQUEST_METHOD"]
         reconnects = client_reconnects(method, environ.get("HTTP_UPGRADE", ""), environ.get("HTTP_ACCEPT", ""))
-        drain.request_began(request, method, environ["SCRIPT_NAME"] + environ["PATH_INFO"], reconnects)
+        drain.request_began(request, method, environ["SCRIPT_NAME"] + environ["PATH_INFO"], reconnects, environ)
     except Exception as error:
         drain.give_up(error)
 
 
 def counted(app: Any, drain: Drain) -> Any:
     """Wrap an app that has been loaded."""
-    routes.note_django_routes()
-    app = routes.note_flask_routes(app)
+    routes.note_routes_of_frameworks()
 
     def counting(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
         """Must not be a generator: granian takes the status and headers as soon as this returns."""
@@ -54,12 +53,12 @@ def counted(app: Any, drain: Drain) -> Any:
         try:
             body = app(environ, start)
         except BaseException:
-            drain.request_ended(request, environ.get(routes.ROUTE_KEY))
+            drain.request_ended(request)
             raise
         if not isinstance(body, list):
             next(stream := _stream(drain, request, body))
             return stream
-        drain.request_ended(request, environ.get(routes.ROUTE_KEY))
+        drain.request_ended(request)
         return body  # granian sends a list in one piece, with its length
 
     return counting
@@ -81,4 +80,4 @@ def _stream(drain: Drain, request: _WsgiRequest, body: Any) -> Iterator[bytes]:
             if hasattr(body, "close"):
                 body.close()
         finally:
-            drain.request_ended(request, request.environ.get(routes.ROUTE_KEY))
+            drain.request_ended(request)

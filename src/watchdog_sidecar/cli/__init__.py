@@ -7,7 +7,20 @@ import click
 from watchdog_sidecar import __version__
 from watchdog_sidecar.cli.common import config_option, plain_errors
 
-SUBCOMMANDS = ("check", "init", "ps", "status", "recycle", "pause", "resume", "exec", "adapters", "pubsub", "queue")
+SUBCOMMANDS = (
+    "check",
+    "init",
+    "ps",
+    "status",
+    "why",
+    "recycle",
+    "pause",
+    "resume",
+    "exec",
+    "adapters",
+    "pubsub",
+    "queue",
+)
 
 
 class _LazyGroup(click.Group):

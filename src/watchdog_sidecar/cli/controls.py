@@ -1,4 +1,4 @@
-"""What `recycle`, `pause` and `resume` share: finding the running watchdog, and asking it."""
+"""What `why`, `recycle`, `pause` and `resume` share: finding the running watchdog, and asking it."""
 
 import re
 import sys

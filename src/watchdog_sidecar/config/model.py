@@ -73,6 +73,8 @@ class PoolConfig:
     surge: bool | None = None  # None is `auto`
     observes: bool = False  # `mode: observe`
     evict: bool = False
+    trim: bool = True
+    explain: bool = True
     before: Hook | None = None
     after: Hook | None = None
 
@@ -109,6 +111,10 @@ class PoolConfig:
     def has_backstop(self) -> bool:
         """A percentage implies a KILL just before the kernel's own, as a size implies `runaway`."""
         return bool(self.runaway) and any(rule.percent and not rule.log_only for rule in self.rules)
+
+    @property
+    def has_hard_limits(self) -> bool:
+        return self.has_backstop or any(rule.kind.is_hard and not rule.log_only for rule in self.rules)
 
     @cached_property
     def implied_job_rules(self) -> dict[Rule, Rule]:

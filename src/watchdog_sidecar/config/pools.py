@@ -135,6 +135,8 @@ POOL_READERS: Readers = {
     "surge": lambda value: None if value.text.strip().lower() == "auto" else value.boolean(),
     "mode": lambda value: value.choice(("enforce", "observe")),
     "evict": Value.boolean,
+    "trim": Value.boolean,
+    "explain": Value.boolean,
     "hooks": _read_hooks,
 }
 

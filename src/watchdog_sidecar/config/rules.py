@@ -46,6 +46,11 @@ class Kind:
         return self.unit is SIZE
 
     @cached_property
+    def is_about_size(self) -> bool:
+        """Whether a worker breaks it by growing, alone or with others."""
+        return self.scope != "job" and (self.is_memory or self.gauge == "growth")
+
+    @cached_property
     def can_leak(self) -> bool:
         return self.is_memory or self.gauge in ("fds", "threads", "growth")
 

@@ -2,7 +2,7 @@
 
 import re
 
-from watchdog_sidecar.protocol import NODE_SIGNAL, SPARE_SIGNALS
+from watchdog_sidecar.protocol import NODE_SIGNALS, SPARE_SIGNALS
 
 
 def drain_signal(asks: str, in_place_of: str) -> int | None:
@@ -12,13 +12,13 @@ def drain_signal(asks: str, in_place_of: str) -> int | None:
     return _signal_in(asks, rf"drain:([0-9]{{1,2}}):{in_place_of}")
 
 
-def cut_signal(asks: str) -> int | None:
-    return _signal_in(asks, r"cut:([0-9]{1,2})")
+def signal_for(request: str, asks: str) -> int | None:
+    return _signal_in(asks, rf"{request}:([0-9]{{1,2}})")
 
 
 def _signal_in(asks: str, entry: str) -> int | None:
     found = re.search(rf"(?:^|,){entry}(?:,|$)", asks)
-    return int(found[1]) if found and int(found[1]) in (*SPARE_SIGNALS, NODE_SIGNAL) else None
+    return int(found[1]) if found and int(found[1]) in (*SPARE_SIGNALS, *NODE_SIGNALS) else None
 
 
 def listens(pid: int, number: int) -> bool:

@@ -1,4 +1,4 @@
-"""The Unix socket for `recycle`, `pause` and `resume`. It lies in a folder that only the watchdog's user can enter.
+"""The Unix socket for an operator's commands. It lies in a folder that only the watchdog's user can enter.
 
 A client sends one line of JSON, `[NAME, FIELDS]`, and gets one line back.
 """

@@ -60,6 +60,13 @@ def _number(text: str) -> int:
     return int(text)
 
 
+def _remove(counter_file: str) -> None:
+    for ending in (protocol.NO_SAMPLING, protocol.ANSWERS):
+        with suppress(OSError):
+            os.unlink(counter_file + ending)
+    os.unlink(counter_file)
+
+
 @dataclass(slots=True)
 class _File:
     name: int
@@ -165,6 +172,13 @@ class Counters:
                 file.descriptor = keep_open(path, status)
         return None
 
+    def path_of(self, process: Process) -> str:
+        return f"{self.folder}/{process.inner_pid or process.pid}"
+
+    def stop_sampling(self, process: Process) -> None:
+        with suppress(OSError):  # O_EXCL follows no link
+            os.close(os.open(self.path_of(process) + protocol.NO_SAMPLING, os.O_CREAT | os.O_EXCL, 0o644))
+
     def asks_of(self, pid: int) -> str:
         return file.asks if (file := self.files.get(pid)) and not file.outdated else ""
 
@@ -196,7 +210,7 @@ class Counters:
             with suppress(OSError):
                 status, content = read_small(path := f"{self.folder}/{file.name}", protocol.MAX_FILE_BYTES)
                 if (status.st_ino, content) == (file.inode, file.content):  # else its pid has a new owner
-                    os.unlink(path)
+                    _remove(path)
         for name in self.names.keys() - in_use if self._shares_our_pids else ():
             if (inode := self.names[name]) in self._kept or exists(name):
                 continue
@@ -207,7 +221,7 @@ class Counters:
                 if (parsed := parse_report(content or b"")) and parsed[1] is not None:
                     # The writer of a recent one may be new, in a nested PID namespace.
                     if abs(time.time() - status.st_mtime) > unchanged_for:
-                        os.unlink(path)
+                        _remove(path)
                     self._kept.discard(inode)
         if self._kept:
             self._kept.intersection_update(self.names.values())

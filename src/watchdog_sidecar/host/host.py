@@ -7,11 +7,12 @@ from math import inf
 from typing import Any
 
 from watchdog_sidecar.config.model import Config
-from watchdog_sidecar.host.asking import cut_signal, drain_signal
+from watchdog_sidecar.host.asking import drain_signal, signal_for
 from watchdog_sidecar.host.background import SLOW_AFTER
 from watchdog_sidecar.host.counters import Counters
 from watchdog_sidecar.host.notes import keep_note
 from watchdog_sidecar.host.pidfiles import Pidfiles
+from watchdog_sidecar.host.questions import Questions
 from watchdog_sidecar.host.sampler import Sampler, next_multiple
 from watchdog_sidecar.host.signals import POLL_WITHOUT_PIDFD
 from watchdog_sidecar.host.small_jobs import SmallJobs
@@ -25,6 +26,7 @@ from watchdog_sidecar.messages.readings import (
     EVICTION,
     HOOK,
     MAY_SIGNAL,
+    QUESTIONS,
     Failure,
     Figure,
     Observation,
@@ -50,6 +52,7 @@ class Host:
         self._table = ProcessTable(self._source, self._reads, self._found, self._lost)
         self._counters = Counters(config.counter_dir, self._source.image_of, self._complain)
         self._sampler = Sampler(self._source, self._counters)
+        self._questions = Questions(self._counters, self._signaller, self._answer)
         self.small_jobs = SmallJobs(self._source)
         self._pidfiles = Pidfiles()
         self._scanned_at = -inf
@@ -73,7 +76,7 @@ class Host:
     def wait(self, until: float, eager: bool) -> None:
         """`eager`: a new worker is expected, so do not leave the search for it to the next interval."""
         now, self._eager = self._system.now(), eager
-        until = min(until, self._tick_at, self._sampler.wake_at, self._table.settle_at)
+        until = min(until, self._tick_at, self._sampler.wake_at, self._table.settle_at, self._questions.look_at)
         if eager:
             until = min(until, next_multiple(self._scanned_at, EAGER_SCAN))
         if self._signaller.polled:
@@ -110,6 +113,8 @@ class Host:
             return Observation(now)
         if scanning or self._found_since:
             self._read_files()
+        if now >= self._questions.look_at:
+            self._questions.look(now)
         also, self._look_now = [*due, *self._look_now, *self._signaller.polled], []
         for pid in self._sampler.look(now, also, seen.readings, ticked=self.ticked):
             self._table.forget(pid)
@@ -134,14 +139,19 @@ class Host:
                 self.small_jobs.forget(pid)
                 self._sampler.unwatch(pid)
                 self._signaller.release(pid)
+            case actions.Measure(process, figure) if figure in QUESTIONS:
+                watched = self._sampler.watched.get(process.pid)
+                self._questions.ask(process, (watched and watched.reporter) or process, figure, self._system.now())
             case actions.Measure(process, figure):
                 self._confirm(process) if figure is DESCRIPTION else self._measure(action)
             case actions.Send():
                 self._send(action)
             case actions.CutStreams(process):
-                if ask := cut_signal(self._counters.asks_of(process.pid)):
+                if ask := signal_for("cut", self._counters.asks_of(process.pid)):
                     with suppress(OSError):  # it is asked again for as long as it has such streams
                         self._signaller.send(process, None, await_exit=False, ask=ask)
+            case actions.StopSampling(process):
+                self._counters.stop_sampling(process)
             case actions.RunHook():
                 self.hooks.run(action)
             case actions.Evict(answer_to=process):

@@ -53,6 +53,13 @@ class CutStreams:
     process: Process
 
 
+@dataclass(frozen=True, slots=True)
+class StopSampling:
+    """Leave word for a worker's leak sampler that it is not wanted."""
+
+    process: Process
+
+
 @dataclass(frozen=True)
 class Hook:
     command: tuple[str, ...]
@@ -92,4 +99,4 @@ class KeepNote:
     note: SurgeNote | None  # None removes it
 
 
-Action = Watch | Unwatch | Measure | Send | CutStreams | RunHook | Evict | Save | KeepNote
+Action = Watch | Unwatch | Measure | Send | CutStreams | StopSampling | RunHook | Evict | Save | KeepNote

@@ -35,13 +35,19 @@ class Progress:
     waited: float = 0.0  # for that, in seconds
 
 
-Command = Recycle | Pause | Resume | Progress
+@dataclass(frozen=True)
+class Why:
+    pid: int
+    is_repeat: bool = False  # it only asks whether the answer is in
+
+
+Command = Recycle | Pause | Resume | Progress | Why
 
 
 @dataclass(frozen=True)
 class Answer:
     lines: list[str] = field(default_factory=list)
-    pids: list[int] = field(default_factory=list)  # of the recycles that are not done
+    pids: list[int] = field(default_factory=list)  # of the workers for which it is not done
     failed: bool = False  # not all will be done without someone's help, and the lines say why
     pool: str | None = None  # whose workers must be ready for it to be done; None once they are
 
@@ -57,4 +63,6 @@ def parse_command(name: str, fields: dict[str, Any]) -> Command:
         return Resume(pool)
     if name == "Progress":
         return Progress(list(map(int, fields["pids"])), pool, float(fields.get("waited", 0)))
+    if name == "Why":
+        return Why(int(fields["pid"]), bool(fields.get("is_repeat")))
     raise LookupError(name)

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
+from watchdog_sidecar.messages.evidence import Diagnosis
 from watchdog_sidecar.messages.suspects import Suspect
 
 HOLD_CAUSES = (
@@ -84,7 +85,30 @@ class Recycled(Event):
     age: float
     offence: str
     suspects: tuple[Suspect, ...]
+    verdict: Diagnosis | None = None  # where it goes for its memory
     name = "recycled"
+
+
+@dataclass(frozen=True, slots=True)
+class Explained(Event):
+    """A verdict that has come after its recycle."""
+
+    pid: int
+    verdict: Diagnosis
+    name = "explained"
+
+
+@dataclass(frozen=True, slots=True)
+class StacksTold(Event):
+    pid: int
+    name = "stack"
+
+
+@dataclass(frozen=True, slots=True)
+class Trimmed(Event):
+    pid: int
+    freed: int
+    name = "trimmed"
 
 
 @dataclass(frozen=True, slots=True)

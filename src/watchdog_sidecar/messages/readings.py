@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, Generic, Literal, TypeVar
 
+from watchdog_sidecar.messages.evidence import Reply
 from watchdog_sidecar.messages.inspection import Inspection
 from watchdog_sidecar.messages.memory import Containment, Held, Neighbour, OomKills
 
@@ -166,6 +167,13 @@ INSPECTION: Figure[Inspection | None] = Figure("handlers and open files")  # Non
 DESCRIPTION: Figure[float] = Figure("the command line")
 HOOK: Figure[bool] = Figure("the result of the `before` hook")
 EVICTION: Figure[str | None] = Figure("the answer to an eviction")  # why it was refused; None if it was not
+
+# Questions to an adapter, by the names that they have in `asks`.
+TRIM: Figure[Reply] = Figure("trim")
+WHY: Figure[Reply] = Figure("why")
+HOLDERS: Figure[Reply] = Figure("holders")
+DUMP: Figure[Reply] = Figure("dump")
+QUESTIONS = TRIM, WHY, HOLDERS, DUMP
 
 Reading = tuple[int, Figure[Any], Any]  # pid, figure, and its value or a Failure
 

@@ -94,6 +94,12 @@ class SavedSuspect:
 
 
 @dataclass(frozen=True)
+class SavedVerdict:
+    cause: str
+    words: str
+
+
+@dataclass(frozen=True)
 class SavedEnd:
     """A row of the section `recycles`, which lists recycles and exits, the newest first."""
 
@@ -115,6 +121,7 @@ class SavedRecycle(SavedEnd):
     stop_seconds: float | None = None
     interrupted: int | None = None
     job: str | None = None  # the name of one that was interrupted
+    verdict: SavedVerdict | None = None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The jobs that a worker's growth is charged to (docs/leaks.md)."""
+"""The jobs that a worker's growth is charged to (docs/why.md#which-job-leaks)."""
 
 import re
 from collections.abc import Iterable, Sequence

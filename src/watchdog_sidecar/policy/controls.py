@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from math import inf
 
-from watchdog_sidecar.messages.commands import Answer, Command, Pause, Progress, Recycle, Refused, Resume
+from watchdog_sidecar.messages.commands import Answer, Command, Pause, Progress, Recycle, Refused, Resume, Why
 from watchdog_sidecar.messages.events import Advice, Event
 from watchdog_sidecar.messages.readings import MAY_SIGNAL
+from watchdog_sidecar.policy.evidence import why
 from watchdog_sidecar.policy.progress import progress
 from watchdog_sidecar.policy.state.limit import BY_HAND
 from watchdog_sidecar.policy.state.member import Member
@@ -30,6 +31,11 @@ def obey(command: Command, pools: Mapping[str, Pool], step: Step) -> Answer:
             return Answer([_resume(pool, "resumed by hand", step) for pool in _named(name, pools)])
         case Progress():
             return progress(command, pools, step)
+        case Why(pid, is_repeat):
+            pool, worker = _worker(pid, pools)
+            if not is_repeat:
+                worker.evidence.wanted_since = step.now
+            return why.answer(pool, worker, worker.evidence.wanted_since, step)
 
 
 def expire_orders(pool: Pool, step: Step) -> None:
@@ -52,12 +58,17 @@ def _workers(target: str, pools: Mapping[str, Pool]) -> tuple[Pool, list[Member]
     if target in pools or not target.isdecimal():
         [pool] = _named(target, pools)
         return pool, pool.workers()
+    pool, worker = _worker(int(target), pools)
+    return pool, [worker]
+
+
+def _worker(pid: int, pools: Mapping[str, Pool]) -> tuple[Pool, Member]:
     for pool in pools.values():
-        if member := pool.members.get(int(target)):
+        if member := pool.members.get(pid):
             if member.role is not Role.WORKER:
-                raise Refused(f"{member} of pool {pool.name} is no worker. Name a worker, or the pool")
-            return pool, [member]
-    raise Refused(f"process {target} is in no pool. `watchdog ps` lists the workers")
+                raise Refused(f"{member} of pool {pool.name} is no worker. `watchdog ps` lists the workers")
+            return pool, member
+    raise Refused(f"process {pid} is in no pool. `watchdog ps` lists the workers")
 
 
 def _recycle(pool: Pool, workers: list[Member], step: Step, *, at_once: bool) -> Answer:
@@ -66,7 +77,7 @@ def _recycle(pool: Pool, workers: list[Member], step: Step, *, at_once: bool) ->
     if not workers:
         raise Refused(f"pool {pool.name} has no workers")
     # An order that waited for an adapter or a permission would strike when nobody expects it any more.
-    barred = {worker: why for worker in workers if (why := _why_barred(pool, worker, step, at_once=at_once))}
+    barred = {worker: bar for worker in workers if (bar := _why_barred(pool, worker, step, at_once=at_once))}
     lines = [f"{pool.name}: not recycling {_show(list(barred))}: {next(iter(barred.values()))}"] if barred else []
     if not (workers := [worker for worker in workers if worker not in barred]):
         raise Refused(lines[0])

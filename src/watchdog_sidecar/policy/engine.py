@@ -11,6 +11,7 @@ from watchdog_sidecar.messages.commands import Answer, Command
 from watchdog_sidecar.messages.events import Worked
 from watchdog_sidecar.messages.readings import MAY_SIGNAL, Failure, Identity, Observation
 from watchdog_sidecar.policy import controls
+from watchdog_sidecar.policy.evidence import gathering
 from watchdog_sidecar.policy.rules import pools as pool_rules
 from watchdog_sidecar.policy.rules import workers as worker_rules
 from watchdog_sidecar.policy.rules.ceilings import warn_of_loose_limits
@@ -117,6 +118,7 @@ class Policy:
                 config, saved.take_back_offs(name), saved.take_orders(name), self._pressures
             )
             self.pools[name], pool.config, pool.loaded_at = pool, config, step.now
+            pool.evidence.trims_pause_too_long = False
             warn_of_loose_limits(pool, step)
             pool.blindness.keep_only({rule.kind.reason for rule in (*config.rules, *config.written_job_rules)})
             pool_rules.draw_pool_limits(pool, step)
@@ -294,6 +296,7 @@ class Policy:
             if is_reloaded and not any(spares.is_in_pool(pool, worker, step) for worker in group.workers.values()):
                 self._leave_spares(pool, group, step)
         pace(pool, step)
+        gathering.compare_with_a_new_worker(pool, step)
         membership.drop_empty_groups(pool, step)
         membership.tell_presence(pool, step)
         self._tell_blindness(pool, step)

@@ -7,6 +7,7 @@ from watchdog_sidecar.history import History
 from watchdog_sidecar.messages.readings import MAY_SIGNAL, Process
 from watchdog_sidecar.messages.suspects import suspects_in, worst_first
 from watchdog_sidecar.policy.engine import Policy
+from watchdog_sidecar.policy.evidence import job_watch
 from watchdog_sidecar.policy.state.lifecycle import State
 from watchdog_sidecar.policy.state.limit import Limit
 from watchdog_sidecar.policy.state.member import Member
@@ -36,10 +37,11 @@ def _pool(policy: Policy, pool: Pool, now: float, detail: Detail) -> PoolView:
         workers=len(workers),
         serving=sum(worker.serving for worker in workers),
         lingering=sum(worker.life.state is State.LINGERING for worker in workers),
+        oldest_job_seconds=max((job_watch.oldest_job_seconds(worker, now) or 0 for worker in workers), default=0),
         largest_rss=max((worker.rss or 0 for worker in workers), default=0),
         rss=pool.memory.rss,
         ceiling=min((one.ceiling or one.machine for one in pool.cgroups.containments.values()), default=None),
-        limits=_limits((*(one for one in pool.verdict.limits if one.mark), *of_cgroup)),
+        limits=_limits((*(one for one in pool.verdict.limits if one.mark), *of_cgroup), now),
         holds=dict(pool.waits.holds),
         blind=dict(pool.blindness.active),
         paused_for=max(pool.orders.paused_until - now, 0),
@@ -53,8 +55,11 @@ def _pool(policy: Policy, pool: Pool, now: float, detail: Detail) -> PoolView:
     )
 
 
-def _limits(limits: tuple[Limit, ...]) -> tuple[LimitView, ...]:
-    return tuple(LimitView(limit.rule, limit.value, limit.mark) for limit in limits)
+def _limits(limits: tuple[Limit, ...], now: float) -> tuple[LimitView, ...]:
+    return tuple(
+        LimitView(one.rule, one.value, one.mark, None if one.broken or one.over_since is None else now - one.over_since)
+        for one in limits
+    )
 
 
 def _basics(process: Process, now: float) -> tuple[int, int, str, float]:
@@ -90,7 +95,9 @@ def _member(pool: Pool, member: Member, policy: Policy, now: float) -> ProcessVi
         rss=member.rss,
         baseline=member.readiness.baseline,
         report=member.report,
-        limits=_limits(verdict.limits + verdict.job_limits),
+        job_seconds=job_watch.oldest_job_seconds(member, now),
+        may_hang=job_watch.is_far_older_than_usual(pool, member, now),
+        limits=_limits(verdict.limits + verdict.job_limits, now),
         broken=offence.rule.kind.key if offence else None,
         offence=str(offence or ""),
         held=wait.why if wait and (wait.is_hold or wait.cause == "needs_adapter") else "",

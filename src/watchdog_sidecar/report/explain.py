@@ -35,6 +35,10 @@ def _pool_rows(pool: PoolConfig) -> Iterator[tuple[str, str]]:
         yield "mode", "observe: nothing is signalled"
     if pool.evict:
         yield "evict", "a graceful recycle evicts the pod"
+    if not pool.trim:
+        yield "trim", "false: a worker is recycled without first giving back freed memory"
+    if not pool.explain:
+        yield "explain", "false: no stacks, verdicts or leak suspects"
     if pool.allow_pid1:
         yield "allow_pid1", "true"
     for rule in pool.rules:

@@ -77,13 +77,15 @@ def recycles_per_hour(tracks: Sequence[Track], limits: Limits) -> float | None:
     long_enough = min(HOUR, max(track.watched for track in tracks) / 2)
     lives = {track: _life(track, limits, extend=track.watched >= long_enough) for track in tracks}
     living = [track for track in tracks if track.gone_at is None]
-    # After two generations have left by themselves, the living are not expected to outlast them.
-    lasts_until = max(track.age for track in tracks) if len(tracks) >= 3 * len(living) else inf
+    # After two generations have left by themselves, the living are not expected to outlast them. One may be a reload.
+    leave_by_themselves = len(tracks) >= 3 * len(living)
+    longest = max(track.age for track in tracks)
     recycles = lived = 0.0
     for track, life in lives.items():
-        if life is not None and life < (lasts_until if track.gone_at is None else track.age):
+        lasts_until = (longest if track.gone_at is None else track.age) if leave_by_themselves else inf
+        if life is not None and life < lasts_until:
             recycles, lived = recycles + 1, lived + life
-        elif track.gone_at is not None:
+        elif track.gone_at is not None and (leave_by_themselves or life == inf):
             lived += track.age
     never_due = sum(lives[track] == inf for track in living)
     if not lived:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from watchdog_sidecar.report.status_words import Row, table
+from watchdog_sidecar.report.status_words import Row, show_job, table
 from watchdog_sidecar.snapshot import PoolView, ProcessView, Snapshot
 from watchdog_sidecar.text import printable
 from watchdog_sidecar.units import counted, show_duration, show_size
@@ -27,10 +27,17 @@ def process_row(process: ProcessView) -> Row:
     return {key: getattr(process, key) for key in ("pid", "ppid", "name", "role", "rss", "ceiling")} | {
         "age": round(process.age, 1),
         "jobs": process.report.jobs if process.report else None,
+        "oldest_job": oldest_job(process),
         "limits": {limit.rule.kind.key: limit.mark for limit in process.limits},
         "unsafe": process.unsafe,
         "verdict": _verdict(process),
     }
+
+
+def oldest_job(process: ProcessView) -> Row | None:
+    if not process.report or process.job_seconds is None:
+        return None
+    return {"name": process.report.job, "seconds": round(process.job_seconds, 1), "may_hang": process.may_hang}
 
 
 def _verdict(process: ProcessView) -> str:
@@ -48,6 +55,8 @@ def _verdict(process: ProcessView) -> str:
         notes.append("a recycle would be held")
     if process.warning:
         notes.append(process.warning)
+    if job := oldest_job(process):
+        notes.append(f"in {show_job(job)}")
     if process.orphan:
         notes.append("orphan")
     if process.report and process.report.draining:

@@ -60,6 +60,8 @@ class Metrics:
         self._interrupted = counter("jobs_interrupted", "Jobs in progress that a stop cut short.")
         self._interrupted_by_name = counter("jobs_interrupted_by_name", "The same, by route or class.", "name")
         self._interrupted_names: dict[str, set[str]] = {}
+        self._trims = counter("trims", "Times that a worker over a limit was asked to give back freed memory, and did.")
+        self._trimmed = counter("trimmed_bytes", "Memory that workers gave back in those trims.")
         self._gc_runs = counter("gc_runs", "Garbage collections that adapters ran between requests.")
         self._gc_seconds = counter("gc_seconds", "Time spent in those garbage collections.")
         self._stop_seconds = histogram(
@@ -102,7 +104,7 @@ class Metrics:
             for kind in events.ERROR_KINDS:
                 self._errors.labels(pool.name, kind)
             for metric in (
-                *(self._jobs, self._interrupted, self._gc_runs, self._gc_seconds),
+                *(self._jobs, self._interrupted, self._trims, self._trimmed, self._gc_runs, self._gc_seconds),
                 *(self._stop_seconds, self._rss_at_recycle, self._jobs_at_recycle, self._age_at_recycle),
             ):
                 metric.labels(pool.name)
@@ -125,6 +127,9 @@ class Metrics:
                 ):
                     if value is not None and event.role == "worker":
                         histogram.labels(pool).observe(value)
+            case events.Trimmed():
+                self._trims.labels(pool).inc()
+                self._trimmed.labels(pool).inc(event.freed)
             case events.Signalled():
                 self._signals.labels(pool, event.signal).inc()
             case events.Exited():
@@ -167,6 +172,7 @@ _GAUGES = (
     ("workers", "Workers being watched.", "pool"),
     ("workers_ready", "Workers that are ready and not stopping.", "pool"),
     ("workers_lingering", "Workers that finish their work while a spare serves in their place.", "pool"),
+    ("job_oldest_seconds", "Age of the oldest job or request in progress.", "pool"),
     ("worker_rss_max_bytes", "RSS of the largest worker.", "pool"),
     ("pool_rss_bytes", "RSS of masters, workers and descendants, shared pages counted for each.", "pool"),
     ("pool_held", "1 while recycles are held for this cause.", "pool", "cause"),
@@ -196,6 +202,7 @@ def _pool_gauges(pool: PoolView, dry_run: bool) -> Iterator[tuple[str, list[str]
     yield "workers", [], pool.workers
     yield "workers_ready", [], pool.serving
     yield "workers_lingering", [], pool.lingering
+    yield "job_oldest_seconds", [], pool.oldest_job_seconds
     yield "worker_rss_max_bytes", [], pool.largest_rss
     yield "pool_rss_bytes", [], pool.rss
     for cause in events.HOLD_CAUSES:

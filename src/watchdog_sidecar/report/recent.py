@@ -1,12 +1,12 @@
 """The last recycles and exits, for the status. All but routine exits survive a restart."""
 
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import asdict
 
 from watchdog_sidecar import records
-from watchdog_sidecar.messages.events import Event, Exited, ExitedUnasked, Recycled, Signalled
+from watchdog_sidecar.messages.events import Event, Exited, ExitedUnasked, Explained, Recycled, Signalled
 from watchdog_sidecar.messages.state import SavedExit, SavedRecycle
 from watchdog_sidecar.report.status_words import Row
 
@@ -20,7 +20,10 @@ class RecentRecycles:
     def __init__(self, saved: object, save: Callable[[list[Row]], None]) -> None:
         rows = records.read(list[SavedRecycle | SavedExit], saved if isinstance(saved, list) else [])
         self._rows: list[Row] = list(map(asdict, rows))  # the newest first
-        self.counts: dict[str, Counter[str]] = {}  # of recycles by pool and reason, since the start
+        self.counts: dict[str, Counter[str]] = {}  # of recycles by pool and reason: the saved ones, and all since
+        for row in self.recycles:
+            self.counts.setdefault(row["pool"], Counter())[row["reason"]] += 1
+        self._dropped: deque[Row] = deque(maxlen=10_000)  # for lack of room, though they may be recent
         self._save = save
 
     @property
@@ -32,13 +35,26 @@ class RecentRecycles:
         """Those that the watchdog did not cause."""
         return [row for row in self._rows if "cause" in row]
 
+    @property
+    def unlisted(self) -> list[Row]:
+        """Older recycles and exits, which only count."""
+        return list(self._dropped)
+
     def take(self, event: Event) -> None:
         match event:
             case Recycled():
                 suspects = list(map(asdict, event.suspects))
-                details = {"reason": event.reason, "offence": event.offence, "jobs": event.jobs, "suspects": suspects}
+                details: Row = {
+                    "reason": event.reason,
+                    "offence": event.offence,
+                    "jobs": event.jobs,
+                    "suspects": suspects,
+                }
+                details["verdict"] = event.verdict and asdict(event.verdict)
                 self._add(event, details | {"killed": False, "stop_seconds": None, "interrupted": None, "job": None})
                 self.counts[event.pool] = self.counts.get(event.pool, Counter()) + Counter([event.reason])
+            case Explained():
+                self._amend(event.pid, verdict=asdict(event.verdict))
             case Signalled(signal="KILL"):
                 self._amend(event.pid, killed=True)
             case Exited():
@@ -53,13 +69,17 @@ class RecentRecycles:
         rows = [who | details | {"at": time.time()}, *self._rows]
         alike = [index for index, row in enumerate(rows) if row.get("cause") == cause]
         if len(alike) > MOST[cause]:
-            del rows[alike[-1]]
+            self._dropped.append(rows.pop(alike[-1]))
         self._rows = rows
         if cause != "exit":  # there can be many a second
             self._save_rows()
 
     def _amend(self, pid: int, **changes: object) -> None:
-        if stopping := next((row for row in self.recycles if row["pid"] == pid and row["stop_seconds"] is None), None):
+        """A verdict can come after the exit. All else is of a stop that is under way."""
+        rows = (
+            row for row in self.recycles if row["pid"] == pid and ("verdict" in changes or row["stop_seconds"] is None)
+        )
+        if stopping := next(rows, None):
             self._rows = [row | changes if row is stopping else row for row in self._rows]
             self._save_rows()
 

@@ -65,15 +65,19 @@ function arrange(parent, wanted) {
   }
 }
 
-// Scrolls by as much as most of what is in view has moved. At the very top, news should push the rest down.
+// Keeps the first heading in view where it is. Rows come and go, and following them would carry the reader out of a
+// pool, so they decide only where no heading is in view. At the very top, news should push the rest down.
 function keepingPosition(change) {
   const topOf = (element) => element.getBoundingClientRect().top;
-  const inView = [...main.querySelectorAll("li, h2, dd, p, tbody tr")]
-    .map((element) => [element, topOf(element)])
-    .filter(([, top]) => top >= 0 && top < innerHeight);
+  const inView = (selector) =>
+    [...main.querySelectorAll(selector)]
+      .map((element) => [element, topOf(element)])
+      .filter(([, top]) => top > -1 && top < innerHeight);
+  const [heading] = inView("h2");
+  const anchors = heading ? [heading] : inView("li, dd, p, tbody tr");
   const scrolled = scrollY > 0;
   change();
-  const shifts = inView.filter(([element]) => element.isConnected).map(([element, top]) => topOf(element) - top);
+  const shifts = anchors.filter(([element]) => element.isConnected).map(([element, top]) => topOf(element) - top);
   if (scrolled && shifts.length) scrollBy(0, shifts.sort((a, b) => a - b)[shifts.length >> 1]);
 }
 

@@ -13,6 +13,7 @@ from watchdog_sidecar import __version__
 from watchdog_sidecar.config.model import Config
 from watchdog_sidecar.messages.suspects import Suspect, suspects_in, worst_first
 from watchdog_sidecar.report.attention import attention
+from watchdog_sidecar.report.listing import oldest_job
 from watchdog_sidecar.report.observing import Observer
 from watchdog_sidecar.report.recent import RecentRecycles
 from watchdog_sidecar.report.server import Reply, Routes
@@ -68,7 +69,8 @@ class Status:
         }
         silence = time.monotonic() - self._tended_at
         stalled_for = silence if silence > self._interval + STALLED_AFTER else 0
-        return {"attention": attention(snapshot, status, stalled_for), **status}
+        unlisted = [row | {"ago": time.time() - row["at"]} for row in self._recent.unlisted]
+        return {"attention": attention(snapshot, status, unlisted, stalled_for), **status}
 
     def _pool(self, pool: PoolView, dry_run: bool, recycles: list[Row], most_workers: int | None) -> Row:
         name = pool.config.name
@@ -81,6 +83,7 @@ class Status:
             "runtime": pool.config.runtime and pool.config.runtime.name,
             "worker_count": pool.workers,
             "ready": pool.serving,
+            "over_limit": sum(bool(one.broken) for one in pool.processes),
             "rss": pool.rss,
             "memory": _memory(pool.limits, pool.rss),
             "recycles": dict(self._recent.counts.get(name, {})),
@@ -153,7 +156,12 @@ def _memory(limits: tuple[LimitView, ...], rss: int | None, baseline: int | None
 
 def _urgency(worker: ProcessView, memory: Row | None) -> tuple[bool, bool, float, int]:
     share = fullness(memory)
-    return worker.state in ("killed", "stuck"), bool(worker.broken) or share > NEAR, share, worker.rss or 0
+    return (
+        worker.state in ("killed", "stuck"),
+        bool(worker.broken) or worker.may_hang or share > NEAR,
+        share,
+        worker.rss or 0,
+    )
 
 
 def _mark(worker: ProcessView, key: str) -> Any:
@@ -177,6 +185,11 @@ def _worker(worker: ProcessView, memory: Row | None) -> Row:
             for limit in worker.limits
             if limit.rule.log_only and limit.mark and (limit.value or 0) > limit.mark
         ],
+        "pending": [
+            {"rule": limit.rule.kind.key, "seconds": round(limit.over_for, 1), "for": limit.rule.held_for or None}
+            for limit in worker.limits
+            if limit.over_for is not None and not limit.rule.log_only and not worker.broken
+        ],
         "held": worker.held or None,
         "wait": worker.wait and asdict(worker.wait) | {"seconds": round(worker.wait.seconds, 1)},
         "unsafe": worker.unsafe or None,
@@ -188,5 +201,6 @@ def _worker(worker: ProcessView, memory: Row | None) -> Row:
         "jobs": report and report.jobs,
         "max_jobs": _mark(worker, "max_jobs"),
         "busy": report and report.busy,
+        "oldest_job": oldest_job(worker),
         "suspects": list(map(asdict, suspects_in(report))),
     }

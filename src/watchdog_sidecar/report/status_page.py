@@ -12,7 +12,7 @@ from watchdog_sidecar.text import printable
 from watchdog_sidecar.units import show_duration, show_size
 
 _WIDTH, _HEIGHT = 160, 30
-_WORKER_HEADS = "PID", "State", "Memory", "Limit used", "Recent RSS", "Age", "Jobs", "Suspect"
+_WORKER_HEADS = "PID", "State", "Memory", "Limit used", "Recent RSS", *words.WORKER_HEADS
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -56,7 +56,8 @@ def render_page(status: Row, everything: bool) -> str:
         f'{_HEAD}<title>{title}</title>\n<p id="notice" role="alert" hidden></p>\n'
         f"<main><header><h1>watchdog-sidecar <small>{_text(words.headline(status))}</small></h1>"
         f'<nav>{back}<a href="status.json">JSON</a> · <a href="metrics">Metrics</a></nav></header>'
-        f"{_attention(matters)}{''.join(_pool(pool, matters) for pool in status['pools'])}{recycles}{exits}</main>\n"
+        f"{_attention(matters)}{_contents(status['pools'])}"
+        f"{''.join(_pool(pool, matters) for pool in status['pools'])}{recycles}{exits}</main>\n"
     )
 
 
@@ -74,6 +75,19 @@ def _attention(matters: list[Row]) -> str:
     return f'<ul id="attention" aria-label="What needs attention">{"".join(items) or calm}</ul>'
 
 
+def _contents(pools: list[Row]) -> str:
+    """So that a worker near its limit is found from the first screen."""
+    links = []
+    for pool in pools:
+        known = (one for one in (pool, *pool["workers"]) if one["memory"] and not one["memory"]["at_most"])
+        share = max((words.fullness(one["memory"]) for one in known), default=0)
+        near = f' <mark class="warning">at {share:.0%} of a limit</mark>' if share > words.NEAR else ""
+        name = pool["name"]
+        links.append(f'<li id="{_id("to", name)}"><a href="#{_id("pool", name)}">{_text(name)}</a>{near}')
+    ends = '<li id="to-recycles"><a href="#recycles">Recycles</a><li id="to-exits"><a href="#exits">Exits</a>'
+    return f'<ul id="contents" aria-label="On this page">{"".join(links)}{ends}</ul>'
+
+
 def _pool(pool: Row, matters: list[Row]) -> str:
     name = pool["name"]
     key = _id("pool", name)
@@ -89,10 +103,8 @@ def _pool(pool: Row, matters: list[Row]) -> str:
     # By pid among those that are alike, since rows that swap places at each refresh cannot be read.
     if workers := sorted(pool["workers"], key=lambda worker: (not _tone(worker), worker["pid"])):
         parts.append(_table("workers", _WORKER_HEADS, (_worker(worker, pool) for worker in workers)))
-    if hidden := pool["worker_count"] - len(workers):
-        parts.append(
-            f'<p id="{key}/more">And {hidden:,} more, further from their limits. <a href="all">Show all</a></p>'
-        )
+    if unlisted := words.unlisted_workers(pool, workers):
+        parts.append(f'<p id="{key}/more">And {unlisted}. <a href="all">Show all</a></p>')
     return f'<section id="{key}">{"".join(parts)}</section>'
 
 
@@ -108,7 +120,10 @@ def _ends(key: str, title: str, heads: Iterable[str], cells: Callable[[Row], Ite
 def _tone(worker: Row) -> str:
     memory = worker["memory"]
     share = 0 if not memory or memory["at_most"] else words.fullness(memory)
-    return "over" if worker["broken"] else "near" if share > words.NEAR or worker["logged"] else ""
+    is_near = (
+        share > words.NEAR or worker["logged"] or worker["pending"] or (worker["oldest_job"] or {}).get("may_hang")
+    )
+    return "over" if worker["broken"] else "near" if is_near else ""
 
 
 def _worker(worker: Row, pool: Row) -> str:

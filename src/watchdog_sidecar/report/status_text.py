@@ -42,9 +42,9 @@ def _pool_lines(pool: Row, everything: bool) -> Iterator[str]:
         (str(one["pid"]), words.state(one, pool), words.memory(one), _spark(one), *words.worker_cells(one))
         for one in workers
     ]
-    yield from table(("PID", "State", "Memory", "RSS", "Age", "Jobs", "Suspect"), rows) if rows else ()
-    if hidden := pool["worker_count"] - len(workers):
-        yield f"and {hidden:,} more, further from their limits; --all shows them"
+    yield from table(("PID", "State", "Memory", "RSS", *words.WORKER_HEADS), rows) if rows else ()
+    if unlisted := words.unlisted_workers(pool, workers):
+        yield f"and {unlisted}; --all shows them"
 
 
 def _spark(worker: Row) -> str:

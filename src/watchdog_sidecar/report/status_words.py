@@ -18,6 +18,7 @@ _LABELS = {
     "crash": "died in a job",
     "killed": "stopped with KILL",
     "interrupted": "work was cut",
+    "hang": "a job may hang",
     "unsafe": "cannot be stopped safely",
     "risky": "a recycle can lose work",
     "left_alone": "over a limit",
@@ -41,16 +42,25 @@ def headline(status: Row) -> str:
 
 
 def pool_summary(pool: Row) -> str:
-    counts = pool["recycles"]
+    counts, has_workers = pool["recycles"], pool["worker_count"] > 0
     reasons = f" ({', '.join(f'{reason} {count:,}' for reason, count in sorted(counts.items()))})" if counts else ""
     of_cgroup = pool["memory"] and pool["memory"]["with"] == "cgroup"
     parts = (
         pool["runtime"],
-        f"{pool['ready']:,} of {counted(pool['worker_count'], 'worker')} ready",
-        f"its cgroup uses {memory(pool)}" if of_cgroup else f"{memory(pool)} with any master and children",
+        f"{pool['ready']:,} of {counted(pool['worker_count'], 'worker')} ready" if has_workers else "no workers",
+        pool["rss"]
+        and (f"its cgroup uses {memory(pool)}" if of_cgroup else f"{memory(pool)} with any master and children"),
         counted(sum(counts.values()), "recycle") + reasons,
     )
     return ", ".join(filter(None, parts))
+
+
+def unlisted_workers(pool: Row, listed: list[Row]) -> str:
+    """Empty if all are listed."""
+    if not (count := pool["worker_count"] - len(listed)):
+        return ""
+    over = pool.get("over_limit", 0) - sum(bool(worker["broken"]) for worker in listed)
+    return f"{count:,} more, {f'{over:,} of them over a limit' if over > 0 else 'further from their limits'}"
 
 
 def suspects(pool: Row) -> str:
@@ -84,7 +94,13 @@ def chart(worker: Row) -> tuple[list[tuple[int, int]], int | None]:
     return nearest.get("history") or worker["history"], nearest["limit"] if of_rss else None
 
 
-_WAITS = {"not_ready": "its boot", "spare": "a spare", "spread": "other replicas", "turn": "its turn"}
+_WAITS = {
+    "not_ready": "its boot",
+    "spare": "a spare",
+    "spread": "other replicas",
+    "trim": "a trim",
+    "turn": "its turn",
+}
 
 
 def state(worker: Row, pool: Row) -> str:
@@ -94,7 +110,7 @@ def state(worker: Row, pool: Row) -> str:
     elif worker["lingering"]:
         word = "replaced, finishing its work"
     elif word == "due" and pool["observing"]:
-        word = "would be recycled"
+        word = "would be held" if worker["held"] else "would be recycled"
     elif word == "due" and worker["held"] and pool["holds"]:
         word = "held"
     elif word == "due" and (wait := worker["wait"]) and wait["cause"] in _WAITS:
@@ -103,16 +119,25 @@ def state(worker: Row, pool: Row) -> str:
         word = "busy"
     if worker["broken"]:
         return f"{word} ({worker['broken']})"
+    for limit in worker.get("pending", ()):
+        word += f", over {limit['rule']} for {_out_of(show_duration, limit['seconds'], limit['for'])}"
     return f"{word}, over {', '.join(worker['logged'])} (only logs)" if worker["logged"] else word
 
 
-def worker_cells(worker: Row) -> tuple[str, str, str]:
-    """Age, jobs and top suspect."""
-    age = _out_of(show_duration, worker["age"], worker["max_age"])
-    return age, _out_of(COUNT.show, worker["jobs"], worker["max_jobs"]), _top_suspect(worker)
+def show_job(job: Row) -> str:
+    return f"{job['name'] or 'a job'} for {show_duration(job['seconds'])}"
 
 
-RECYCLE_HEADS = ("When", "Pool", "PID", "Why", "After", "Stop", "Suspect")
+WORKER_HEADS = ("Age", "Jobs", "Oldest job", "Suspect")
+
+
+def worker_cells(worker: Row) -> tuple[str, ...]:
+    age, job = _out_of(show_duration, worker["age"], worker["max_age"]), worker.get("oldest_job")
+    jobs = _out_of(COUNT.show, worker["jobs"], worker["max_jobs"])
+    return age, jobs, show_job(job) if job else "", _top_suspect(worker)
+
+
+RECYCLE_HEADS = ("When", "Pool", "PID", "Why", "After", "Stop", "Verdict")
 EXIT_HEADS = ("When", "Pool", "PID", "Cause", "After", "Last size", "Job")
 
 
@@ -125,7 +150,9 @@ def recycle_cells(row: Row) -> tuple[str, ...]:
         row["job"],
     )
     after = show_duration(row["age"]) + ("" if row["jobs"] is None else f", {counted(row['jobs'], 'job')}")
-    return *_who(row), row["offence"], after, ", ".join(filter(None, stop)), _top_suspect(row)
+    suspect, verdict = _top_suspect(row), row.get("verdict")
+    evidence = verdict and verdict["words"], suspect and f"suspect: {suspect}"
+    return *_who(row), row["offence"], after, ", ".join(filter(None, stop)), "; ".join(filter(None, evidence))
 
 
 def exit_cells(row: Row) -> tuple[str, ...]:

@@ -1,5 +1,7 @@
 # frozen_string_literal: true
 
+require_relative "answers"
+
 module WatchdogSidecar
   # The adapter's side of being asked for something by the watchdog (docs/counter-file.md).
   module Asking
@@ -19,6 +21,7 @@ module WatchdogSidecar
           WatchdogSidecar.reporter.announce(draining: 1)
           Process.kill(in_place_of, Process.pid) unless Whole.or_stay_out(adapter) { begin_drain.call || true }
         end
+        listen_for_questions
       end
 
       # The block runs as a signal trap, when the watchdog can wait no longer for responses of unknown length.
@@ -44,6 +47,14 @@ module WatchdogSidecar
 
       private
 
+      # Only while a signal is left over for `listen_for_cut`.
+      def listen_for_questions
+        Answers.prepare
+        Answers::QUESTIONS.each do |question|
+          listen(question) { Answers.begin_answer(question) } if @signals[question] || free_signals.size > 1
+        end
+      end
+
       def listen(request, *details, &trap)
         Signal.trap(@signals[request] ||= free_signal, &trap)
         @entries[request] = [request, @signals[request], *details].join(":")
@@ -51,9 +62,12 @@ module WatchdogSidecar
       end
 
       def free_signal
+        free_signals.first or raise "the app has taken every signal on which the watchdog could ask for a drain"
+      end
+
+      def free_signals
         taken = taken_signals
-        SPARE_SIGNALS.find { |number| taken[number - 1].zero? && !@signals.value?(number) } or
-          raise "the app has taken every signal on which the watchdog could ask for a drain"
+        SPARE_SIGNALS.select { |number| taken[number - 1].zero? && !@signals.value?(number) }
       end
 
       # As a bit mask. Ruby shows a trap only by replacing it, and cannot put back one that C code has set.

@@ -27,7 +27,7 @@ module WatchdogSidecar
       reset if @pid != Process.pid
       now = now_ms
       token = " since=#{now}#{@name_fields[name] || name_field(name)}"
-      @running[token] = true
+      @running[token] = Thread.current
       publish(now)
       token
     end
@@ -57,6 +57,16 @@ module WatchdogSidecar
       @tail = nil
       @file.check_soon
       publish(now_ms)
+    end
+
+    # For each thread that runs a job: the job's name, and when it began, in seconds.
+    def jobs_by_thread
+      return {} unless @pid == Process.pid
+
+      @running.to_a.uniq(&:last).to_h do |token, thread|
+        name = token[/ job=(.*)/, 1].to_s.b.gsub(/%(\h\h)/n) { Regexp.last_match(1).hex.chr }
+        [thread, [name, token[/since=(\d+)/, 1].to_i / 1000.0]]
+      end
     end
 
     # The number of jobs in progress.

@@ -5,7 +5,7 @@ from typing import Any
 
 from aiohttp import web
 
-from watchdog_sidecar.adapters import asgi
+from watchdog_sidecar.adapters import asgi, routes
 from watchdog_sidecar.adapters.drain import Drain, Request, client_reconnects, promises_an_end
 from watchdog_sidecar.adapters.gunicorn.loops import WatchedLoop
 
@@ -14,7 +14,7 @@ class _AiohttpRequest(Request):
     response: Any = None
 
     def __init__(self) -> None:
-        self._task = asyncio.current_task()
+        self.task = asyncio.current_task()
 
     def is_open_ended(self) -> bool:
         # What the handler does after the end of its response is never cut.
@@ -22,17 +22,12 @@ class _AiohttpRequest(Request):
 
     def close(self) -> None:
         # An app that closes its websockets in `on_shutdown` gets there first.
-        if self._task:
-            asyncio.get_running_loop().call_later(asgi.GOODBYE_SECONDS, self._task.cancel)
-
-
-def _route(incoming: Any) -> str | None:
-    match = incoming._match_info
-    resource = None if match is None else match.route.resource
-    return None if resource is None else str(resource.canonical)
+        if self.task:
+            asyncio.get_running_loop().call_later(asgi.GOODBYE_SECONDS, self.task.cancel)
 
 
 def _count_requests(drain: Drain, handlers: Any = web.RequestHandler, responses: Any = web.StreamResponse) -> None:
+    routes.note_routes_of_frameworks()
     handle_request, prepare_headers = handlers._handle_request, responses._prepare_headers
     requests: dict[int, _AiohttpRequest] = {}  # by the id of aiohttp's own, which cannot be a key
 
@@ -40,12 +35,12 @@ def _count_requests(drain: Drain, handlers: Any = web.RequestHandler, responses:
         request = requests[id(incoming)] = _AiohttpRequest()
         headers = incoming.headers
         reconnects = client_reconnects(incoming.method, headers.get("Upgrade", ""), headers.get("Accept", ""))
-        drain.request_began(request, incoming.method, incoming.path, reconnects)
+        drain.request_began(request, incoming.method, incoming.path, reconnects, vars(incoming))
         try:
             return await handle_request(handler, incoming, *arguments)
         finally:
             del requests[id(incoming)]
-            drain.request_ended(request, _route(incoming))
+            drain.request_ended(request)
 
     async def response_began(response: Any) -> None:
         if request := requests.get(id(response._req)):

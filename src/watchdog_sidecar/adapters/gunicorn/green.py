@@ -6,7 +6,6 @@ from math import inf
 from time import monotonic
 from typing import Any
 
-from watchdog_sidecar.adapters import routes
 from watchdog_sidecar.adapters.drain import POLL_SECONDS, Request, promises_an_end
 from watchdog_sidecar.adapters.gunicorn.wsgi import WatchedWsgi, hang_up
 from watchdog_sidecar.adapters.wsgi import request_began
@@ -180,7 +179,7 @@ class _PywsgiHandler:
         try:
             super().run_application()  # type: ignore[misc]
         finally:
-            self.watched_worker.drain.request_ended(request, environ.get(routes.ROUTE_KEY))
+            self.watched_worker.drain.request_ended(request)
 
     def start_response(self, status: str, headers: list[tuple[str, str]], exc_info: Any = None) -> Any:
         if self.watched_worker.drain.begun and not status.startswith("101"):

@@ -51,12 +51,10 @@ class _WsgiRequest(Request):
 class WatchedWsgi(Watched):
     """Counts from where gunicorn makes a response to its last hook. That spans the body, and leaves it untouched."""
 
-    wsgi: Any
     http2: Any = None  # its connections of that kind, if it speaks that
 
     def run(self) -> None:
-        routes.note_django_routes()
-        self.wsgi = routes.note_flask_routes(self.wsgi)
+        routes.note_routes_of_frameworks()
         stock_create, own_post_request, drain = wsgi.create, self.cfg.post_request, self.drain
 
         def create(parsed: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -73,11 +71,16 @@ class WatchedWsgi(Watched):
             finally:
                 if request := getattr(parsed, "watchdog_request", None):
                     parsed.watchdog_request = None  # or it would keep the response, and that the request, in a cycle
-                    drain.request_ended(request, environ.get(routes.ROUTE_KEY))
+                    if not self.is_dying_in_request():
+                        drain.request_ended(request)
 
         wsgi.create = create
         self.cfg.set("post_request", post_request)
         super().run()
+
+    def is_dying_in_request(self) -> bool:
+        """Then the request stays in its report, so that the exit counts as a crash."""
+        return False
 
     def track_http2(self) -> None:
         if speaks_http2(self.cfg):
@@ -99,6 +102,9 @@ class WatchedSync(WatchedWsgi):
 
     def listen(self) -> int:
         return self.drain.listen(self._begin_drain)
+
+    def is_dying_in_request(self) -> bool:
+        return not self.alive and sys.exc_info()[0] is SystemExit  # by the master's time-out, INT or QUIT
 
     def _begin_drain(self) -> None:
         with suppress(RuntimeError):  # no thread can be had

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from watchdog_sidecar.adapters.asking import listen_for_questions
 from watchdog_sidecar.adapters.pubsub.backlog import Backlog
 from watchdog_sidecar.adapters.pubsub.errors import PubSubError
 from watchdog_sidecar.adapters.pubsub.leases import Leases
@@ -22,6 +23,7 @@ class Inbox:
         self._puller = Puller(subscription, self.leases, wake)
         self._backlog = Backlog(prefetch)
         self._abandon_pull_at = 0.0
+        listen_for_questions()
         reporter.announce(adapter="pubsub", ready=1, draining=0)
 
     def collect(self, now: float) -> None:

@@ -10,11 +10,11 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from watchdog_sidecar.adapters.job import job
 from watchdog_sidecar.adapters.pubsub.channel import like_that_of
 from watchdog_sidecar.adapters.pubsub.delivery import Delivery
 from watchdog_sidecar.adapters.pubsub.inbox import Inbox
 from watchdog_sidecar.adapters.pubsub.subscription import Subscription
-from watchdog_sidecar.adapters.reporter import job
 
 log = logging.getLogger(__name__)
 

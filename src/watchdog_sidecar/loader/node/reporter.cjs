@@ -7,6 +7,7 @@ const path = require('path');
 const DEFAULT_FOLDER = process.platform === 'linux' ? '/dev/shm/watchdog-sidecar' : '/tmp/watchdog-sidecar';
 const FOLDER = path.resolve(process.env.WATCHDOG_COUNTER_DIR || DEFAULT_FOLDER);
 const FILE = path.join(FOLDER, String(process.pid));
+const ANSWERS = `${FILE}.answers`;
 const FILE_CHECK_MS = 1000;
 const MAX_NAME_CHARS = 80;
 
@@ -59,7 +60,7 @@ function stayOut(why) {
   announce({ drains: 0, asks: '', why: encoded(why) });
 }
 
-/** Report that a job has started, and return the token for `end`. */
+/** Report that a job has started, and return the token for `end`. `name` is called for each report that names it. */
 function begin(name) {
   const job = { name, since: Number(process.hrtime.bigint() / 1000000n) };
   running.add(job);
@@ -87,7 +88,7 @@ function writeSoon() {
 function write() {
   if (descriptor === null) return;
   const [oldest] = running;
-  const job = oldest ? ` since=${oldest.since} job=${encoded(oldest.name)}` : '';
+  const job = oldest ? ` since=${oldest.since} job=${encoded(oldest.name())}` : '';
   const line = `${done} busy=${running.size}${job}${tail}`;
   try {
     fs.writeSync(descriptor, `${line} sum=${crc32(line)}\n`, 0, 'latin1');
@@ -116,6 +117,17 @@ function createFile() {
   fs.fchmodSync(descriptor, 0o644);
 }
 
+/** Answer the watchdog's question. Each answer is a new file, so that none is kept open meanwhile. */
+function answer(reply) {
+  try {
+    fs.rmSync(ANSWERS, { force: true });
+    fs.writeFileSync(ANSWERS, `${JSON.stringify(reply)}\n`, { flag: 'wx' });
+    fs.chmodSync(ANSWERS, 0o644);
+  } catch {
+    // The watchdog takes silence for an answer.
+  }
+}
+
 /** Stop reporting. The watchdog takes a process that reports for a worker. */
 function withdraw() {
   clearInterval(fileCheck);
@@ -129,4 +141,4 @@ function hasFile(pid) {
   return fs.existsSync(path.join(FOLDER, String(pid)));
 }
 
-module.exports = { announce, stayOut, begin, end, withdraw, hasFile, busy: () => running.size };
+module.exports = { announce, answer, stayOut, begin, end, withdraw, hasFile, busy: () => running.size };

@@ -8,11 +8,19 @@ const LAST_STREAM_ID = 2 ** 31 - 1;
 const WEBSOCKET_SERVICE_RESTART = Buffer.from([0x88, 0x02, 0x03, 0xf4]); // a close frame with the code 1012
 // As in adapters/routes.py: a segment that has a digit or a symbol, crowded capitals, or is long.
 const ID_LIKE = /\/(?!v\d+(?:\/|$))(?:[^/]*?(?:[^A-Za-z_./-]|[A-Z][^/]?[A-Z])|[^/]{33})[^/]*/g;
+// The first word after any `/api/v2`. A later one could be somebody's name.
+const AFTER_THE_START = /^((?:\/api|\/v\d+)*\/(?!(?:api|v\d+)\/)[^/]*(?:\/:id)*)\/(?!:id(?:\/|$)).+/;
 const MAX_PATH_CHARS = 256;
 
-function jobName(method, target = '') {
+function startOf(target = '') {
   const path = target.startsWith('/') ? target.slice(0, MAX_PATH_CHARS).split('?')[0] : '';
-  return `${method} ${path.replace(ID_LIKE, '/:id')}`;
+  return path.replace(ID_LIKE, '/:id').replace(AFTER_THE_START, '$1/*');
+}
+
+/** By its route's pattern once Express has found that, and else by the start of its path. */
+function jobName(method, target, request) {
+  const pattern = request?.route?.path;
+  return `${method} ${typeof pattern === 'string' ? startOf(request.baseUrl) + pattern : startOf(target)}`;
 }
 
 function opensEventSource(method, headers) {
@@ -183,7 +191,7 @@ class WatchedServer {
   /** Returns what ends it. */
   #begin(stream, method, target, headers) {
     if (opensEventSource(method, headers)) return this.#beginReconnecting(stream);
-    const job = reporter.begin(jobName(method, target));
+    const job = reporter.begin(() => jobName(method, target, stream.req));
     return () => reporter.end(job);
   }
 

@@ -11,6 +11,7 @@ const { WatchedServer } = require('./server.cjs');
 
 // Node cannot trap real-time signals. This one is Linux's for a coprocessor that it has never supported.
 const ASK = 'SIGSTKFLT';
+const WHY = 'SIGPWR'; // which only init ever gets
 // How long a drain keeps a silent connection, for a request that its client may be about to send.
 const LINGER_MS = 2000;
 // For a connection that the primary is handing over, and for clients to see that their streams have ended.
@@ -53,7 +54,19 @@ function announce(state) {
     isAsked = true;
     recycle(state);
   });
-  reporter.announce({ asks: `drain:${signals[ASK]}:TERM`, ready: 1 });
+  const fresh = makeUp();
+  process.on(WHY, () => reporter.answer({ to: 'why', at: performance.now(), memory: makeUp(), fresh }));
+  reporter.announce({ asks: `drain:${signals[ASK]}:TERM,why:${signals[WHY]}`, ready: 1 });
+}
+
+/** Node's API shows no stack of a request that waits, and no holder without a snapshot that doubles the heap. */
+function makeUp() {
+  try {
+    const { rss, heapTotal, heapUsed, external } = process.memoryUsage();
+    return { heap: rss, objects: heapUsed, buffers: external, free: Math.max(heapTotal - heapUsed, 0) };
+  } catch {
+    return null; // there is no /proc, or no descriptor to read it with
+  }
 }
 
 /** pm2 puts an app's settings in its environment, where whatever the app starts inherits them. */

@@ -3,7 +3,7 @@
 from typing import Any
 
 from watchdog_sidecar.messages.memory import Cgroup
-from watchdog_sidecar.messages.readings import HELD, MAPPED, SMAPS, Figure
+from watchdog_sidecar.messages.readings import HELD, SMAPS, Figure
 from watchdog_sidecar.policy.state.levels import PEAK_SECONDS, TOLERANCE, Floor, Footprint, Plateau
 from watchdog_sidecar.policy.state.member import Member
 from watchdog_sidecar.policy.state.pool import Pool
@@ -40,7 +40,7 @@ def follow(pool: Pool, worker: Member, step: Step) -> None:
         # A finished job's memory needs no wait, except for as much as jobs have been seen to give back.
         footprint.kept = max(footprint.kept, floor.peek(job_began) - pool.verdict.largest_peak)
     in_jobs = sum(_own_of_child(pool, one) for one in for_jobs)
-    _note_peak(pool, worker, footprint, _heap(worker) + in_jobs)
+    _note_peak(pool, worker, footprint, worker.heap + in_jobs)
     footprint.size = size + in_jobs
     footprint.recent_gain = footprint.size - floor.peek(lately)
     if footprint.recent_gain > in_jobs:
@@ -48,21 +48,16 @@ def follow(pool: Pool, worker: Member, step: Step) -> None:
     _level(worker, footprint, size, jobs, step)
 
 
-def _heap(member: Member) -> int:
-    """Unlike its RSS, this does not move as the kernel maps and drops file pages."""
-    return (member.rss or 0) - (member.samples.value(MAPPED) or 0)
-
-
 def _own(member: Member, shared_heap: int) -> int:
     smaps = member.samples.value(SMAPS)
-    return max(_heap(member) - shared_heap, 0) + (smaps.own_beside_heap if smaps else 0)
+    return max(member.heap - shared_heap, 0) + (smaps.own_beside_heap if smaps else 0)
 
 
 def _own_of_child(pool: Pool, child: Member) -> int:
     if smaps := child.samples.value(SMAPS):
         return _own(child, smaps.shared_heap)
     parent = pool.members.get(child.process.ppid) if child.process.forked else None
-    return _own(child, _heap(parent) if parent else 0)
+    return _own(child, parent.heap if parent else 0)
 
 
 def _inherited(worker: Member, before: int | None) -> int | None:
@@ -72,7 +67,7 @@ def _inherited(worker: Member, before: int | None) -> int | None:
     if before is None:
         return smaps.shared_heap
     # A reading can miss whole mappings, if the worker maps or unmaps memory in the middle of it.
-    is_whole = abs(smaps.heap - _heap(worker)) <= TOLERANCE * smaps.heap
+    is_whole = abs(smaps.heap - worker.heap) <= TOLERANCE * smaps.heap
     return min(before, smaps.shared_heap) if is_whole else before
 
 
@@ -102,7 +97,7 @@ def _note_peak(pool: Pool, worker: Member, footprint: Footprint, heap: int) -> N
 def _level(worker: Member, footprint: Footprint, size: float, jobs: int, step: Step) -> None:
     kept, plateau, smaps = footprint.kept, footprint.plateau, worker.samples.value(SMAPS)
     # The heap also falls when the kernel swaps. Only the next reading tells whether its own memory fell.
-    unexplained_fall = max(smaps.heap - _heap(worker), 0) if smaps else 0
+    unexplained_fall = max(smaps.heap - worker.heap, 0) if smaps else 0
     footprint.level = min(footprint.level, size + unexplained_fall)
     # Many apps load their code or their model in their first job, which is then a part of the boot.
     if jobs == 1 and step.now < worker.progress.advanced_at + 2 * PEAK_SECONDS:

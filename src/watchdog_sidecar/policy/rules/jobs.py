@@ -1,5 +1,8 @@
 """Limits on one job, whether it runs in a process of its own or in its worker."""
 
+import re
+from collections.abc import Collection
+from dataclasses import replace
 from math import inf
 
 from watchdog_sidecar.config.rules import JOB_KEYS, Rule
@@ -12,6 +15,9 @@ from watchdog_sidecar.policy.state.member import Job, Member
 from watchdog_sidecar.policy.state.pool import Pool
 from watchdog_sidecar.policy.state.step import Step
 from watchdog_sidecar.protocol import MAX_NAME_CHARS
+
+# A segment of a route that stands for a value, as Django, Flask, Starlette, Express or an adapter writes it.
+_PARAMETER = re.compile(r"/[^/]*[<{:][^/]*")
 
 
 def offences_of_job_process(pool: Pool, process: Member, worker: Member, step: Step) -> list[Offence]:
@@ -97,8 +103,8 @@ def _reported_job(member: Member, report: Report) -> Job:
     last, mark = member.verdict.job, (report.jobs, report.busy or 0, report.since if report.busy else None)
     if not report.busy:
         return Job(mark, inherited=member.rss)
-    if last and last.mark == mark:
-        return last
+    if last and last.mark == mark:  # a request gets its name once it has been routed
+        return last if last.name == report.job else replace(last, name=report.job)
     # Growth since the last look is this job's only if no other has run meanwhile, and none runs beside it.
     inherited = last.inherited if last and last.mark == (report.jobs, 0, None) else member.rss
     return Job(mark, report.job, report.since, inherited if report.busy == 1 else None)
@@ -111,15 +117,28 @@ def _miss_adapter(pool: Pool, worker: Member, effect: str, member: Member, step:
         pool.notices.once(step, "job limits", Advice(pool.name, f"{worker}: {effect}. {pool.config.adapter_advice}"))
 
 
+def _classes_of(name: str, written: Collection[str]) -> list[str]:
+    """The names under `jobs` that it may be, "" being any other. With several, it gets their most lenient limits."""
+    if name and name in written:
+        return [name]
+    if not name or len(name) == MAX_NAME_CHARS:  # missing or cut short
+        return [other for other in written if other.startswith(name)] or [""]
+    if alike := [other for other in written if _PARAMETER.sub("/:id", other) == _PARAMETER.sub("/:id", name)]:
+        return alike
+    # What a path has in place of a route's parameter, or after its start, is never told.
+    return ["", *(other for other in written if other and _is_a_path_of(name, other))]
+
+
+def _is_a_path_of(route: str, path: str) -> bool:
+    pattern = "/[^/]+".join(map(re.escape, _PARAMETER.split(route.removesuffix("*"))))
+    return bool(re.fullmatch(pattern + ".*" * route.endswith("*"), path))
+
+
 def _rules_for(pool: Pool, worker: Member, name: str, own_process: bool) -> list[Rule]:
     config = pool.config
-    # A job whose name is missing or cut short may be of several classes. It gets their most lenient limit.
-    vague = not name or len(name) == MAX_NAME_CHARS
-    names = [other for other in config.jobs if other.startswith(name)] if vague else []
-    if len(names) < 2:
-        return [
-            rule for levels in config.job_rules(names[0] if names else name, own_process).values() for rule in levels
-        ]
+    names = _classes_of(name, config.jobs)
+    if len(names) == 1:
+        return [rule for levels in config.job_rules(names[0], own_process).values() for rule in levels]
 
     def leniency(levels: tuple[Rule, ...]) -> float:
         acting = (rule for rule in levels if not rule.log_only)

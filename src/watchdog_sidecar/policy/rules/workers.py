@@ -3,6 +3,7 @@
 from watchdog_sidecar.config.rules import Urgency
 from watchdog_sidecar.history import History
 from watchdog_sidecar.messages.readings import RSS
+from watchdog_sidecar.policy.evidence import job_watch
 from watchdog_sidecar.policy.rules import footprints, futility, idleness
 from watchdog_sidecar.policy.rules.ceilings import follow_ceiling
 from watchdog_sidecar.policy.rules.gauges import GAUGES, Pending
@@ -86,6 +87,7 @@ def _follow(pool: Pool, worker: Member, step: Step) -> None:
         check_readiness(pool, worker, step)
     if worker.seen_at < worker.process.started + pool.config.boot_time and futility.is_young(worker, step.now):
         note_early_size(worker)
+    job_watch.follow(pool, worker, step.now)
     follow_ceiling(pool, worker, step)
     if pool.config.shares_a_limit:
         footprints.follow(pool, worker, step)

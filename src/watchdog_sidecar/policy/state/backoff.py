@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import inf
 
-from watchdog_sidecar.config.rules import Rule
+from watchdog_sidecar.config.rules import KINDS, Rule
 from watchdog_sidecar.policy.state.levels import Plateau
 from watchdog_sidecar.policy.state.step import Step
 
@@ -54,6 +54,11 @@ class BackOff:
     def clear(self, key: str, step: Step) -> None:
         if self.records.pop(key, None):
             step.save()
+
+    def forget_strikes_for_size(self) -> None:
+        for key, record in self.records.items():
+            if key in KINDS and KINDS[key].is_about_size:
+                record.strikes = 0
 
     def keep_only(self, rules: tuple[Rule, ...]) -> None:
         """A saved record may name no limit, and then has 0."""

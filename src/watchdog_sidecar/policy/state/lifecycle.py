@@ -4,7 +4,7 @@ Each step of the policy takes a process through four stages, and each stage has 
 
 1. `rules` judges it. A broken rule is a *cause*, and makes it due.
 2. `pacing` passes a due worker through the `gates`. When all are open, its turn has come.
-3. `recycling` has it read again, since it may have become another program, and runs the `before` hook.
+3. `recycling` has it read again, since it may have become another program, gathers evidence and runs the `before` hook.
 4. `signalling` walks it through its stop sequence, until it has gone.
 
 They change its state only through the table below. No state can be stayed in unnoticed: `due` always has a wait,
@@ -20,6 +20,7 @@ class State(Enum):
     DRAINING = "draining"  # at somebody else's request
     DUE = "due"
     CONFIRMING = "confirming"
+    EXPLAINING = "explaining"  # its adapter is asked why it grew, or where its job is
     HOOK = "hook"
     EVICTING = "evicting"
     STOPPING = "stopping"
@@ -36,6 +37,8 @@ class Trigger(Enum):
     CAUSE_FOUND = "it breaks a rule"
     CAUSE_CLEARED = "the cause clears"
     TURN_CAME = "its turn comes"
+    ASKED_WHY = "its adapter is asked why"
+    ANSWERED = "the answer is in, or has had its time"
     HOOK_BEGAN = "the `before` hook begins"
     HOOK_ENDED = "the hook ends"
     EVICTION_ASKED = "its pod's eviction is asked for"
@@ -59,11 +62,13 @@ TRANSITIONS: dict[State, dict[Trigger, State]] = {
     State.DRAINING: {Trigger.SERVES_AGAIN: State.BOOTING, Trigger.CAUSE_FOUND: State.DUE},
     State.DUE: {Trigger.CAUSE_CLEARED: State.BOOTING, Trigger.TURN_CAME: State.CONFIRMING},
     State.CONFIRMING: {
+        Trigger.ASKED_WHY: State.EXPLAINING,
         Trigger.HOOK_BEGAN: State.HOOK,
         Trigger.EVICTION_ASKED: State.EVICTING,
         Trigger.CONFIRMED: State.STOPPING,
         Trigger.CALLED_OFF: State.DUE,
     },
+    State.EXPLAINING: {Trigger.ANSWERED: State.CONFIRMING, Trigger.CALLED_OFF: State.DUE},
     State.HOOK: {Trigger.HOOK_ENDED: State.CONFIRMING, Trigger.CALLED_OFF: State.DUE},
     State.EVICTING: {Trigger.CONFIRMED: State.STOPPING, Trigger.CALLED_OFF: State.DUE},
     State.STOPPING: {
@@ -76,7 +81,7 @@ TRANSITIONS: dict[State, dict[Trigger, State]] = {
     State.KILLED: {Trigger.OUTLIVED: State.STUCK, Trigger.CALLED_OFF: State.DUE},
     State.STUCK: {Trigger.KILL_SENT: State.KILLED},
 }
-_HAS_TURN = (State.CONFIRMING, State.HOOK, State.EVICTING, State.STOPPING, State.LINGERING, State.KILLED, State.STUCK)
+_HAS_TURN = set(State) - {State.BOOTING, State.READY, State.DRAINING, State.DUE, State.GONE}
 
 
 class Life:

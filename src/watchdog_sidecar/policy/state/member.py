@@ -7,7 +7,8 @@ from watchdog_sidecar.config.rules import Urgency
 from watchdog_sidecar.discovery.placement import Placement
 from watchdog_sidecar.history import History
 from watchdog_sidecar.messages.actions import Watch
-from watchdog_sidecar.messages.readings import Process, Report
+from watchdog_sidecar.messages.readings import MAPPED, Process, Report
+from watchdog_sidecar.policy.state.evidence import WorkerEvidence
 from watchdog_sidecar.policy.state.levels import Footprint
 from watchdog_sidecar.policy.state.lifecycle import Life
 from watchdog_sidecar.policy.state.limit import Limit, Offence, RunawayWatch
@@ -24,6 +25,7 @@ class Progress:
     job_rate: float = 0.0
     advanced_at: float = 0.0  # when it last finished a job, began to report, or got ready
     history: History | None = None
+    is_told_not_to_sample: bool = False
     stays_out: str = ""  # what to say of an adapter that has reported that
 
 
@@ -84,6 +86,7 @@ class Verdict:
 class Attempt:
     """From the moment that its turn comes. Written by `recycling`."""
 
+    has_evidence: bool = False
     hook_done: bool = False
     evicted_for: Offence | None = None
     stop: Stop | None = None
@@ -94,7 +97,7 @@ class Attempt:
 class Member:
     __slots__ = (
         *("attempt", "descendants", "life", "watch", "pid", "placement", "process", "progress", "readiness"),
-        *("role", "samples", "seen_at", "verdict"),
+        *("evidence", "role", "samples", "seen_at", "verdict"),
     )
 
     def __init__(self, placement: Placement, descendants: "dict[int, Member]", now: float) -> None:
@@ -112,6 +115,7 @@ class Member:
         self.readiness = Readiness()
         self.verdict = Verdict()
         self.attempt = Attempt()
+        self.evidence = WorkerEvidence()
         self.watch: Watch | None = None  # written by `schedule`
 
     @property
@@ -126,6 +130,11 @@ class Member:
     @property
     def rss(self) -> int | None:
         return self.samples.rss
+
+    @property
+    def heap(self) -> int:
+        """Unlike its RSS, this does not move as the kernel maps and drops file pages."""
+        return (self.samples.rss or 0) - (self.samples.value(MAPPED) or 0)
 
     @property
     def report(self) -> Report | None:

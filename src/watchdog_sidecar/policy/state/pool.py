@@ -9,6 +9,7 @@ from watchdog_sidecar.config.model import PoolConfig
 from watchdog_sidecar.messages.readings import Identity
 from watchdog_sidecar.policy.state.backoff import BackOff, Record
 from watchdog_sidecar.policy.state.blindness import Blindness
+from watchdog_sidecar.policy.state.evidence import PoolEvidence
 from watchdog_sidecar.policy.state.group import Group
 from watchdog_sidecar.policy.state.limit import Limit, Offence
 from watchdog_sidecar.policy.state.member import Member
@@ -79,6 +80,7 @@ class Pool:
         self.had_workers = self.announced = False
 
         self.verdict = PoolVerdict()
+        self.evidence = PoolEvidence()
         self.memory = PoolMemory(self.members)
         self.cgroups = PoolCgroups(pressures)
         self.left_alone: dict[int, str] = {}  # what `left_alone` says of each that is over a limit

@@ -11,7 +11,7 @@ _HOLD_LINGERS = 0.5  # a recycle out of turn hides a hold for a moment, which mu
 
 
 class Wait(NamedTuple):
-    cause: str  # one of events.HOLD_CAUSES, or "reading", "spare", "spread", "trial" or "turn"
+    cause: str  # one of events.HOLD_CAUSES, or "reading", "spare", "spread", "trial", "trim" or "turn"
     why: str
     until: float  # it ends then, or is looked at again
     is_hold: bool = False

@@ -1,8 +1,11 @@
 """What is said of a stop: at each signal, and at the exit."""
 
+from dataclasses import replace
+
 from watchdog_sidecar.messages.actions import RunHook
 from watchdog_sidecar.messages.events import Advice, Event, Exited, Recycled, Signalled
 from watchdog_sidecar.messages.suspects import show_suspects, suspects_in
+from watchdog_sidecar.policy.evidence import gathering
 from watchdog_sidecar.policy.state.limit import Offence
 from watchdog_sidecar.policy.state.member import Member
 from watchdog_sidecar.policy.state.pool import Pool
@@ -20,16 +23,20 @@ def describe(member: Member, offence: Offence, now: float) -> str:
     return f"{member}: {offence}, after {show_duration(now - member.process.started)}{jobs}"
 
 
-def suspects_note(member: Member) -> str:
-    return f"; {show_suspects(found)}" if (found := suspects_in(member.report)) else ""
-
-
 def recycled(pool: Pool, member: Member, offence: Offence, message: str, step: Step) -> Recycled:
     report, age = member.report, step.now - member.process.started
     figures = member.rss, report.jobs if report else None, age
     return Recycled(
         pool.name, message, member.pid, offence.reason, member.role.value, *figures, str(offence), suspects_in(report)
     )
+
+
+def recycled_with_evidence(pool: Pool, member: Member, offence: Offence, message: str, step: Step) -> Recycled:
+    if suspects := suspects_in(member.report):
+        message += f"; {show_suspects(suspects)}"
+    if verdict := gathering.diagnose_for_recycle(pool, member, offence, step):
+        message += f"; verdict: {verdict.words}"
+    return replace(recycled(pool, member, offence, message, step), verdict=verdict)
 
 
 def announce(pool: Pool, member: Member, stop: Stop, signal: Signal, pid: int, step: Step) -> tuple[Event, ...]:
@@ -41,8 +48,8 @@ def announce(pool: Pool, member: Member, stop: Stop, signal: Signal, pid: int, s
         message = f"{member} is {state} after {show_duration(step.now - stop.began)}{at}; sent {signal}"
         return (Signalled(pool.name, message, pid, signal.name),)
     verb = "ending" if member.role is Role.JOB else "recycling"
-    message = f"{verb} {describe(member, stop.cause, step.now)}; sent {signal}{suspects_note(member)}"
-    return recycled(pool, member, stop.cause, message, step), Signalled(pool.name, "", pid, signal.name)
+    message = f"{verb} {describe(member, stop.cause, step.now)}; sent {signal}"
+    return recycled_with_evidence(pool, member, stop.cause, message, step), Signalled(pool.name, "", pid, signal.name)
 
 
 def tell_idle_skipped(pool: Pool, member: Member, step: Step) -> None:

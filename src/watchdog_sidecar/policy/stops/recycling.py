@@ -1,4 +1,4 @@
-"""Takes a worker or a job's process from its turn to its first signal: confirmation, hook and eviction."""
+"""Takes a worker or a job's process from its turn to its first signal: confirmation, evidence, hook and eviction."""
 
 from dataclasses import replace
 from math import inf
@@ -7,6 +7,7 @@ from watchdog_sidecar.config.rules import Urgency
 from watchdog_sidecar.messages.actions import RunHook
 from watchdog_sidecar.messages.events import Event
 from watchdog_sidecar.messages.readings import EVICTION, HOOK, MAY_SIGNAL, Process
+from watchdog_sidecar.policy.evidence import gathering
 from watchdog_sidecar.policy.state.lifecycle import State, Trigger
 from watchdog_sidecar.policy.state.limit import Offence
 from watchdog_sidecar.policy.state.member import Member
@@ -15,7 +16,7 @@ from watchdog_sidecar.policy.state.pool import Pool
 from watchdog_sidecar.policy.state.step import Step
 from watchdog_sidecar.policy.state.stopping import Stop
 from watchdog_sidecar.policy.stops import fleet
-from watchdog_sidecar.policy.stops.announcing import describe, recycled, suspects_note
+from watchdog_sidecar.policy.stops.announcing import describe, recycled, recycled_with_evidence
 from watchdog_sidecar.policy.stops.signalling import advance, read_since
 from watchdog_sidecar.policy.workers.readiness import inspect_since, stop_plan
 from watchdog_sidecar.runtimes.model import Role, StopPlan
@@ -26,6 +27,7 @@ _UNCONFIRMED_PAUSE = 1.0
 # The host ends a hook at its time-out, but it may first wait behind others. This is for an answer that is lost.
 _HOOK_ANSWERED_WITHIN = 20  # time-outs
 _EVICTION_ANSWERED_WITHIN = 30.0
+_HOOK_FOR_A_SLOW_JOB, _HOOK_FOR_A_LARGE_JOB = 5.0, 1.0
 
 
 def give_turn(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
@@ -68,6 +70,8 @@ def carry_on(pool: Pool, member: Member, step: Step) -> None:
         _call_off(pool, member, step)
     elif member.life.state is State.HOOK:
         _await_hook(pool, member, offence, step)
+    elif offence and member.life.state is State.EXPLAINING:
+        _await_evidence(pool, member, offence, step)
     elif offence:
         _confirm(pool, member, offence, step)
     else:
@@ -98,7 +102,7 @@ def why_parent_bars(pool: Pool, member: Member, offence: Offence, step: Step) ->
 def _call_off(pool: Pool, member: Member, step: Step) -> None:
     member.attempt.stop = None
     if member.life.state is not State.EVICTING:  # a refused eviction does not run the hook again
-        member.attempt.hook_done = False
+        member.attempt.hook_done = member.attempt.has_evidence = False
     member.life.on(Trigger.CALLED_OFF, step.now)
     step.wake(member.pid, step.now)  # its cause may have cleared
     if group := pool.group_of(member):
@@ -120,7 +124,10 @@ def _confirm(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
     hook, plan = pool.config.before, _plan(pool, member, offence, step)
     if not confirmed or (graceful and (plan.hold or plan.wait)):
         _call_off(pool, member, step)
-    elif hook and urgency < Urgency.PRESSED and not (member.attempt.hook_done or member.draining):
+    elif not member.attempt.has_evidence and gathering.is_wanted(pool, member, offence):
+        member.life.on(Trigger.ASKED_WHY, step.now)
+        _await_evidence(pool, member, offence, step)
+    elif hook and _hook_time(member, offence) and not (member.attempt.hook_done or member.draining):
         member.life.on(Trigger.HOOK_BEGAN, step.now)
         event = recycled(pool, member, offence, f"about to recycle {describe(member, offence, step.now)}", step)
         step.actions.append(RunHook(hook, "before", event, member.process))
@@ -136,9 +143,23 @@ def _confirm(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
         advance(pool, member, stop, step)
 
 
+def _await_evidence(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
+    if gathering.is_complete(pool, member, offence, step):
+        member.attempt.has_evidence = True
+        member.life.on(Trigger.ANSWERED, step.now)
+        _confirm(pool, member, offence, step)
+
+
+def _hook_time(member: Member, offence: Offence | None) -> float:
+    """How long the stop waits for the `before` hook, beside the hook's own time-out."""
+    if offence and offence.rule.kind.scope == "job":
+        return _HOOK_FOR_A_LARGE_JOB if offence.rule.kind.is_memory else _HOOK_FOR_A_SLOW_JOB
+    return inf if member.verdict.urgency < Urgency.PRESSED else 0
+
+
 def _await_hook(pool: Pool, member: Member, offence: Offence | None, step: Step) -> None:
     hook, urgency = pool.config.before, member.verdict.urgency
-    if urgency < Urgency.PRESSED and member.samples.is_open(HOOK):
+    if member.samples.is_open(HOOK) and not step.passed(member.pid, member.life.since + _hook_time(member, offence)):
         return
     vetoed = hook and hook.veto and not member.samples.value(HOOK) and urgency < Urgency.RUNAWAY
     if vetoed:
@@ -165,8 +186,8 @@ def _await_eviction(pool: Pool, worker: Member, offence: Offence | None, step: S
         steps = fleet.steps_after_eviction(worker, plan, step)
         stop = worker.attempt.stop = Stop(cause, steps, step.now, step.now, plan.presumed_busy, announced=True)
         worker.life.on(Trigger.CONFIRMED, step.now)
-        message = f"recycling {describe(worker, cause, step.now)}; evicted the pod{suspects_note(worker)}"
-        step.events.append(recycled(pool, worker, cause, message, step))
+        message = f"recycling {describe(worker, cause, step.now)}; evicted the pod"
+        step.events.append(recycled_with_evidence(pool, worker, cause, message, step))
         advance(pool, worker, stop, step)
 
 

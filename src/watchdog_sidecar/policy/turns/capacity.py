@@ -15,7 +15,7 @@ class Capacity:
     def __init__(self, pool: Pool, group: Group, step: Step) -> None:
         self.group, self.strength = group, group.strength
         self.has_unreplaced = False  # a worker has exited, and nothing has come up in its place
-        self.worse_one_waits = False  # as the last ready worker, for the others to get ready
+        self.worse_one_waits = False  # for its trim or, as the last ready worker, for the others to get ready
         self._config = pool.config
         self._is_failing = False  # there are signs that a replacement will not come up
         self._serving = set(group.serving())

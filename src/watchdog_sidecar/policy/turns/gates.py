@@ -11,6 +11,7 @@ from typing import NamedTuple
 from watchdog_sidecar.config.rules import Urgency
 from watchdog_sidecar.messages.events import Event
 from watchdog_sidecar.messages.readings import MAY_SIGNAL
+from watchdog_sidecar.policy.evidence import trims
 from watchdog_sidecar.policy.state.limit import Offence
 from watchdog_sidecar.policy.state.member import Member
 from watchdog_sidecar.policy.state.pool import Pool
@@ -96,6 +97,11 @@ def _has_had_time_to_boot(request: Request) -> Wait | None:
     return request.wait("not_ready", f"{worker} is booting", worker.process.started + pool.config.boot_time)
 
 
+def _has_been_trimmed(request: Request) -> Wait | None:
+    until = trims.awaited_until(request.pool, request.member, request.offence, request.step)
+    return request.wait("trim", f"{request.member} is giving back the memory that it has freed", until)
+
+
 def _has_a_safe_signal(request: Request) -> Wait | None:
     pool, worker, step = request.pool, request.member, request.step
     if not worker.runtime or fleet.leaves_to_master(pool, worker):
@@ -103,7 +109,7 @@ def _has_a_safe_signal(request: Request) -> Wait | None:
     plan, booted_by = stop_plan(worker, step.discovery.tree), worker.process.started + pool.config.boot_time
     if hold := plan.hold:
         inspect_since(worker, step.now - _RISK_READ_EVERY, step)
-        if hold.cause == "needs_adapter" and pool.config.runaway:
+        if hold.cause == "needs_adapter" and pool.config.runaway and not pool.is_dry(step):
             hold = Hold(hold.cause, f"{hold.message}. A runaway is stopped all the same")
         may_report_until = -inf if hold.cause == "unsafe" else max(booted_by, worker.seen_at + 1)
         return request.wait(*hold, may_report_until) or request.hold(hold, step.now + _RISK_READ_EVERY)
@@ -228,6 +234,7 @@ GATES = (
     Gate(_parent_may_be_signalled, Urgency.RUNAWAY),
     Gate(_can_be_read, None),
     Gate(_has_had_time_to_boot, Urgency.PRESSED),
+    Gate(_has_been_trimmed, Urgency.PRESSED),
     Gate(_has_a_safe_signal, Urgency.RUNAWAY),
     Gate(_would_be_replaced, Urgency.NOW),
     Gate(_leaves_its_parent_alive, Urgency.RUNAWAY),

@@ -79,7 +79,7 @@ def _take_turns(pool: Pool, queue: Queue, capacity: Capacity | None, step: Step)
         if capacity and not is_dry:
             if not wait:
                 capacity.take(member)
-            elif wait.cause == "last_worker":
+            elif wait.cause in ("last_worker", "trim"):
                 capacity.worse_one_waits = True
     return waits
 

@@ -12,6 +12,8 @@ from watchdog_sidecar.steps import KILL, Signal
 
 _BASELINE_SAVED_WITHIN = 1.0
 
+_HANDLER_ADVICE = "Have it finish its work on that signal, or set `stop` to a signal that it handles"
+
 
 def restore_baseline(worker: Member, baseline: int | None) -> None:
     worker.readiness.baseline = baseline
@@ -86,20 +88,23 @@ def look_for_handler(pool: Pool, worker: Member, step: Step) -> None:
         if worker.readiness.ready or worker.verdict.offence:
             worker.samples.ask(worker.process, INSPECTION, step)
     elif note := missing_handler(pool, worker):
-        advice = "Have it finish its work on that signal, or set `stop` to a signal that it handles"
-        pool.notices.once(step, "handler", Advice(pool.name, f"{worker} has {note}. {advice}"))
+        pool.notices.once(step, "handler", Advice(pool.name, f"{worker} has {note}"))
 
 
 def missing_handler(pool: Pool, worker: Member) -> str:
     inspection = None if worker.runtime or worker.report else worker.samples.value(INSPECTION)
     first = next((one for one in pool.config.usual_stop if isinstance(one, Signal)), KILL)
-    if not inspection or first == KILL or first.to_parent:
+    only_logs = all(rule.log_only for rule in (*pool.config.rules, *pool.config.written_job_rules))
+    if not inspection or first == KILL or first.to_parent or (only_logs and not pool.config.observes):
         return ""
     if first.name in ("TERM", "INT") and hides_its_handlers(worker.process):
-        return f"no handler for {first} that can be seen in Node without `watchdog exec`, so a recycle may cut its work"
+        return (
+            f"no handler for {first} that can be seen in Node without `watchdog exec`, so a recycle may cut its work. "
+            f"{_HANDLER_ADVICE}"
+        )
     if first.name in inspection.caught:
         return ""
-    return f"no handler for {first}, so a recycle cuts its work"
+    return f"no handler for {first}, so a recycle cuts its work. {_HANDLER_ADVICE}"
 
 
 def _evidence(worker: Member, tree: Tree) -> Evidence:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from watchdog_sidecar.history import History
+from watchdog_sidecar.messages.actions import StopSampling
 from watchdog_sidecar.messages.events import Advice, Worked
 from watchdog_sidecar.messages.readings import (
     CGROUP,
@@ -14,10 +15,12 @@ from watchdog_sidecar.messages.readings import (
     SMAPS,
     SWAP,
     THREADS,
+    TRIM,
     Failure,
     Figure,
     Report,
 )
+from watchdog_sidecar.policy.evidence import trims
 from watchdog_sidecar.policy.state.member import Member
 from watchdog_sidecar.policy.state.pool import Pool
 from watchdog_sidecar.policy.state.step import Step
@@ -40,6 +43,8 @@ def take_reading(pool: Pool, member: Member, figure: Figure[Any], value: Any, st
         if member.role is Role.WORKER and member.rss:
             history = member.progress.history = member.progress.history or History()
             history.note(step.now - member.process.started, member.rss)
+    elif figure is TRIM and not isinstance(value, Failure):
+        trims.note_answer(pool, member, value, step)
     elif figure is SMAPS:
         pool.memory.note_answer(member)
     elif figure is CGROUP and not isinstance(value, Failure) and member.role is Role.WORKER:  # it may be one no more
@@ -79,3 +84,6 @@ def _take_report(pool: Pool, worker: Member, report: Report, step: Step, began: 
         progress.advanced_at = step.now
     progress.job_rate = jobs / max(min(step.now - worker.samples.read_at(REPORT), worker.period), 1e-3)
     progress.report = report
+    if not (pool.config.explain or progress.is_told_not_to_sample or step.dry_run):
+        progress.is_told_not_to_sample = True
+        step.actions.append(StopSampling(worker.process))

@@ -8,6 +8,8 @@ module WatchdogSidecar
     TOKEN = "watchdog_sidecar.token"
     # A segment that is not a plain word or a version: it has a digit or a symbol, crowded capitals, or is long.
     ID_LIKE = %r{/(?!v\d+(?:/|\z))(?:[^/]*?(?:[^A-Za-z_./-]|[A-Z][^/]?[A-Z])|[^/]{33})[^/]*}.freeze
+    # The first word after any `/api/v2`. A later one could be somebody's name.
+    AFTER_THE_START = %r{\A((?:/api|/v\d+)*/(?!(?:api|v\d+)/)[^/]*(?:/:id)*)/(?!:id(?:/|\z)).+}.freeze
     MAX_PATH_BYTES = 256
     MAX_CACHED_PATHS = 256
 
@@ -45,14 +47,14 @@ module WatchdogSidecar
       def route(env)
         method, path = env["REQUEST_METHOD"], env["REQUEST_PATH"] || env["PATH_INFO"] || "/"
         key = path.hash ^ method.hash # a string as the key would be copied and interned, for each new id
-        @names[key] || remember(key, "#{method} #{without_ids(path)}")
+        @names[key] || remember(key, "#{method} #{start_of(path)}")
       end
 
       private
 
-      def without_ids(path)
+      def start_of(path)
         path = path.b[0, MAX_PATH_BYTES] if path.bytesize > MAX_PATH_BYTES || !path.ascii_only?
-        path.gsub(ID_LIKE, "/:id")
+        path.gsub(ID_LIKE, "/:id").sub(AFTER_THE_START, '\1/*')
       end
 
       def remember(key, name)

@@ -34,7 +34,8 @@ def run(count=600, between=lambda: None, rename=lambda name: None, rare=None, **
     for name in random.choices(list(jobs), [0.015 if name == rare else 1 for name in jobs], k=count):
         token = reporter.begin(name)
         jobs[name]()
-        reporter.end(token, rename(name))
+        if rename(name): reporter.rename(token, rename(name))
+        reporter.end(token)
         between()
         clock += 10**8
 """

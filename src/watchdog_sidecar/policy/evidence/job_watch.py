@@ -1,0 +1,66 @@
+"""Follows each worker's oldest job: how long jobs usually take, and in which one a worker grew most."""
+
+from watchdog_sidecar.messages.readings import HOLDERS
+from watchdog_sidecar.policy.state.evidence import SeenJob
+from watchdog_sidecar.policy.state.member import Member
+from watchdog_sidecar.policy.state.pool import Pool
+
+# A job is far older than usual at this many times the usual time, and never before the shortest.
+_FAR_OLDER, _SHORTEST_HANG = 3, 10.0
+_MOST_NAMES = 256
+_FADES = 0.9  # with each job of that name, so that one hang that came to an end does not hide the next
+
+
+def follow(pool: Pool, worker: Member, now: float) -> None:
+    if not (report := worker.report):
+        return
+    seen, heap = worker.evidence, worker.heap
+    job, began = seen.job, report.since if report.busy else None
+    gain, ended = (heap - seen.heap, max(report.jobs - seen.jobs_done, 0)) if seen.heap else (0, 0)
+    if worker.samples.is_open(HOLDERS):
+        seen.gained_in_walks, gain = seen.gained_in_walks + gain, 0
+    seen.heap, seen.jobs_done = heap, report.jobs
+    pool.evidence.jobs += ended
+    if job and job.began != began:
+        _note_end(pool, job, now)
+    if began is None:
+        seen.job = None
+    elif job and job.began == began:
+        job.name, job.seen_at = report.job, now
+    else:
+        seen.job = SeenJob(report.job, began, now, jobs_before=report.jobs, just_before=ended)
+    # A job that was growing, and has just ended, is likelier to have taken that than one that has just begun.
+    is_a_last_step = job is not None and job is not seen.job and job is seen.largest_job and gain > 0
+    if not (job := job if is_a_last_step else seen.job or job):
+        job = SeenJob("", now, now, jobs_before=report.jobs, just_before=ended)  # it began and ended between two looks
+    job.gained += gain
+    beside = ended - (job is not seen.job) if report.jobs > job.jobs_before else 0
+    job.others = max(job.others + beside, (report.busy or 0) - 1)
+    if job.gained > (seen.largest_job.gained if seen.largest_job else 0):
+        seen.largest_job = job
+
+
+def _note_end(pool: Pool, job: SeenJob, now: float) -> None:
+    longest, seconds = pool.evidence.longest_job, max(now - job.began, 0)
+    if len(longest) >= _MOST_NAMES:
+        del longest[min(longest, key=longest.__getitem__)]
+    longest[job.name] = max(seconds, _FADES * longest.get(job.name, 0))
+    pool.evidence.job_seconds += seconds
+
+
+def oldest_job_seconds(worker: Member, now: float) -> float | None:
+    job = worker.evidence.job
+    return max(now - job.began, 0) if job and job.began >= worker.process.started - 1 else None
+
+
+def is_far_older_than_usual(pool: Pool, worker: Member, now: float) -> bool:
+    seen, job, seconds = pool.evidence, worker.evidence.job, oldest_job_seconds(worker, now)
+    if not job or not seconds or seconds < _SHORTEST_HANG:
+        return False
+    if seen.jobs:
+        usual = max(seen.job_seconds / seen.jobs, seen.longest_job.get(job.name, 0))
+    elif done := worker.evidence.jobs_done:  # before the watchdog came. They cannot have taken longer than this
+        usual = (job.began - worker.process.started) / done
+    else:
+        return False
+    return seconds > _FAR_OLDER * usual
