@@ -62,7 +62,7 @@ def test_find_confirm_and_move(store, web, page):
     assert "JSON array" in page.get_by_role("alert").inner_text()
 
     search(page, "default", "Report", f"[{BIG}]")
-    assert page.get_by_role("status").inner_text() == "Matched 150 of 153 jobs in default; showing the first 100."
+    shows(page, "status", "Matched 150 of 153 jobs in default, of the class Report; showing the first 100.")
     assert page.locator("td:last-child").all_inner_texts() == [f"[{BIG}, {n}]" for n in range(100)]
     assert not page.locator(".progress").is_visible()
 
@@ -153,6 +153,69 @@ def test_one_confirmation_makes_one_move(store, web, page):
     choose(page, "slow")
     press(page, "Confirm move")
     assert len(store.read("slow")) == 1
+
+
+def test_an_old_search_gets_the_question_and_not_an_earlier_result(store, web, page):
+    ask(store, web, page)
+    with page.context.browser.new_page() as other:
+        other.goto(web.url)
+        search(other, "default", "Report")
+        press(page, "Confirm move")
+        store.push("default", store.pop("slow", 1))
+        choose(other, "slow")
+        shows(other, "status", "Move 1 job from default to slow?")
+
+
+def test_the_target_outlasts_a_cancel_a_mistake_and_a_find(store, web, page):
+    ask(store, web, page)
+    page.get_by_role("link", name="Cancel").click()
+    for args in ("[oops", "[0]"):
+        assert page.get_by_label("Target queue").input_value() == "slow"
+        search(page, "default", "Report", args)
+    press(page, "Move...")
+    shows(page, "status", "Move 1 job from default to slow?")
+
+
+@pytest.mark.parametrize("name", [" Pad ", "Pad\nPad", "\udce9", '"Pad"'], ids=ascii)
+def test_the_link_of_an_odd_class_leads_to_its_own_jobs(store, web, page, name):
+    store.push("default", [job(name, 1), job(name, 2), job("Pad")])
+    page.goto(f"{web.url}?source=default")
+    page.locator("td a").first.click()
+    choose(page, "slow")
+    press(page, "Confirm move")
+    assert store.read("default") == [job("Pad")]
+
+
+def test_a_queue_whose_name_is_not_text_can_be_chosen(store, web, page):
+    store.client.sadd("resque:queues", b"caf\xe9\n")
+    store.client.rpush(b"resque:queue:caf\xe9\n", job("Report"))
+    page.goto(web.url)
+    page.get_by_label("Class").fill("Report")
+    press(page, "Find")
+    shows(page, "status", "Matched 1 of 1")
+
+
+def test_another_tab_is_led_to_a_running_move_and_later_to_its_result(store, web, link, page):
+    ask(store, web, page, 10_000)
+    confirm_and_hold(store, link, page)
+    with page.context.browser.new_page() as other:
+        other.goto(f"{web.url}?source=default&job_class=Mail")
+        other.get_by_role("link", name="Moving Report from default to slow").click(no_wait_after=True)
+        link.resume()
+        shows(other, "status", "Moved 100 jobs")
+        other.goto(web.url)
+        other.get_by_role("link", name="Moved 100 jobs from default to slow").click()
+        shows(other, "status", "Moved 100 jobs")
+
+
+def test_a_full_redis_is_named(store, web, page):
+    ask(store, web, page)
+    store.client.config_set("maxmemory", 1)
+    try:
+        press(page, "Confirm move")
+        shows(page, "alert", "Free some of its memory")
+    finally:
+        store.client.config_set("maxmemory", 0)
 
 
 def test_a_long_find_shows_its_progress(store, web, link, page):
@@ -249,7 +312,7 @@ def test_only_a_post_with_the_token_moves(store, web):
 
     for path in ["/", url.path[:-1], f"{url.path}0"]:
         assert request("GET", path) == request("POST", path) == (403, False)
-    assert request("GET", url.path) == (200, True)
+    assert request("GET", url.path) == (303, False)  # to the question's own URL
     assert store.read("slow") == []
     assert request("POST", url.path) == (303, False)
     assert wait_for(lambda: store.read("slow")) == [job("Report")]

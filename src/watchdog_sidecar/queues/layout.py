@@ -26,7 +26,8 @@ class Resque:
         `keys` are for an error's text, where the first word is not the only key.
         """
         try:
-            return self.client.execute_command(command, *words, **{NEVER_DECODE: True})  # type: ignore[no-untyped-call]
+            encoded = (word.encode(errors="surrogateescape") if isinstance(word, str) else word for word in words)
+            return self.client.execute_command(command, *encoded, **{NEVER_DECODE: True})  # type: ignore[no-untyped-call]
         except NoPermissionError as error:  # Redis does not always say which command or key
             on = ", ".join(keys) or str(words[0])
             raise NoPermissionError(f"this user may not run {command} on {on}: {error}") from None
@@ -40,7 +41,7 @@ class Resque:
         return f"{self._prefix}queue:{queue}"
 
     def _members(self, key: str) -> list[str]:
-        return sorted(member.decode(errors="replace") for member in self.call("SMEMBERS", key))
+        return sorted(member.decode(errors="surrogateescape") for member in self.call("SMEMBERS", key))
 
     def names(self) -> list[str]:
         return self._members(self.names_key)

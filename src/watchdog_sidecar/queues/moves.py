@@ -12,6 +12,8 @@ from watchdog_sidecar.queues.jobs import parse_args
 from watchdog_sidecar.queues.layout import Resque
 from watchdog_sidecar.queues.operations import Result, move
 
+_LISTED = 5
+
 
 class Request(NamedTuple):
     source: str
@@ -25,8 +27,9 @@ class _Stopped(Exception):
 
 
 class Move:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, ended_before: int) -> None:
         self.request = request
+        self.ended_before = ended_before  # it began
         self.result = Result()  # so far
         self.over = threading.Event()
         self.number: int | None = None  # of the moves that ended before it
@@ -38,7 +41,7 @@ class Move:
 class Moves:
     """One confirmation makes one move, however often it is sent.
 
-    A form carries `ended` as it was when the form was made. It belongs to any move of the same jobs that had not
+    A form carries `ended` as it was when its question was asked. It belongs to any move of the same jobs that had not
     ended by then, and starts a new one only if there is none.
     """
 
@@ -54,10 +57,17 @@ class Moves:
         alike = (move for move in self._moves if move.request == request)
         return next((move for move in alike if move.number is None or move.number >= ended), None)
 
+    def running_on(self, source: str) -> Move | None:
+        """Nothing else can read that queue meanwhile, since the move keeps rearranging it."""
+        return next((move for move in self._moves if move.number is None and move.request.source == source), None)
+
+    def latest(self) -> list[Move]:
+        return self._moves[: -_LISTED - 1 : -1]
+
     def start_once(self, request: Request, ended: int) -> None:
         with self._lock:
-            if not self._stopping and not self.answering(request, ended):
-                self._moves.append(Move(request))
+            if not (self._stopping or self.answering(request, ended) or self.running_on(request.source)):
+                self._moves.append(Move(request, self.ended))
                 threading.Thread(target=self._run, args=(self._moves[-1],), daemon=True).start()
 
     def stop(self) -> None:

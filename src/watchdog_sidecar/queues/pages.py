@@ -7,7 +7,7 @@ from html import escape
 from importlib.resources import files
 
 from watchdog_sidecar.queues import text
-from watchdog_sidecar.queues.forms import Form
+from watchdog_sidecar.queues.forms import Form, as_typed
 from watchdog_sidecar.queues.jobs import parse_args, to_json
 from watchdog_sidecar.queues.moves import Move, Request
 from watchdog_sidecar.queues.operations import Result
@@ -55,31 +55,30 @@ def link(form: Form, label: str) -> str:
 
 
 def back(form: Form, label: str = "Back") -> str:
-    return link(form._replace(target=""), label)
+    return link(form._replace(find=True, ended=None), label)
 
 
 def search(form: Form, lengths: dict[str, int | None]) -> str:
     options = "".join(
-        f'<option value="{escape(name)}"{" selected" if name == form.source else ""}>'
+        f'<option value="{escape(as_typed(name))}"{" selected" if name == form.queue else ""}>'
         f"{escape(printable(name))} ({'?' if length is None else f'{length:,}'})</option>"
         for name, length in lengths.items()
     )
     # Enter presses the first button. It is not Find, so that it goes on to the question if there is a target.
     return f"""<form id="search" class="fields">
 <button hidden formnovalidate></button>
-<input type="hidden" name="ended" value="{form.ended}">
 <div><label for="source">Queue</label><select id="source" name="source">{options}</select></div>
 {_field("Class", "job_class", form.job_class, 'placeholder="empty lists them all"')}
 {_field("Arguments", "args", form.args, 'placeholder="[42, null, &quot;pdf&quot;]"')}
 <button name="find" value="1" formnovalidate>Find</button>
 </form>
 <p><small>Arguments are optional: a JSON array that a job's arguments begin with.
-<code>null</code> matches anything.</small></p>
+<code>null</code> in place of a whole argument matches any.</small></p>
 """
 
 
 def class_choices(result: Result) -> str:
-    return _choices("job_class", (name for name, _ in result.classes.most_common(100)))
+    return _choices("job_class", (as_typed(name) for name, _ in result.classes.most_common(100)))
 
 
 def target_field(form: Form, queues: list[str]) -> str:
@@ -89,9 +88,9 @@ def target_field(form: Form, queues: list[str]) -> str:
 
 
 def question(form: Form, result: Result, target: str) -> str:
-    which = text.selection(form.job_class.strip(), to_json(parse_args(form.args)))
-    sentence = printable(f"Move {text.jobs(result.matched)} from {form.source} to {target}?")
-    fields = "".join(f'<input type="hidden" name="{n}" value="{escape(str(v))}">' for n, v in form._asdict().items())
+    which = text.selection(form.class_name, to_json(parse_args(form.args)))
+    sentence = printable(f"Move {text.jobs(result.matched)} from {form.queue} to {target}?")
+    fields = "".join(f'<input type="hidden" name="{n}" value="{escape(v)}">' for n, v in form.fields().items())
     return f"""<p role="status">{escape(sentence)}<br>{escape(which)}.</p>
 <p>Matching jobs that arrive in the meantime move too.</p>
 <form method="post" class="fields">{fields}<button>Confirm move</button>{back(form, "Cancel")}</form>
@@ -101,6 +100,16 @@ def question(form: Form, result: Result, target: str) -> str:
 def move_heading(request: Request) -> str:
     route = printable(f"from {request.source} to {request.target}")
     return paragraph(f"{text.selection(request.job_class, request.args)}, {route}.")
+
+
+def other_moves(moves: Iterable[Move]) -> str:
+    items = []
+    for move in moves:
+        source, target, job_class, args = move.request
+        form = Form(as_typed(source), as_typed(job_class), args, target, ended=move.ended_before)
+        label = move.summary if move.over.is_set() else f"Moving {job_class} from {source} to {target}"
+        items.append(f"<li>{link(form, label)}")
+    return f'<ul aria-label="Moves">{"".join(items)}</ul>\n' if items else ""
 
 
 def outcome(form: Form, move: Move) -> str:
@@ -113,9 +122,8 @@ def progress(result: Result, moving: bool = False) -> str:
     total = result.scanned + result.remaining
     bar = f'<progress value="{result.scanned}" max="{total}"></progress>' if total else "<progress></progress>"
     words = escape(text.progress(result)) if total else "Starting"
-    if_cut = (
-        f"At least {text.jobs(result.moved)} moved, and none is lost. Reload, or else run it again." if moving else ""
-    )
+    so_far = f"At least {text.jobs(result.moved)} moved, and none is lost."
+    if_cut = f"{so_far} The move goes on for as long as that command runs. Reload to see it." if moving else ""
     return f'<p class="progress" data-if-cut="{if_cut}">{bar}{words}</p>\n'
 
 
@@ -124,7 +132,7 @@ def jobs(result: Result) -> str:
 
 
 def classes(form: Form, result: Result) -> str:
-    rows = [(count, link(Form(form.source, name), name)) for name, count in result.classes.most_common()]
+    rows = [(count, link(Form(form.source, as_typed(name)), name)) for name, count in result.classes.most_common()]
     return _table("Jobs", "Class", rows)
 
 

@@ -1,6 +1,6 @@
 """The sentences that the command and the page share."""
 
-from redis import RedisError
+from redis import RedisError, ResponseError
 from redis.sentinel import MasterNotFoundError
 
 from watchdog_sidecar.queues.jobs import Job, to_json
@@ -37,9 +37,10 @@ def holds(result: Result, source: str) -> str:
     return printable(f"{source} holds {jobs(result.scanned)} of {classes}.")
 
 
-def found(result: Result, source: str) -> str:
+def found(result: Result, source: str, job_class: str = "") -> str:
+    of_class = f", of the class {job_class}" if job_class else ""
     shown = f"; showing the first {len(result.jobs):,}" if 0 < len(result.jobs) < result.matched else ""
-    return printable(f"Matched {result.matched:,} of {jobs(result.scanned)} in {source}{shown}.")
+    return printable(f"Matched {result.matched:,} of {jobs(result.scanned)} in {source}{of_class}{shown}.")
 
 
 def moved(result: Result, source: str, target: str, dry_run: bool = False) -> str:
@@ -75,4 +76,6 @@ def unattended(resque: Resque, target: str) -> list[str]:
 def failure(error: Exception) -> str:
     if isinstance(error, MasterNotFoundError):  # its text can hold the Sentinels' password
         return "Redis: no Sentinel knows of a master that is up"
+    if isinstance(error, ResponseError) and "maxmemory" in str(error):
+        return "Redis is at its `maxmemory`. Free some of its memory, or raise that limit"
     return printable(f"Redis: {error}" if isinstance(error, RedisError) else str(error))

@@ -68,13 +68,16 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         if not self._admitted():
             return
+        form = Form.parse(self.path.partition("?")[2])
+        if form.request() and form.ended is None:
+            self._redirect(form._replace(ended=self.server.moves.ended))
+            return
         # The page is streamed, so that a long scan or move can show its progress.
         self.send_response(HTTPStatus.OK)
         for header in _HEADERS.items():
             self.send_header(*header)
         self.end_headers()
         self._write(pages.HEAD)
-        form = Form.parse(self.path.partition("?")[2])
         try:
             self._show(form)
         except (Refused, Unsettled, RedisError) as error:
@@ -90,7 +93,10 @@ class _Handler(BaseHTTPRequestHandler):
             return
         form = Form.parse(self.rfile.read(int(length)).decode(errors="replace"))
         if request := form.request():
-            self.server.moves.start_once(request, form.ended)
+            self.server.moves.start_once(request, form.ended or 0)
+        self._redirect(form)
+
+    def _redirect(self, form: Form) -> None:
         self.send_response(HTTPStatus.SEE_OTHER)
         self.send_header("Location", form.url())
         self.end_headers()
@@ -109,10 +115,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _show(self, form: Form) -> None:
         request = form.request()
-        if request and (move := self.server.moves.answering(request, form.ended)):
+        if request and (move := self.server.moves.answering(request, form.ended or 0)):
             self._follow(form, move)
+        elif running := self.server.moves.running_on(form.queue):
+            busy = pages.paragraph("A move is running on this queue, so try again when it has ended.", "status")
+            self._write(busy, pages.other_moves([running]), pages.link(form, "Try again"))
         elif not (request and self._ask(form)):
-            self._search(form._replace(ended=self.server.moves.ended))
+            self._search(form)
 
     def _find(self, form: Form) -> Result:
         def progress(result: Result) -> None:
@@ -121,21 +130,21 @@ class _Handler(BaseHTTPRequestHandler):
                 self._write(pages.progress(result))
 
         resque = self.server.resque
-        request = (resque.client, form.source, form.job_class.strip() or None, parse_args(form.args))
+        request = (resque.client, form.queue, form.class_name or None, parse_args(form.args))
         return find(*request, namespace=resque.namespace, progress=progress)
 
     def _ask(self, form: Form) -> bool:
         """Ask whether to move, and return False if the form must be corrected first."""
         resque = self.server.resque
         try:
-            target = resque.target(form.target, resque.source(form.source))
+            target = resque.target(form.target, resque.source(form.queue))
         except Refused:
             return False
         result = self._find(form)
         if result.matched:
             self._write(pages.question(form, result, target), pages.notes(text.unattended(resque, target)))
         else:
-            self._write(pages.paragraph(text.found(result, form.source), "status"), pages.back(form))
+            self._write(pages.paragraph(text.found(result, form.queue), "status"), pages.back(form))
         self._write(pages.notes(text.remarks(result)), pages.jobs(result))
         return True
 
@@ -143,11 +152,11 @@ class _Handler(BaseHTTPRequestHandler):
         resque = self.server.resque
         lengths: dict[str, int | None] = dict.fromkeys(resque.names())
         if form.source:
-            lengths.setdefault(form.source)
+            lengths.setdefault(form.queue)
         for queue in lengths:
             with suppress(Refused, ResponseError):  # one odd or forbidden key must not hide the other queues
                 lengths[queue] = resque.length(queue)
-        self._write(pages.search(form, lengths))
+        self._write(pages.search(form, lengths), pages.other_moves(self.server.moves.latest()))
         if not lengths:
             self._write(pages.paragraph(f"The namespace {resque.namespace!r} has no queues."))
         if not form.source:
@@ -156,20 +165,22 @@ class _Handler(BaseHTTPRequestHandler):
             result = self._find(form)
         except Refused as error:
             self._write(pages.paragraph(text.failure(error), "alert"))
+            self._write(pages.target_field(form, []) if form.target else "")  # or it would be lost with the next try
             return
         self._write(pages.class_choices(result))
         if form.job_class.strip():
-            self._write(pages.paragraph(text.found(result, form.source), "status"), self._target_field(form, lengths))
+            found = text.found(result, form.queue, form.class_name)
+            self._write(pages.paragraph(found, "status"), self._target_field(form, lengths))
         else:
-            self._write(pages.paragraph(text.holds(result, form.source), "status"))
+            self._write(pages.paragraph(text.holds(result, form.queue), "status"))
         self._write(pages.notes(text.malformed(result)))
         self._write(pages.jobs(result) if result.jobs else pages.classes(form, result))
 
     def _target_field(self, form: Form, queues: dict[str, int | None]) -> str:
-        field = pages.target_field(form, [queue for queue in queues if queue != form.source])
+        field = pages.target_field(form, [queue for queue in queues if queue != form.queue])
         try:
             if form.target:
-                self.server.resque.target(form.target, form.source)
+                self.server.resque.target(form.target, form.queue)
         except Refused as error:
             return field + pages.paragraph(text.failure(error), "alert")
         return field
