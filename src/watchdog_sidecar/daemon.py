@@ -38,6 +38,7 @@ from watchdog_sidecar.units import counted
 READ_AT_START = ("listen", "counter_dir", "state_dir")
 _SURROUNDINGS_EVERY = 60.0
 _ANSWERED_WITHIN = 2.0
+_READY_WITHIN = 300.0
 T = TypeVar("T")
 
 
@@ -60,6 +61,8 @@ class Daemon:
         self._sinks = self.log.take, self.metrics.take, recent.take, self.statsd.take
         self._snapshots: dict[Detail, Snapshot] = {}
         self._surveyed_at = -inf
+        self._control: ControlServer | None = None
+        self._started, self._was_ready = monotonic(), False
         self._stopping = False
 
     def _first_config(self, path: str) -> Config:
@@ -67,7 +70,7 @@ class Daemon:
 
     def run(self) -> None:
         self._listen(self.config.listen)
-        control = None if self.loop.policy.dry_run else self._open_control()
+        self._control = None if self.loop.policy.dry_run else self._open_control()
         self.statsd.configure(self.config.statsd)
         signal.set_wakeup_fd(self._system.bell, warn_on_full_buffer=False)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -86,8 +89,8 @@ class Daemon:
         finally:
             self.loop.host.hooks.close()
             self._state.close()
-            if control:
-                control.close()
+            if self._control:
+                self._control.close()
             self.log.close()
 
     def step(self) -> None:
@@ -98,6 +101,9 @@ class Daemon:
         self._notifier.alive(now)
         if self.loop.host.ticked:
             self.status.tend(now, self.config, self.loop.snapshot)
+            if self._control and self._control.is_lost and (control := self._open_control()):
+                self._control.retire()
+                self._control = control
         self._reloader.tend(now, check_file=self.loop.host.ticked)
         if now - self._surveyed_at > _SURROUNDINGS_EVERY:
             self._surveyed_at = now
@@ -170,7 +176,12 @@ class Daemon:
     def _listen(self, address: Address | None) -> None:
         if not address:
             return
-        routes = {"/metrics": self._scrape, "/-/healthy": self._health, **self.status.routes}
+        routes = {
+            "/metrics": self._scrape,
+            "/-/healthy": self._health,
+            "/-/ready": self._readiness,
+            **self.status.routes,
+        }
         stalled = "dropped an HTTP client that stalled. Scrapes and enforcement go on"
         try:
             Server(address, routes, lambda: self._advise_from_thread(stalled))
@@ -188,6 +199,16 @@ class Daemon:
             return 503, TEXT, b"starting\n"
         if monotonic() - self.metrics.polled_at > self.config.interval + STALLED_AFTER:
             return 503, TEXT, b"the loop has stalled\n"
+        return 200, TEXT, b"ok\n"
+
+    def _readiness(self) -> Reply:
+        """For a pod that has replaced an evicted one. A pool that never gets ready must not stall a rollout."""
+        if not self._was_ready:
+            ready = {pool.config.name for pool in self._snapshot("none").pools if 0 < pool.workers == pool.serving}
+            awaited = [pool.name for pool in self.config.pools if pool.evict and pool.name not in ready]
+            if awaited and monotonic() < self._started + _READY_WITHIN:
+                return 503, TEXT, f"waiting for the workers of {', '.join(awaited)}\n".encode()
+            self._was_ready = True
         return 200, TEXT, b"ok\n"
 
     def _take_config(self, config: Config | ConfigError) -> None:

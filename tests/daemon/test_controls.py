@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 from contextlib import ExitStack, suppress
@@ -53,6 +54,14 @@ def test_a_gunicorn_is_recycled_by_hand_under_load(sandbox):
     assert sorted(done) == sorted(f"worker {worker.pid} is done" for worker in old)
     assert dog.metric("recycles_total", reason="manual") == dog.metric("recycles_total") == 2
     assert load.served and not load.failed, load
+
+
+def test_the_controls_come_back_after_the_counter_folder_is_deleted(sandbox):
+    dog = Watchdog(sandbox, {"p": {"match": {"cmdline": f"^{sandbox.token}"}, "max_age": "1h"}})
+    for _ in range(2):
+        shutil.rmtree(sandbox.counter_dir, ignore_errors=True)
+        dog.wait(lambda: list(sandbox.counter_dir.glob("*/*.sock")), "a new socket")
+        assert "paused by hand" in dog.ask("pause")
 
 
 def test_a_recycle_that_would_lose_requests_is_refused(sandbox):

@@ -4,6 +4,8 @@ import json
 import signal
 import socket
 import subprocess
+from contextlib import suppress
+from urllib.error import HTTPError
 
 import pytest
 
@@ -72,3 +74,22 @@ def test_an_address_that_is_taken_does_not_stop_enforcement(sandbox, watchdog):
         process = sandbox.start(watchdog.command)
         assert worker.wait(60) == -signal.SIGTERM
     assert "cannot listen on" in process.log.read_text()
+
+
+def test_a_pod_that_evicts_is_ready_once_its_workers_are_and_then_stays_so(sandbox):
+    watchdog = Watchdog(sandbox, {"jobs": {"match": {"cmdline": f"^{sandbox.token}"}, "max_age": "1h", "evict": True}})
+
+    def is_ready():
+        with suppress(HTTPError):
+            return watchdog.get("/-/ready")
+
+    assert not is_ready()
+    worker = sandbox.start([sandbox.token, "600"], executable="sleep")
+    (report := sandbox.counter_dir / str(worker.pid)).write_text("0 ready=0\n")
+    watchdog.wait_metric("workers", 1)
+    assert not is_ready()
+    report.write_text("0 ready=1\n")
+    watchdog.wait(is_ready, "it to be ready")
+    worker.kill()
+    watchdog.wait(lambda: not watchdog.metric("workers"), "the worker to go")
+    assert is_ready()

@@ -5,6 +5,8 @@ metadata:
   name: watchdog-sidecar
 spec:
   maxUnavailable: 1
+  # Or a pod that is not ready could not be evicted while another is down, not even by a node's drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
       app.kubernetes.io/name: example  # CHANGE: your Deployment's selector

@@ -16,6 +16,15 @@ spec:
                 command: [sh, -c, 'sleep 5; while [ -e "$WATCHDOG_COUNTER_DIR/draining" ]; do sleep 1; done']
       initContainers:
         - name: watchdog
+          # A budget counts every Ready pod, so a new one must not be that before its workers are. Once it has passed,
+          # this probe never takes the pod out of service again.
+          readinessProbe:
+            httpGet:
+              path: /-/ready
+              port: watchdog
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 1000000
           env:
             - name: POD_NAME
               valueFrom:

@@ -96,6 +96,23 @@ class ControlServer(ThreadingUnixStreamServer):
         self._path.chmod(0o600)
         threading.Thread(target=self.serve_forever, args=(None,), name="control", daemon=True).start()
 
+    @property
+    def is_lost(self) -> bool:
+        """A clean-up of the counter folder takes the socket with it."""
+        return not os.path.lexists(self._path)
+
+    def retire(self) -> None:
+        """End its thread, without waiting for that."""
+
+        def end() -> None:
+            with suppress(OSError):
+                self.socket.shutdown(socket.SHUT_RDWR)  # which wakes it
+            self.shutdown()
+            self.server_close()
+
+        with suppress(RuntimeError):  # no thread can be had
+            threading.Thread(target=end, daemon=True).start()
+
     def close(self) -> None:
         with suppress(OSError):
             self._path.unlink()

@@ -45,6 +45,7 @@
   {{- if $evicts }}
     {{- $more := ($library.Files.Get "k8s/evict/pod.yaml" | fromYaml).spec.template.spec }}
     {{- include "watchdog-sidecar.join" (list $sidecar (first $more.initContainers) "env" "volumeMounts") }}
+    {{- $_ := set $sidecar "readinessProbe" (first $more.initContainers).readinessProbe }}
     {{- include "watchdog-sidecar.join" (list $pod $more "volumes") }}
     {{- $lifecycle := $app.lifecycle | default dict }}
     {{- $hook := (first $more.containers).lifecycle.preStop }}
