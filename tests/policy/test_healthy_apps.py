@@ -217,3 +217,11 @@ def test_a_little_growth_does_not_pay_for_a_peak_that_shows_in_no_worker():
         worker.rss += 15 * MIB
     machine.run(2).used = 970 * MIB
     assert not machine.run(3).signalled
+
+
+def test_a_peak_that_shows_in_no_worker_does_not_undo_a_warm_size():
+    box = BoxedApp(App(fresh=20, warm=200, warms_in=20)).run(100)
+    assert box.holds() == {"futile"}
+    before, box.stranger = len(box.recycles), 90 * MIB
+    box.run(2).stranger = 0
+    assert len(box.run(10).recycles) == before

@@ -13,7 +13,7 @@ from watchdog_sidecar.policy.state.lifecycle import State
 from watchdog_sidecar.policy.state.limit import Limit, Offence, worst
 from watchdog_sidecar.policy.state.member import Member
 from watchdog_sidecar.policy.state.pool import Pool
-from watchdog_sidecar.policy.state.pressure import Pressure
+from watchdog_sidecar.policy.state.pressure import LONG_PEAK_SECONDS, Pressure
 from watchdog_sidecar.policy.state.step import Step
 from watchdog_sidecar.policy.turns import recycle_cost
 from watchdog_sidecar.policy.turns.replacing import awaited_drain
@@ -129,9 +129,12 @@ class _Judgement:
     def _is_crowded(self) -> bool:
         """Whether there is too little room for leeway, at rest or with the largest peak that has been seen on top."""
         cgroup, peak = self._cgroup, self._largest_peak()
-        passing = self._passing() if self._all_tell_of_jobs() else cgroup.used - self._pressure.long_floor
-        # A leak that has only just been seen looks like a peak. So no more is taken off than a peak has given back.
-        at_rest = cgroup.used - min(passing, peak)
+        if payers.last_grew_at(list(self._pool_of)) < self._step.now - LONG_PEAK_SECONDS:
+            at_rest = self._pressure.long_floor  # whatever has come on top of that since, no worker has kept it
+        else:
+            passing = self._passing() if self._all_tell_of_jobs() else cgroup.used - self._pressure.long_floor
+            # A leak that has only just been seen looks like a peak. So no more is taken off than a peak has given back.
+            at_rest = cgroup.used - min(passing, peak)
         kill_line = inf if cgroup.until_kill is None else cgroup.used + cgroup.until_kill
         return at_rest > futility.CROWDED * cgroup.ceiling or at_rest + peak > _HIGHEST_PEAK * kill_line
 

@@ -73,9 +73,10 @@ def _inherited(worker: Member, before: int | None) -> int | None:
 
 def _when_its_job_began(worker: Member, step: Step) -> float:
     """What it has taken since then may yet be given back. A job counts only while no other finishes beside it."""
-    if (report := worker.report) and report.busy and report.since is not None:
-        return max(report.since, worker.progress.advanced_at - step.interval, step.now - _LONGEST_PEAK)
-    return step.now
+    if not (job := worker.evidence.job):
+        return step.now
+    alone_since = worker.progress.advanced_at - step.interval if job.others else job.began
+    return max(job.began, alone_since, step.now - _LONGEST_PEAK)
 
 
 def _helpers_and_jobs(worker: Member, born_before: float) -> tuple[list[Member], list[Member]]:

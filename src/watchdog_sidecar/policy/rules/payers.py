@@ -1,5 +1,7 @@
 """Who pays for a limit that workers break together: only those that have grown (docs/memory.md#who-is-recycled)."""
 
+from math import inf
+
 from watchdog_sidecar.policy.rules import futility
 from watchdog_sidecar.policy.state.limit import Offence
 from watchdog_sidecar.policy.state.member import Member
@@ -45,6 +47,10 @@ def passing(workers: list[Member]) -> float:
 def grown(workers: list[Member]) -> float:
     """What they have been seen to gain since they last levelled off."""
     return sum(footprint.kept - footprint.level for worker in workers if (footprint := worker.verdict.footprint))
+
+
+def last_grew_at(workers: list[Member]) -> float:
+    return max((footprint.plateau.since for one in workers if (footprint := one.verdict.footprint)), default=inf)
 
 
 def kept(workers: list[Member]) -> float:

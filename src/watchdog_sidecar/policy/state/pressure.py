@@ -10,7 +10,7 @@ from watchdog_sidecar.policy.state.limit import Limit, Offence
 from watchdog_sidecar.runtimes.model import Hold
 
 _RATE_OVER = 2.0
-_LONG_PEAK_SECONDS = 5.0
+LONG_PEAK_SECONDS = 5.0
 
 
 class Pressure:
@@ -41,7 +41,7 @@ class Pressure:
     def note(self, cgroup: Cgroup, now: float) -> None:
         self._floor.note(cgroup.used, now)
         self._long_floor.note(cgroup.used, now)
-        floor, self.long_floor = self._floor.since(now - PEAK_SECONDS), self._long_floor.since(now - _LONG_PEAK_SECONDS)
+        floor, self.long_floor = self._floor.since(now - PEAK_SECONDS), self._long_floor.since(now - LONG_PEAK_SECONDS)
         floor = max(floor, cgroup.used - self.largest_peak)
         if not self.is_disturbed and now > self.read_at >= self.valid_after:
             self._calm.append((now - self.read_at, max(floor - self.floor, 0)))
