@@ -53,8 +53,8 @@ def first_suspects(sandbox, shop_class, leak, churn, runs, seed=1):
     shutil.copy(Path(__file__).with_name("shop.py"), sandbox.folder)
     shop = shop_class(sandbox, {"LEAK": leak, "CHURN": churn})
     shop.send("home")
-    worker = wait_for(lambda: next(sandbox.counter_dir.iterdir(), None), "a worker")
-    limit = psutil.Process(int(worker.stem)).memory_info().rss + GROWTH
+    worker = wait_for(lambda: next(sandbox.counter_dir.glob("[0-9]*"), None), "a worker")
+    limit = psutil.Process(int(worker.name)).memory_info().rss + GROWTH
     rule = {"max_jobs": JOBS_WITHOUT_LEAK} if leak == "nothing" else {"max_rss": f"{limit}B"}
     watchdog = Watchdog(sandbox, {"shop": {**shop.pool, **rule}})
     choose, deadline = random.Random(seed).choices, time.monotonic() + 200 * runs

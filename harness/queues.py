@@ -217,7 +217,7 @@ def assert_reports_and_drains(queue, worker, stop_signal):
     assert worker.wait() == 0
     assert queue.failed() == [failing]
     assert report_of(sandbox, worker.pid)["done"] == "3"
-    assert {path.stem for path in sandbox.counter_dir.iterdir()} == {str(worker.pid)}
+    assert [path.name for path in sandbox.counter_dir.glob("[0-9]*")] == [str(worker.pid)]
     return queue.wait("done", held)
 
 

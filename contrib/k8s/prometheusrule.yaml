@@ -17,7 +17,7 @@ spec:
             severity: warning
           annotations:
             summary: Pool {{ $labels.pool }} on {{ $labels.instance }} recycles each worker over 3 times in 15 minutes.
-            description: A leak has got worse, or a limit is too low. `watchdog status` shows reasons and suspects.
+            description: A leak has got worse, or a limit is too low. `watchdog status` shows reasons and verdicts.
 
         - alert: WatchdogKills
           expr: increase(watchdog_signals_total{signal="KILL"}[15m]) > 0
@@ -34,6 +34,17 @@ spec:
           annotations:
             summary: The kernel OOM-killed a worker or job of pool {{ $labels.pool }} on {{ $labels.instance }}.
             description: No limit acted in time. Set `max_pool_memory` to 85%, or see the log for what holds the memory.
+
+        - alert: WatchdogJobHangs
+          # Usual is what the oldest job's age stayed below for 99% of a day, up to an hour ago.
+          expr: |
+            (watchdog_job_oldest_seconds > 300)
+              > 3 * quantile_over_time(0.99, watchdog_job_oldest_seconds[1d] offset 1h)
+          labels:
+            severity: warning
+          annotations:
+            summary: A job of pool {{ $labels.pool }} on {{ $labels.instance }} has run far longer than usual.
+            description: '`watchdog status` names it, and `watchdog why PID` shows where it is. `max_job_time` ends such jobs.'
 
         - alert: WatchdogPoolHeld
           # Any cause, since one may follow another. Permission has an alert of its own, and a pause is meant.

@@ -32,8 +32,8 @@ groups:
       - alert: WatchdogJobHangs
         # Usual is what the oldest job's age stayed below for 99% of a day, up to an hour ago.
         expr: |
-          watchdog_job_oldest_seconds > 300 and
-            watchdog_job_oldest_seconds > 3 * quantile_over_time(0.99, watchdog_job_oldest_seconds[1d] offset 1h)
+          (watchdog_job_oldest_seconds > 300)
+            > 3 * quantile_over_time(0.99, watchdog_job_oldest_seconds[1d] offset 1h)
         labels:
           severity: warning
         annotations:

@@ -28,5 +28,6 @@ async def shut_down(_):
 
 
 app = web.Application()
-app.router.add_route("*", "/{path:.*}", handle)
+for route in ("/hold", "/endless", "/silent", "/{path:.*}"):
+    app.router.add_route("*", route, handle)
 app.on_cleanup.append(shut_down)

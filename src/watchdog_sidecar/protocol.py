@@ -6,9 +6,9 @@ import sys
 # /dev/shm is memory, is shared by the containers of a pod, and is not hidden by systemd's PrivateTmp.
 DEFAULT_COUNTER_DIR = "/dev/shm/watchdog-sidecar" if sys.platform == "linux" else "/tmp/watchdog-sidecar"
 MAX_FILE_BYTES = 4096
-# Beside a counter file, with its name and one of these endings: its worker's answers, and the watchdog's word that the
+# Beside a counter file, with one of these before its name: its worker's answers, and the watchdog's word that the
 # worker need not look for leaks.
-ANSWERS, NO_SAMPLING = ".answers", ".no-sampling"
+ANSWERS, NO_SAMPLING = ".answers-", ".no-sampling-"
 MAX_ANSWERS_BYTES = 2**20
 MAX_NAME_CHARS = 80
 MAX_SUSPECTS = 3
@@ -22,6 +22,11 @@ _LIBRARY_FOLDERS = ("/lib/python3", "/lib64/python3", "-packages/", "/lib/ruby/"
 
 def counter_dir() -> str:
     return os.environ.get("WATCHDOG_COUNTER_DIR") or DEFAULT_COUNTER_DIR
+
+
+def beside(counter_file: str, kind: str) -> str:
+    folder, name = os.path.split(counter_file)
+    return os.path.join(folder, kind + name)
 
 
 def is_library(file: str) -> bool:

@@ -18,7 +18,7 @@ def has_written_files(folder: str, pid: int, flushed_anyway: Iterable[int] = ())
     exempt = {_written_path(f"{folder}/fd/{descriptor}") for descriptor in (1, 2, *flushed_anyway)}
     for name in os.listdir(f"{folder}/fd"):
         path = _written_path(link := f"{folder}/fd/{name}")
-        if path and path not in exempt and os.path.basename(path).removesuffix(ANSWERS) != str(pid):
+        if path and path not in exempt and os.path.basename(path).removeprefix(ANSWERS) != str(pid):
             written[path] += 1
             with suppress(OSError):
                 could_be_mapped[path] += bool(os.lstat(link).st_mode & stat.S_IRUSR)

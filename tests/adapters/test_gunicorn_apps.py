@@ -8,11 +8,12 @@ from harness.sandbox import alive
 from harness.watchdog import direct
 from harness.web_servers import Gunicorn
 
-# The name at a job's end is not in the counter file by itself, so the app records what the reporter is told.
+# A short request leaves the counter file too soon to be read, so the app records the name that it has as it ends.
 SPY = """
 from watchdog_sidecar.adapters.reporter import reporter
-def end(token, name=None, end=reporter.end):
-    end(token, name)
+def end(token, end=reporter.end):
+    name = reporter.names().get(token)
+    end(token)
     with open("names", "a") as names:
         print(name, file=names)
 reporter.end = end

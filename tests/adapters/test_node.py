@@ -194,7 +194,7 @@ def test_a_primary_that_serves_too_is_no_worker_and_its_workers_get_no_message_o
     script = Script(sandbox, code)
 
     def reports():
-        return [parse_report(path.read_bytes()) for path in sandbox.counter_dir.iterdir()]
+        return [parse_report(path.read_bytes()) for path in sandbox.counter_dir.glob("[0-9]*")]
 
     wait_for(lambda: [parsed and parsed[0].replaced for parsed in reports()] == ["no"], "the worker's report alone")
     assert script.log == ""

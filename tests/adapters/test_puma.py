@@ -16,7 +16,7 @@ from harness.queues import wait_report
 from harness.sandbox import alive, listening
 from harness.waiting import wait_for
 from harness.web_servers import EXEC, Puma, WebServer
-from watchdog_sidecar.host.asking import cut_signal
+from watchdog_sidecar.host.asking import signal_for
 
 versions = pytest.mark.parametrize("version", [5, 6, 8])
 DEPLOY_TIME_OUTS = "worker_shutdown_timeout 1\nforce_shutdown_after 1\nworker_check_interval 1"
@@ -48,7 +48,7 @@ def stream(stack, server, path, **headers):
 
 
 def ask_to_cut(worker, report):
-    worker.send_signal(cut_signal(report["asks"]))
+    worker.send_signal(signal_for("cut", report["asks"]))
 
 
 @versions

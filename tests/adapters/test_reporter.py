@@ -113,7 +113,7 @@ print(os.wait()[0])
 """,
     )
     assert (report["done"], report["job"]) == ("0", "parent")
-    assert report_of(sandbox, child).keys() == {"done", "busy", "start"}
+    assert report_of(sandbox, child).keys() == {"done", "busy", "start", "asks"}
     assert report_of(sandbox, child)["done"] == "3"
 
 
@@ -121,7 +121,7 @@ def test_a_removed_folder_is_made_again_for_every_user(sandbox):
     report, _ = run(sandbox, "os.umask(0o77)\nwith job(): shutil.rmtree(DIR); time.sleep(1.1)")
     assert report["done"] == "1"
     assert sandbox.counter_dir.stat().st_mode & 0o7777 == 0o1777
-    assert [path.stat().st_mode & 0o777 for path in sandbox.counter_dir.iterdir()] == [0o644]
+    assert [path.stat().st_mode & 0o777 for path in sandbox.counter_dir.iterdir()] == [0o644, 0o644]
 
 
 @pytest.mark.parametrize("same_second", [True, False])
@@ -183,7 +183,7 @@ def test_trouble_with_the_folder_fails_no_job(sandbox, trouble):
 
 
 def test_importing_it_loads_only_the_standard_library(sandbox):
-    _, output = run(sandbox, "print({'click', 'ctypes', 'prometheus_client', 'psutil', 'yaml'} & set(sys.modules))")
+    _, output = run(sandbox, "print({'click', 'json', 'prometheus_client', 'psutil', 'yaml'} & set(sys.modules))")
     assert output == "set()"
 
 

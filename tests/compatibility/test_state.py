@@ -67,7 +67,9 @@ def test_it_opens_whole(tmp_path, change):
     shutil.copy(FILE, file.path)
     machine, draining, recent = resumed(change(file.load()))
 
-    assert [*recent.exits, *recent.recycles] == [{"job": None} | row for row in STATE["recycles"]]
+    assert [*recent.exits, *recent.recycles] == [
+        {"job": None} | ({} if "cause" in row else {"verdict": None}) | row for row in STATE["recycles"]
+    ]
     machine.run(30)
     assert [fake.signals for fake in machine.signalled] == [["USR1"], ["TERM"], ["KILL"]]  # all from before
     assert machine.holds("lone") == {"no_replacement"}

@@ -28,7 +28,7 @@ def filled_in(expression):
 
 
 def selectors(expression):
-    expression = re.sub(r"\w+ (by|without|on) \(.*?\)|\[\w+\]", " ", expression)
+    expression = re.sub(r"\w+ (by|without|on) \(.*?\)|\[\w+\]( offset \w+)?", " ", expression)
     return re.findall(r"\b[a-z_]\w*\b(?!\()(?:\{.*?\})?", expression)
 
 

@@ -184,7 +184,7 @@ assert len(collections) < 1500 and set(collections) == {generations}, collection
 
 def test_the_longest_names_leave_the_report_within_its_limit(sandbox):
     found = named(sandbox, "run(x=leak, y=leak, z=leak, d=dict, rename=lambda name: name + '😀' * 99)")
-    (path,) = sandbox.counter_dir.iterdir()
+    (path,) = sandbox.counter_dir.glob("[0-9]*")
     assert found[0].name[1:] == "😀" * 79 and path.stat().st_size < 2048
 
 

@@ -16,9 +16,12 @@ def test_the_verdict_names_what_was_planted_and_no_user(sandbox, name):
 def test_with_explain_off_nothing_is_said_and_nothing_is_sampled(sandbox):
     store = planted.start_store(sandbox, "django", "module_cache")
     watchdog = planted.watch(sandbox, store, explain=False)
-    marks = [sandbox.counter_dir / f"{worker.pid}.no-sampling" for worker in store.workers]
+    marks = [sandbox.counter_dir / f".no-sampling-{worker.pid}" for worker in store.workers]
     watchdog.wait(lambda: all(mark.exists() for mark in marks), "word to the samplers")
     with store.load(clients=1):
         pid = watchdog.wait_log(r"recycling worker (\d+)")[1]
     assert "verdict" not in watchdog.log and "suspect" not in watchdog.log
-    watchdog.wait(lambda: not list(sandbox.counter_dir.glob(f"{pid}*")), "its files to be removed")
+    watchdog.wait(
+        lambda: all(path.name.rpartition("-")[2] != pid for path in sandbox.counter_dir.iterdir()),
+        "its files to be removed",
+    )

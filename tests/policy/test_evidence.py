@@ -34,7 +34,7 @@ class Asked(Machine):
 
     def _answer(self, worker, question, answer):
         worker.rss -= answer.get("freed", 0)
-        with Path(self.counter_dir, f"{worker.pid}.answers").open("a") as file:
+        with Path(self.counter_dir, f".answers-{worker.pid}").open("a") as file:
             print(json.dumps({"to": question, **answer}), file=file)
 
     def grow(self, to, seconds=3):
@@ -108,7 +108,7 @@ def test_a_holder_that_may_be_a_table_is_compared_with_a_new_workers(in_a_new_wo
 )
 def test_an_odd_answer_is_no_answer(junk):
     machine = Asked("max_rss: 200MiB, trim: false, hard_rss: 230MiB")
-    machine.after(1.1, lambda: Path(machine.counter_dir, f"{machine.first[0].pid}.answers").write_bytes(junk + b"\n"))
+    machine.after(1.1, lambda: Path(machine.counter_dir, f".answers-{machine.first[0].pid}").write_bytes(junk + b"\n"))
     assert machine.grow(220)
 
 

@@ -7,6 +7,7 @@ import pytest
 from harness.browser import browser_page
 from harness.scene import Shown
 from harness.simulation import MIB, Machine
+from watchdog_sidecar.messages.commands import Recycle
 from watchdog_sidecar.messages.readings import Report
 
 DESKTOP, PHONE = {"width": 1280, "height": 720}, {"width": 360, "height": 640}
@@ -132,7 +133,7 @@ def test_the_reader_stays_in_a_pool_through_60_recycles(page, expect):
     for round_number in range(1, 11):
         for master in masters[:2]:
             for worker in machine.children(master)[:3]:
-                worker.rss = 150 * MIB
+                machine.command(Recycle(str(worker.pid)))
         shown.run(5)
         expect(heading).to_contain_text(f"{3 * round_number} recycles")
         assert heading.bounding_box()["y"] == pytest.approx(before, abs=1)

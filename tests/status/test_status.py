@@ -62,7 +62,7 @@ def test_a_recycle_its_suspect_and_the_hold_that_follows(sandbox):
     watchdog, workers = watch_three(sandbox)
     (recycle,) = grow_until_recycled(watchdog, workers[0])["recycles"]
     assert {"pool": "web", "pid": workers[0].pid, "reason": "rss", "jobs": 7}.items() <= recycle.items()
-    assert f"sent TERM; suspect: {SHOWN} kept 30 MiB in 5 jobs\n" in watchdog.log
+    assert f"sent TERM; suspect: {SHOWN} kept 30 MiB in 5 jobs; verdict: " in watchdog.log
     (hold,) = status_when(watchdog, lambda s: s["pools"][0]["holds"])["pools"][0]["holds"]
     assert hold["cause"] == "no_replacement"
     # A proxy in the environment is not asked.
@@ -133,18 +133,17 @@ def test_a_suspect_is_in_the_json_log_and_stays_in_the_metrics_after_its_recycle
     assert recycled["suspects"][0] == {"name": MARKUP, "kept": 30 * MIB, "jobs": 5}
 
 
-def test_observing_a_pause_and_a_refused_config_show(sandbox):
+def test_observing_and_a_refused_config_show_and_a_pause_then_does_not(sandbox):
     start_worker(sandbox)
     watchdog = Watchdog(sandbox, {"web": pool(sandbox, mode="observe", max_rss="1MiB")})
     status_when(watchdog, lambda s: (s["pools"][0]["observed"] or {}).get("fresh_rss"))
     watchdog.ask("pause", "--for", "2h")
     watchdog.configure({"web": pool(sandbox, max_rss="<b>")})
     status = status_when(watchdog, lambda s: s["config_error"])
-    assert [matter["kind"] for matter in status["attention"]] == ["config", "paused", "observing"]
+    assert [matter["kind"] for matter in status["attention"]] == ["config", "observing"]
     text = ask(watchdog.port).stdout
     for part in (
         "config refused: the last good one",
-        "paused: for ",
         "1 worker would be due",
         "would be recycled (max_rss)",
     ):

@@ -25,7 +25,7 @@ class AnswerFile:
         return False
 
     def create(self) -> None:
-        self.descriptor = _create(_own_path() + protocol.ANSWERS, os.O_APPEND)
+        self.descriptor = _create(protocol.beside(_own_path(), protocol.ANSWERS), os.O_APPEND)
         self._status = os.fstat(self.descriptor)
 
     def append(self, line: bytes) -> None:
@@ -95,7 +95,7 @@ class CounterFile:
 
 
 def is_sampling_off() -> bool:
-    return os.path.lexists(_own_path() + protocol.NO_SAMPLING)
+    return os.path.lexists(protocol.beside(_own_path(), protocol.NO_SAMPLING))
 
 
 def _own_path() -> str:

@@ -61,9 +61,9 @@ def _number(text: str) -> int:
 
 
 def _remove(counter_file: str) -> None:
-    for ending in (protocol.NO_SAMPLING, protocol.ANSWERS):
+    for kind in (protocol.NO_SAMPLING, protocol.ANSWERS):
         with suppress(OSError):
-            os.unlink(counter_file + ending)
+            os.unlink(protocol.beside(counter_file, kind))
     os.unlink(counter_file)
 
 
@@ -177,7 +177,9 @@ class Counters:
 
     def stop_sampling(self, process: Process) -> None:
         with suppress(OSError):  # O_EXCL follows no link
-            os.close(os.open(self.path_of(process) + protocol.NO_SAMPLING, os.O_CREAT | os.O_EXCL, 0o644))
+            os.close(
+                os.open(protocol.beside(self.path_of(process), protocol.NO_SAMPLING), os.O_CREAT | os.O_EXCL, 0o644)
+            )
 
     def asks_of(self, pid: int) -> str:
         return file.asks if (file := self.files.get(pid)) and not file.outdated else ""

@@ -62,7 +62,9 @@ class Questions:
 
     def _read(self, worker: Process) -> bytes:
         with suppress(OSError):
-            status, content = read_small(self._counters.path_of(worker) + protocol.ANSWERS, protocol.MAX_ANSWERS_BYTES)
+            status, content = read_small(
+                protocol.beside(self._counters.path_of(worker), protocol.ANSWERS), protocol.MAX_ANSWERS_BYTES
+            )
             if content and status.st_uid == worker.uid:
                 return content
         return b""

@@ -19,6 +19,7 @@ class _Watched:
     reporter: Process | None
     period: float
     report_is_urgent: bool = False
+    slack: int = 0
     probe: RssProbe | None = None
     last: Any = _UNREAD
     rss: int | None = -1
@@ -46,7 +47,7 @@ class Sampler:
             one = self.watched[pid] = _Watched(order.process, order.reporter, order.period)
             self._new.append(pid)
             self._counters.repeat(pid)
-        one.report_is_urgent = order.report_is_urgent
+        one.report_is_urgent, one.slack = order.report_is_urgent, order.slack
         self._by_period.setdefault(one.period, {})[pid] = one
         self._due_at.setdefault(one.period, next_multiple(now, one.period))
 
@@ -90,6 +91,8 @@ class Sampler:
                 continue
             except OSError:
                 value = None
+            if one.slack and not every_report and value != one.last and self._is_within_slack(one, value):
+                continue
             # Read after RSS, so that a job's memory is never paired with the name of the job before it.
             if counters and one.reporter and (every_report or one.report_is_urgent or value != one.last):
                 counters.read(one.reporter, readings)
@@ -107,6 +110,10 @@ class Sampler:
             elif rss != one.rss:
                 one.rss = rss
                 readings.append((one.process.pid, RSS, Failure.UNREADABLE if rss is None else rss))
+
+    def _is_within_slack(self, one: _Watched, value: Any) -> bool:
+        rss = 0 if value is None else self._source.sizes_of(value)[0]
+        return bool(rss and one.rss and abs(rss - one.rss) < one.slack)
 
     def _open(self, one: _Watched) -> RssProbe:
         one.probe = self._source.rss_probe(one.process)

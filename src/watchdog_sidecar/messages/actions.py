@@ -24,6 +24,7 @@ class Watch:
     reporter: Process | None
     report_is_urgent: bool  # else it is read once an interval, and when RSS has changed
     small_job: SmallJob | None
+    slack: int = 0  # a change of RSS by less than this is told only once an interval
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode
 
 from watchdog_sidecar.queues.errors import Refused
-from watchdog_sidecar.queues.jobs import parse_args, to_json
+from watchdog_sidecar.queues.jobs import Verbatim, parse_args, to_json
 from watchdog_sidecar.queues.moves import Request
 
 
@@ -19,7 +19,7 @@ def as_typed(name: str) -> str:
 def _meant(typed: str) -> str:
     if typed.startswith('"'):
         with suppress(ValueError):
-            return str(json.loads(typed))
+            return Verbatim(json.loads(typed))
     return typed
 
 

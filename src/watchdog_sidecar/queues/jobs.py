@@ -96,11 +96,15 @@ def parse_args(text: str) -> list[Any]:
     return args
 
 
+class Verbatim(str):
+    """A class's name whose spaces are meant."""
+
+
 class Pattern:
     """An exact class and a prefix of the arguments, in which None matches any one argument."""
 
     def __init__(self, job_class: str, args: Sequence[Any]) -> None:
-        self.job_class = job_class.strip()
+        self.job_class = job_class if isinstance(job_class, Verbatim) else job_class.strip()
         if not self.job_class:
             raise Refused("the job class is empty")
         if not isinstance(args, list | tuple):

@@ -23,7 +23,7 @@ class RecentRecycles:
         self.counts: dict[str, Counter[str]] = {}  # of recycles by pool and reason: the saved ones, and all since
         for row in self.recycles:
             self.counts.setdefault(row["pool"], Counter())[row["reason"]] += 1
-        self._dropped: deque[Row] = deque(maxlen=10_000)  # for lack of room, though they may be recent
+        self._dropped: deque[Row] = deque(maxlen=1000)  # for lack of room, though they may be recent
         self._save = save
 
     @property
@@ -37,7 +37,7 @@ class RecentRecycles:
 
     @property
     def unlisted(self) -> list[Row]:
-        """Older recycles and exits, which only count."""
+        """Older ones that lost work, which only count."""
         return list(self._dropped)
 
     def take(self, event: Event) -> None:
@@ -69,7 +69,9 @@ class RecentRecycles:
         rows = [who | details | {"at": time.time()}, *self._rows]
         alike = [index for index, row in enumerate(rows) if row.get("cause") == cause]
         if len(alike) > MOST[cause]:
-            self._dropped.append(rows.pop(alike[-1]))
+            oldest = rows.pop(alike[-1])
+            if cause in ("oom", "crash") or oldest.get("killed") or oldest.get("interrupted"):
+                self._dropped.append(oldest)
         self._rows = rows
         if cause != "exit":  # there can be many a second
             self._save_rows()

@@ -12,7 +12,7 @@ module WatchdogSidecar
     class << self
       # In a worker that has booted. A job's own process is its fork, and so answers in the worker's file.
       def prepare
-        @path = File.join(CounterFile.folder, "#{Process.pid}.answers")
+        @path = File.join(CounterFile.folder, ".answers-#{Process.pid}")
         @fresh = Heap.make_up
       end
 

@@ -7,7 +7,7 @@ const path = require('path');
 const DEFAULT_FOLDER = process.platform === 'linux' ? '/dev/shm/watchdog-sidecar' : '/tmp/watchdog-sidecar';
 const FOLDER = path.resolve(process.env.WATCHDOG_COUNTER_DIR || DEFAULT_FOLDER);
 const FILE = path.join(FOLDER, String(process.pid));
-const ANSWERS = `${FILE}.answers`;
+const ANSWERS = path.join(FOLDER, `.answers-${process.pid}`);
 const FILE_CHECK_MS = 1000;
 const MAX_NAME_CHARS = 80;
 

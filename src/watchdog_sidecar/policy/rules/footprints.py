@@ -14,6 +14,9 @@ from watchdog_sidecar.runtimes.model import Role
 _WORTH_A_LOOK = 0.05
 _HELD_READ_EVERY = 1.0
 _USUAL_BUFFERS = 16
+# A master that forks a replacement writes to its own heap, and its older workers then hold those pages alone. That was
+# 3% of the shared heap in `make bench-oom`, and must not pass for their growth.
+_UNSHARED_BY_ITS_MASTER = 0.05
 # What a job has held for longer than this is no passing peak any more.
 _LONGEST_PEAK = 60.0
 
@@ -68,7 +71,9 @@ def _inherited(worker: Member, before: int | None) -> int | None:
         return smaps.shared_heap
     # A reading can miss whole mappings, if the worker maps or unmaps memory in the middle of it.
     is_whole = abs(smaps.heap - worker.heap) <= TOLERANCE * smaps.heap
-    return min(before, smaps.shared_heap) if is_whole else before
+    is_settling = worker.report is not None and worker.report.jobs <= 2
+    is_a_step = smaps.shared_heap < before * (1 if is_settling else 1 - _UNSHARED_BY_ITS_MASTER)
+    return smaps.shared_heap if is_whole and is_a_step else before
 
 
 def _when_its_job_began(worker: Member, step: Step) -> float:

@@ -105,15 +105,16 @@ def _largest_size_that_fits(pool: Pool, workers: list[Member], leeway: Leeway, s
 
 
 def spares_for_now(pool: Pool, worker: Member, offence: Offence, step: Step) -> bool:
-    """Under a shared limit, a trial spares other young workers only while the watched one has stopped growing.
+    """Under a shared limit, a trial spares others only while the watched one has stopped growing.
 
-    So a leak does not take the whole pool past its limit.
+    So a leak does not take the whole pool past its limit. They must be young, or no larger than it is.
     """
     trial = record.trial if (record := pool.back_off.records.get(offence.rule.kind.key)) else None
     if not trial or trial.pid == worker.pid:
         return trial is not None
     watched = pool.members[trial.pid]
-    if not (footprint := watched.verdict.footprint) or not is_young(worker, step.now):
+    footprint, own = watched.verdict.footprint, worker.verdict.footprint
+    if not footprint or not own or not (is_young(worker, step.now) or own.kept <= GROWN * footprint.kept):
         return False
     has_done_a_job = not watched.report or not watched.report.jobs or watched.report.jobs > footprint.plateau.jobs
     return has_done_a_job and step.passed(pool.name, footprint.plateau.since + PEAK_SECONDS)

@@ -19,6 +19,7 @@ STEADY_FLOOR = 1 / 8
 _STEADY_LOOKS_A_SECOND = 400
 GROWING_FLOOR = 1 / 128
 _SMALL_JOB_AGE = 10.0
+_MOST_SLACK = 2**20
 
 
 def schedule(pool: Pool, member: Member, step: Step) -> None:
@@ -30,8 +31,10 @@ def schedule(pool: Pool, member: Member, step: Step) -> None:
     )
     if is_changing:
         wanted = min(wanted, 2 * STEADY_FLOOR if member.life.has_turn or member.readiness.ready else STEADY_FLOOR / 2)
-    if (footprint := member.verdict.footprint) and footprint.recent_gain > TOLERANCE * footprint.kept:
+    if (footprint := (owner or member).verdict.footprint) and footprint.recent_gain > TOLERANCE * footprint.kept:
         wanted = min(wanted, PEAK_SECONDS / 8)  # or one peak after another would look like one that lasts
+        if owner:  # nothing else would slow the looks at a child down again
+            step.wake(member.pid, step.now + interval)
     for figure, left, rate in ((RSS, headroom, member.samples.rss_rate), (REPORT, jobs_left, member.progress.job_rate)):
         # Half the time that it would take to reach the limit, for as long as the figure keeps moving.
         if rate > 0 and (soon := max(left / rate / 2, GROWING_FLOOR)) < min(wanted, interval):
@@ -40,16 +43,24 @@ def schedule(pool: Pool, member: Member, step: Step) -> None:
                 wanted = soon
     period = step.shared_period(wanted)
     report_is_urgent = is_changing or (period < interval and jobs_left < 2 * interval * member.progress.job_rate)
-    small_job, last = (
-        _small_job(pool, member, step) if member.runtime and member.runtime.job_processes else None,
-        member.watch,
-    )
-    if not last or (period, report_is_urgent, small_job) != (last.period, last.report_is_urgent, last.small_job):
+    small_job = _small_job(pool, member, step) if member.runtime and member.runtime.job_processes else None
+    slack = _slack(pool, member, headroom) if period < interval and not report_is_urgent else 0
+    terms, last = (period, report_is_urgent, small_job, slack), member.watch
+    if not last or terms != (last.period, last.report_is_urgent, last.small_job, last.slack):
         reporter = owner if member.role is Role.JOB else member if member.role is Role.WORKER else None
-        member.watch = Watch(
-            member.process, period, reporter.process if reporter else None, report_is_urgent, small_job
-        )
+        member.watch = Watch(member.process, period, reporter.process if reporter else None, *terms[1:])
         step.actions.append(member.watch)
+
+
+def _slack(pool: Pool, member: Member, headroom: float) -> int:
+    """A busy worker's RSS moves all the time, and near its limit each move would cost a step of the policy.
+
+    There is none where more than its own limit depends on its size. It is a power of two, so that it seldom changes.
+    """
+    is_alone = member.role is Role.WORKER and not (member.descendants or pool.config.shares_a_limit)
+    if not is_alone or member.verdict.offence or member.verdict.allowance or pool.config.written_job_rules:
+        return 0
+    return 1 << int(min(headroom / 16, _MOST_SLACK)).bit_length() >> 1
 
 
 def _small_job(pool: Pool, worker: Member, step: Step) -> SmallJob | None:
