@@ -37,13 +37,13 @@ def follow(pool: Pool, worker: Member, step: Step) -> None:
     if not footprint:
         footprint = worker.verdict.footprint = Footprint(size, size, size, Plateau(size, step.now, jobs), Floor(size))
     floor, footprint.inherited = footprint.floor, inherited
+    in_jobs = sum(_own_of_child(pool, one) for one in for_jobs)
+    _note_peak(pool, worker, footprint, worker.heap + in_jobs)
     floor.note(size, step.now)
     footprint.kept = floor.since(min(job_began, lately))
     if worker.report and worker.report.busy is not None:
         # A finished job's memory needs no wait, except for as much as jobs have been seen to give back.
         footprint.kept = max(footprint.kept, floor.peek(job_began) - pool.verdict.largest_peak)
-    in_jobs = sum(_own_of_child(pool, one) for one in for_jobs)
-    _note_peak(pool, worker, footprint, worker.heap + in_jobs)
     footprint.size = size + in_jobs
     footprint.recent_gain = footprint.size - floor.peek(lately)
     if footprint.recent_gain > in_jobs:
@@ -94,9 +94,9 @@ def _helpers_and_jobs(worker: Member, born_before: float) -> tuple[list[Member],
 
 
 def _note_peak(pool: Pool, worker: Member, footprint: Footprint, heap: int) -> None:
-    """What is given back was a peak, unless the worker is exiting."""
-    if not worker.attempt.stop:
-        pool.verdict.largest_peak = max(pool.verdict.largest_peak, footprint.heap - heap)
+    """What is given back was a peak. But a worker that exits also frees what it had kept."""
+    given_back = min(footprint.heap - heap, footprint.passing) if worker.attempt.stop else footprint.heap - heap
+    pool.verdict.largest_peak = max(pool.verdict.largest_peak, given_back)
     footprint.heap = heap
 
 
