@@ -1,7 +1,7 @@
 """Puts each answer together. It is imported at the first question, so a worker that is never asked pays nothing."""
 
 import json
-from time import monotonic
+from time import monotonic, thread_time
 from typing import Any, Protocol
 
 from watchdog_sidecar.adapters import heap
@@ -19,7 +19,7 @@ class Asked(Protocol):
 
 def answer_to(question: str, asked: Asked, greenlet: Any) -> bytes:
     """`greenlet` is the one that the question interrupted, if the app has any."""
-    began = monotonic()
+    began, cpu_before = monotonic(), thread_time()
     answer: dict[str, Any]
     if question == "trim":
         answer = {"freed": heap.trim()}
@@ -32,4 +32,4 @@ def answer_to(question: str, asked: Asked, greenlet: Any) -> bytes:
             lambda: asked.is_exiting or monotonic() > began + _WALK_SECONDS, max(0.8 * (now - fresh), 2 * fresh)
         )
         answer |= {"walk": "whole" if walk.run() else "cut", "holders": largest_holders(walk)}
-    return json.dumps({"to": question, "seconds": monotonic() - began, **answer}).encode() + b"\n"
+    return json.dumps({"to": question, "at": began, "seconds": thread_time() - cpu_before, **answer}).encode() + b"\n"

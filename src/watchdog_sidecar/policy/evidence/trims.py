@@ -14,31 +14,36 @@ from watchdog_sidecar.units import show_duration, show_size
 
 _WAITED_FOR = 0.5
 _LONGEST_PAUSE = 1.0
-_ONE_PART_IN = 20  # of a worker's time may go into trims. One that does not last that long gives way to a recycle
+_ONE_PART_IN = 20  # of a worker's time may go into trims. If it needs more, it is recycled
+_SAVED_UP = 5.0  # seconds without a trim count towards the next ones
 _WORTH_IT = 0.1  # of the worker's size
+_AFTER_A_POOR_ONE = 60.0
 
 
 def awaited_until(pool: Pool, worker: Member, offence: Offence, step: Step) -> float:
     """Asks for a trim if one is due. Returns until when the recycle waits for it, or for its effect to show."""
     if not (offence.rule.kind.is_about_size and pool.config.trim and questions.takes(pool, worker, TRIM)):
         return -inf
-    seen, since = worker.evidence, worker.verdict.offending_since
+    seen, since, answered_at = worker.evidence, worker.verdict.offending_since, worker.samples.read_at(TRIM)
+    reply = None if worker.samples.is_open(TRIM) else questions.reply_to(worker, TRIM, since)
+    if reply and _is_worth_it(worker, reply):
+        # RSS is read along with the answer. Any other figure takes a while to follow.
+        shows_at = answered_at + (0 if offence.rule.kind.gauge in ("rss", "growth") else 2 * step.interval)
+        if step.now < shows_at:
+            return shows_at
+        since = answered_at  # a job that was running may have freed more by now
     if seen.asked_at.get(TRIM, -inf) < since:
         if step.now < seen.may_trim_at or pool.evidence.trims_pause_too_long or pool.is_dry(step) or worker.draining:
             return -inf
         seen.size_before_trim = worker.rss or 0
     asked_at = questions.ask_once(worker, TRIM, since, step)
-    if worker.samples.is_open(TRIM):
-        return asked_at + _WAITED_FOR
-    # RSS is read along with the answer. Any other figure takes a while to follow.
-    reply, gauge = questions.reply_to(worker, TRIM, since), offence.rule.kind.gauge
-    may_be_enough = reply and _is_worth_it(worker, reply) and gauge not in ("rss", "growth")
-    return worker.samples.read_at(TRIM) + 2 * step.interval if may_be_enough else -inf
+    return asked_at + _WAITED_FOR if worker.samples.is_open(TRIM) else -inf
 
 
 def note_answer(pool: Pool, worker: Member, reply: Reply, step: Step) -> None:
     is_worth_it, message = _is_worth_it(worker, reply), ""
-    worker.evidence.may_trim_at = step.now + _ONE_PART_IN * reply.seconds if is_worth_it else inf
+    paid_until = max(worker.evidence.may_trim_at, step.now - _SAVED_UP) + _ONE_PART_IN * reply.seconds
+    worker.evidence.may_trim_at = paid_until if is_worth_it else max(paid_until, step.now + _AFTER_A_POOR_ONE)
     pool.cgroups.note_freed(worker.pid, step.now)
     if is_worth_it:
         pool.back_off.forget_strikes_for_size()  # however soon they break the limit, a trim is all that they need
