@@ -7,6 +7,7 @@ from watchdog_sidecar.protocol import is_library
 from watchdog_sidecar.units import show_size
 
 _LONGEST_NAME = 200
+_OF_A_SCRIPT = "<module>", "<main>", "<top (required)>"  # such as the server's own command, which every stack ends in
 
 
 class Frame(NamedTuple):
@@ -27,7 +28,7 @@ class Stack:
 
     @property
     def is_in_the_app(self) -> bool:
-        return not all(is_library(frame.file) for frame in self.frames)
+        return any(not is_library(frame.file) and frame.function not in _OF_A_SCRIPT for frame in self.frames)
 
 
 @dataclass(frozen=True)
