@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from harness.simulation import MIB, Machine
+from watchdog_sidecar.host.table import RESCAN_EVERY
 from watchdog_sidecar.messages.memory import Cgroup, Containment
 from watchdog_sidecar.messages.readings import Report
 
@@ -55,7 +56,7 @@ class Life(RuleBasedStateMachine):
         machine.containment = self.containment
         _, master_line, self.worker_line, self.adapter = SERVERS[server]
         self.workers, self.owners, self.jobs, self.free_pids = [], {}, set(), []
-        self.strays = []
+        self.strays, self.changed_user_at = [], {}
         self.respawn_in, self.boots_in, self.hook_takes, self.hook_succeeds = 0.1, 0.1, 0.1, True
         self.pool_was_over_at, self.crashes_in, self.has_vetoed = -inf, inf, False
         wrapper = machine.spawn("sh entry.sh" if late else f"sh -c {master_line}", age=500, rss=99 * MIB)
@@ -215,7 +216,7 @@ class Life(RuleBasedStateMachine):
 
     def drop_privileges(self, worker):
         self.machine.change(worker, uid=os.geteuid())
-        worker.permitted = True
+        worker.permitted, self.changed_user_at[worker] = True, self.machine.now
 
     @precondition(lambda self: self.free_pids)
     @rule()
@@ -317,7 +318,7 @@ class Life(RuleBasedStateMachine):
     def is_true(self, cause, worker):
         others = [other for other in self.living() if other is not worker]
         reads_go_wrong = any(one.reads for one in self.living())
-        is_foreign = any(one.process.uid != os.geteuid() for one in self.living())
+        is_foreign = any(map(self.seems_foreign, self.living()))
         are_down = sum(not self.serves(one) or one.report.draining for one in others)
         has_lost_one = any(not one.alive for one in self.workers)
         # A worker that is being confirmed, or whose hook runs, has its turn but no signal yet.
@@ -336,13 +337,17 @@ class Life(RuleBasedStateMachine):
             "futile": is_memory and has_lost_one,
             "trial": is_memory and has_lost_one,
             "veto": self.has_vetoed,
-            "permission": not worker.permitted,
+            "permission": self.seems_foreign(worker),
             "needs_adapter": is_foreign,
             "unconfirmed": reads_go_wrong,
             "reading": reads_go_wrong,
             "unsafe": not self.master.alive,
         }
         return causes.get(cause, False)
+
+    def seems_foreign(self, worker):
+        """A change of user moves no counter, so it shows only at the next rescan."""
+        return not worker.permitted or self.machine.now - self.changed_user_at.get(worker, -inf) <= RESCAN_EVERY + 1
 
     def teardown(self):
         if hasattr(self, "machine"):
