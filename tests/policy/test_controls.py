@@ -99,6 +99,18 @@ def test_now_waits_neither_for_jobs_nor_for_a_turn():
     assert len(machine.said("with 1 job interrupted (GET /export)")) == 2
 
 
+def test_now_ends_a_drain_that_is_under_way():
+    machine = Machine(APP)
+    _, (worker, _) = machine.server(2, drains_in=inf)
+    machine.report(worker, busy=1, since=machine.now)
+    machine.run(1).command(Recycle(str(worker.pid)))
+    assert machine.run(60).signalled == [worker]
+    assert worker.signals == ["TERM"]
+    machine.command(Recycle(str(worker.pid), now=True))
+    machine.run(2)
+    assert worker.signals == ["TERM", "KILL"]
+
+
 @pytest.mark.parametrize(("boots_in", "outcome"), [(25, Answer()), (None, "do not get ready")])
 def test_waiting_ends_only_once_the_workers_of_a_restarted_server_are_ready(boots_in, outcome):
     machine = Machine(APP)

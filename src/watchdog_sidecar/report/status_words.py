@@ -110,7 +110,9 @@ def state(worker: Row, pool: Row) -> str:
     elif worker["lingering"]:
         word = "replaced, finishing its work"
     elif word == "due" and pool["observing"]:
-        word = "would be held" if worker["held"] else "would be recycled"
+        # A pause holds every worker, but is not shown where nothing is signalled anyway.
+        is_held = worker["unsafe"] if pool["pause"] else worker["held"]
+        word = "would be held" if is_held else "would be recycled"
     elif word == "due" and worker["held"] and pool["holds"]:
         word = "held"
     elif word == "due" and (wait := worker["wait"]) and wait["cause"] in _WAITS:
