@@ -12,11 +12,12 @@ from harness.sandbox import Sandbox
 
 CROWDS = {
     "8 workers": {"workers": 8, "processes": 8},
+    "8 workers, parked at 90%": {"workers": 8, "processes": 8, "parked": True},
     "100 among 1,000": {"workers": 100, "processes": 1000},
     "1,000 among 10,000": {"workers": 1000, "processes": 10_000},
     "1,000 among 5,000": {"workers": 1000, "processes": 5000},
     "100 among 1,000, parked at 90%": {"workers": 100, "processes": 1000, "parked": True},
-    "100 among 1,000, all finishing jobs": {"workers": 100, "processes": 1000, "busy": True},
+    "1,000 among 5,000, under a cgroup match": {"workers": 1000, "processes": 5000, "match": {"cgroup": ":/"}},
     "100 among 1,000, in 50 pools": {"workers": 100, "processes": 1000, "pools": 50},
     "100 among 1,000, with max_pool_memory: 85%": {"workers": 100, "processes": 1000, "max_pool_memory": "85%"},
 }
@@ -24,6 +25,11 @@ FORKS = {
     "300 fork a job every 3 s, beside 100 forks a second": {"workers": 300, "strangers_a_second": 100},
     "30 fork a job every 3 s, beside 100 forks a second": {"workers": 30, "strangers_a_second": 100},
     "300 fork a job every 3 s, beside 1,000 forks a second": {"workers": 300, "strangers_a_second": 1000},
+    "300 fork a job every 3 s, beside 100, with descendants": {
+        "workers": 300,
+        "strangers_a_second": 100,
+        "max_rss": {"limit": "512MiB", "descendants": True},
+    },
 }
 
 

@@ -10,7 +10,7 @@ from harness.web_servers import Gunicorn
 
 
 def durations(sandbox, workers, processes):
-    """The config's workers are idle processes. Without one, the commands find a gunicorn."""
+    """Without a config, the commands find a gunicorn."""
     crowd(sandbox, processes - workers, "bystander")
     crowd(sandbox, workers, sandbox.token)
     Gunicorn(sandbox).wait_ready(3)

@@ -2,11 +2,9 @@
 
 import os
 import signal
-import subprocess
-from pathlib import Path
 
+from benchmarks.cost.programs import compiled
 from benchmarks.cost.watchers import Watcher, costs, start_monit
-from harness.programs import need_program
 from harness.watchdog import Watchdog
 
 JOB_MS = 3000
@@ -14,9 +12,7 @@ JOB_MS = 3000
 
 def among_forks(sandbox, seconds, workers, strangers_a_second, **rules):
     """The costs of the watchdog and of monit. Each worker forks a job every 3 s."""
-    program = sandbox.folder / "rq"
-    source = Path(__file__).with_name("forker.c")
-    subprocess.run([need_program("cc", "apt install gcc"), "-O2", "-o", program, source], check=True)
+    program = compiled("forker.c", sandbox.folder / "rq")
     pids = [sandbox.start([program, "worker", sandbox.token, JOB_MS]).pid for _ in range(workers)]
     stranger = sandbox.start([program, strangers_a_second])
     pool = {"runtime": "rq", "match": {"cmdline": sandbox.token}, "max_rss": "512MiB", "max_age": "6h", **rules}

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import shutil
 import subprocess
 import sys
 from statistics import median
@@ -10,24 +9,26 @@ from zlib import crc32
 
 import psutil
 
+from benchmarks.cost.programs import compiled
 from benchmarks.cost.watchers import Watcher, costs, start_exporter, start_monit, start_watchdog
 from harness.watchdog import Watchdog
 from watchdog_sidecar.host.procfs import Procfs
 
 
-def crowd(sandbox, count, name):
-    """Idle processes. They end with the benchmark's PID namespace, or the sandbox."""
-    (program := sandbox.folder / name).symlink_to(shutil.which("sleep"))
-    script = f'for _ in $(seq {count}); do "$0" 9999 & echo $!; done; exec >&-; wait'
+def crowd(sandbox, count, name, mebibytes=0, pause_ms=2000):
+    """Processes that wake after each pause. They end with the benchmark's PID namespace, or the sandbox."""
+    program = compiled("busy.c", sandbox.folder / name)
+    script = f'for _ in $(seq {count}); do "$0" {mebibytes} {pause_ms} & done; exec >&-; wait'
     with sandbox.start(["sh", "-c", script, program], stdout=subprocess.PIPE).stdout as pids:
         return [int(pids.readline()) for _ in range(count)]
 
 
-def among(sandbox, seconds, workers, processes, parked=False, busy=False, pools=1, **rules):
+def among(sandbox, seconds, workers, processes, parked=False, pools=1, match=(), **rules):
     """The costs of the watchdog, monit and process-exporter."""
     crowd(sandbox, processes - workers, "bystander")
     names = [f"{sandbox.token}{number or ''}" for number in range(pools)]
-    pids = [pid for name in names for pid in crowd(sandbox, workers // pools, name)]
+    mebibytes = max(1000 // workers, 2)
+    pids = [pid for name in names for pid in crowd(sandbox, workers // pools, name, mebibytes, pause_ms=400)]
     starts, jobs = {pid: Procfs().start_of(pid) for pid in pids}, itertools.count(1)
 
     def report():
@@ -41,13 +42,14 @@ def among(sandbox, seconds, workers, processes, parked=False, busy=False, pools=
 
     report()
     sizes = [psutil.Process(pid).memory_info().rss for pid in pids]
-    kilobytes = int(max(median(sizes) / 0.9, max(sizes) + 4096) / 1024) if parked else 512 * 1024
+    kilobytes = int(median(sizes) / 0.9 / 1024) if parked else 512 * 1024
     rules |= {"max_rss": f"{kilobytes}KiB", "max_age": "6h", "max_jobs": 100_000}
-    dog = Watchdog(sandbox, {name: {"match": {"cmdline": f"^\\S*/{name} "}, **rules} for name in names}, interval="1s")
+    config = {name: {"match": {"cmdline": f"^\\S*/{name} ", **dict(match)}, **rules} for name in names}
+    dog = Watchdog(sandbox, config, interval="1s")
     pidfiles = [sandbox.write(f"w{pid}.pid", str(pid)) for pid in pids]
     monit = start_monit(sandbox, pidfiles, f"if memory > {kilobytes} kB then alert\n  if uptime > 6 hours then alert")
     watchers = [Watcher(dog.process.pid, dog.port), monit, start_exporter(sandbox, sandbox.token)]
-    result = costs(sandbox, watchers, seconds, report if busy else lambda: None)
+    result = costs(sandbox, watchers, seconds, report)
     assert (dog.metric("workers"), dog.metric("recycles_total")) == (workers, 0), dog.log
     return result
 
