@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from benchmarks.loss.node import ROWS
-from benchmarks.loss.rows import Mode
 from harness import rollout
+from harness.loss.node import ROWS
+from harness.loss.rows import Mode
 from harness.node_servers import NodeCluster, Pm2, SingleNode
 from harness.rollout import in_own_pid_namespace
 from harness.sandbox import alive

@@ -2,8 +2,8 @@
 
 import pytest
 
-from benchmarks.loss import queues, threaded
-from benchmarks.loss.rows import Mode
+from harness.loss import queues, threaded
+from harness.loss.rows import Mode
 
 
 @pytest.mark.parametrize("row", queues.ROWS + threaded.ROWS, ids=lambda row: row.name)

@@ -2,9 +2,9 @@
 
 import pytest
 
-from benchmarks.apps import trial
-from benchmarks.apps.catalog import BY_NAME
-from benchmarks.apps.preparing import prepared
+from harness.real_apps import trial
+from harness.real_apps.catalog import BY_NAME
+from harness.real_apps.preparing import prepared
 
 
 @pytest.mark.timeout(1800)

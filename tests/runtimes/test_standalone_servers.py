@@ -8,9 +8,9 @@ from functools import partial
 
 import pytest
 
-from benchmarks.loss.rows import Mode
-from benchmarks.loss.standalone import ROWS
 from harness.asking import ask_to_drain
+from harness.loss.rows import Mode
+from harness.loss.standalone import ROWS
 from harness.sandbox import alive
 from harness.standalone_servers import FastApi, Granian, Hypercorn, SinglePuma, Uvicorn
 
@@ -148,7 +148,7 @@ def test_a_replacement_that_cannot_boot_does_not_halt_the_server(sandbox, kind):
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_no_request_fails(sandbox, monkeypatch, row):
-    monkeypatch.setattr("benchmarks.loss.standalone.WORKERS", 2)
+    monkeypatch.setattr("harness.loss.standalone.WORKERS", 2)
     result = row.run(sandbox, Mode.OURS, 2)
     assert result.total > 0
     assert result.losses == {"failed": 0}

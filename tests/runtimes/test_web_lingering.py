@@ -2,8 +2,8 @@
 
 import pytest
 
-from benchmarks.loss.lingering import ROWS, SLOW
-from benchmarks.loss.rows import Mode
+from harness.loss.lingering import ROWS, SLOW
+from harness.loss.rows import Mode
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from benchmarks.loss.rows import Mode
-from benchmarks.loss.web import ROWS
+from harness.loss.rows import Mode
+from harness.loss.web import ROWS
 
 BY_NAME = {row.name: row for row in ROWS}
 

@@ -8,17 +8,17 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
-from pathlib import Path
 
 import click
 import pytest
 
 from benchmarks.isolation import isolate
-from benchmarks.loss.rows import Mode, Result
+from harness import loss
+from harness.loss.rows import Mode, Result
 from harness.sandbox import Sandbox
 
-_MODULES = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)]) if module.name != "__main__"]
-ROWS = {row.name: row for name in _MODULES for row in getattr(import_module(f"benchmarks.loss.{name}"), "ROWS", ())}
+_MODULES = [module.name for module in pkgutil.iter_modules(loss.__path__)]
+ROWS = {row.name: row for name in _MODULES for row in getattr(import_module(f"harness.loss.{name}"), "ROWS", ())}
 NOT_INSTALLED = "not run"
 
 

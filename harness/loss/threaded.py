@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from benchmarks.loss import queues
-from benchmarks.loss.rows import Mode
+from harness.loss import queues
+from harness.loss.rows import Mode
 from harness.queues import Queue
 from harness.sandbox import Sandbox
 from harness.threaded_queues import Dramatiq, Huey, Sidekiq

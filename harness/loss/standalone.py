@@ -6,9 +6,9 @@ A server of one process runs in several copies, under a parent that holds their 
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks.loss import web
-from benchmarks.loss.rows import Mode, Result, Row
-from benchmarks.loss.web import CLOSING, HTTP2, KEEP_ALIVE, Clients
+from harness.loss import web
+from harness.loss.rows import Mode, Result, Row
+from harness.loss.web import CLOSING, HTTP2, KEEP_ALIVE, Clients
 from harness.sandbox import Sandbox, alive
 from harness.standalone_servers import FastApi, Granian, Hypercorn, SinglePuma, Uvicorn
 from harness.web_servers import WebServer

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from benchmarks.loss import web
-from benchmarks.loss.rows import Mode
+from harness.loss import web
+from harness.loss.rows import Mode
 from harness.node_servers import Http2NodeCluster, NodeCluster, Pm2, SingleNode
 from harness.sandbox import Sandbox
 from harness.web_servers import WebServer

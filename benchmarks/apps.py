@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import click
 import pytest
 
-from benchmarks.apps import trial
-from benchmarks.apps.catalog import BY_NAME, App
-from benchmarks.apps.preparing import prepared
-from benchmarks.apps.trial import Outcome, Phase
+from harness.real_apps import trial
+from harness.real_apps.catalog import BY_NAME, App
+from harness.real_apps.preparing import prepared
+from harness.real_apps.trial import Outcome, Phase
 
 HEADINGS = ["App", "Healthy", "Healthy, alone", "Leaking", "Leaking, alone"]
 

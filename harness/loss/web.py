@@ -11,8 +11,8 @@ from functools import partial
 
 import psutil
 
-from benchmarks.loss.rows import Mode, Result, Row
 from harness.http_load import HttpLoad
+from harness.loss.rows import Mode, Result, Row
 from harness.nginx import PhpBehindNginx
 from harness.sandbox import Sandbox, alive
 from harness.web_servers import EXEC, GUNICORN_HTTP2, Gunicorn, PhpFpm, Puma, Unicorn, Uwsgi, WebServer

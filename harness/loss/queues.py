@@ -11,7 +11,7 @@ from functools import partial
 
 import psutil
 
-from benchmarks.loss.rows import Mode, Result, Row
+from harness.loss.rows import Mode, Result, Row
 from harness.queue_load import QueueLoad
 from harness.queues import RQ, Celery, Queue, Resque
 from harness.sandbox import Sandbox, alive

@@ -12,8 +12,8 @@ from functools import partial
 
 import psutil
 
-from benchmarks.loss import web
-from benchmarks.loss.rows import Mode, Result, Row
+from harness.loss import web
+from harness.loss.rows import Mode, Result, Row
 from harness.sandbox import Sandbox, alive
 from harness.standalone_servers import Uvicorn
 from harness.web_servers import Puma, Unicorn, WebServer

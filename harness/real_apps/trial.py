@@ -14,10 +14,10 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.apps.catalog import BY_NAME, WORKERS, App
-from benchmarks.apps.preparing import confined, copy_site, environment
 from harness.balancing import BalancedConnection
 from harness.http_load import HttpLoad, Request
+from harness.real_apps.catalog import BY_NAME, WORKERS, App
+from harness.real_apps.preparing import confined, copy_site, environment
 from harness.sandbox import Sandbox, listening
 from harness.waiting import wait_for
 from harness.watchdog import COMMAND

@@ -6,8 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from benchmarks.apps.catalog import App
 from harness.namespaces import unshare
+from harness.real_apps.catalog import App
 
 SITES = Path(__file__).with_name("sites")
 
