@@ -3,12 +3,16 @@ import signal
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 from harness.programs import UNINSTALLABLE
 from harness.sandbox import Sandbox
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Hypothesis also draws the literals of whichever modules are loaded, so a test's examples would depend on what ran
+# before it. No setting turns that off.
+providers.is_local_module_file = lambda _: False
 
 # `make test &` and nohup ignore these. Children would inherit that, but they do not inherit a handler.
 for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
