@@ -165,3 +165,17 @@ def test_limits_that_were_written_for_paths_still_find_their_routes(name, is_end
     machine = Asked(f"max_job_time: {'5s' if 'orders' not in name else '1h'}, explain: false, jobs: {limits}")
     run_job(machine, name, 10)
     assert bool(machine.signalled) == is_ended
+
+
+@pytest.mark.parametrize("jobs_meanwhile", [0, 1])
+def test_growth_between_two_looks_is_laid_on_a_job_only_if_one_ran(jobs_meanwhile):
+    machine = Machine("runtime: gunicorn, max_rss: 200MiB")
+    master = machine.spawn("gunicorn: master [app]", age=100)
+    workers = [machine.spawn("gunicorn: worker [app]", parent=master, age=50, rss=50 * MIB) for _ in range(2)]
+    for worker in workers:
+        machine.report(worker, jobs=1, busy=0, ready=True, adapter="gunicorn")
+    machine.run(15)
+    workers[0].rss = 250 * MIB
+    machine.report(workers[0], jobs=1 + jobs_meanwhile)
+    assert machine.run(5).signalled == workers[:1]
+    assert len(machine.said("verdict: one large job")) == jobs_meanwhile

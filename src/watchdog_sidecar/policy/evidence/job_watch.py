@@ -32,6 +32,8 @@ def follow(pool: Pool, worker: Member, now: float) -> None:
     # A job that was growing, and has just ended, is likelier to have taken that than one that has just begun.
     is_a_last_step = job is not None and job is not seen.job and job is seen.largest_job and gain > 0
     if not (job := job if is_a_last_step else seen.job or job):
+        if not ended:
+            return  # it grew while it ran no job
         job = SeenJob("", now, now, jobs_before=report.jobs, just_before=ended)  # it began and ended between two looks
     job.gained += gain
     beside = ended - (job is not seen.job) if report.jobs > job.jobs_before else 0
