@@ -1,4 +1,4 @@
-"""What the gunicorn and Rack adapters add to a request, in microseconds of CPU.
+"""What the WSGI and ASGI adapters add to a request, in microseconds of CPU.
 
 A real request varies by far more than that, so the adapter's own code is timed around a request that does
 nothing, writing to a real counter file, less the same calls without the adapter. Each figure is the best of many
@@ -7,7 +7,6 @@ rounds. A path that the adapter has not seen lately costs more, since its ids mu
 
 import asyncio
 import os
-import subprocess
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,42 +18,13 @@ from gunicorn.config import Config
 from gunicorn.http import wsgi as gunicorn_wsgi
 
 from benchmarks.isolation import isolate
-from benchmarks.queue_adapters import RUBY, cost
-from harness.web_servers import RUBY_LIB
+from benchmarks.queue_adapters import cost
 from watchdog_sidecar.adapters.asgi import counted
 from watchdog_sidecar.adapters.drain import Drain
 from watchdog_sidecar.adapters.gunicorn.wsgi import WatchedWsgi
 
 PATHS = {"one path": 1, "a new id each time": 5_000}
 HEADERS = ["host", "user-agent", "accept", "accept-encoding", "accept-language", "cookie", "x-forwarded-for"]
-
-RACK = """
-require "unicorn"
-require "puma"
-require "watchdog_sidecar/rack"
-include WatchdogSidecar
-paths = Array.new(ARGV[0].to_i) { |id| "/orders/#{id}/items" }
-env, turn = { "REQUEST_METHOD" => "GET" }, 0
-client = Struct.new(:env).new(env)
-request = Class.new do
-  %i[read env].each { |name| define_method(name) { env } }
-  def handle_request(client, lines, count); end
-end
-
-server = Class.new { def process_client(_) = @request.read }
-unicorns = [[Class.new(server) { prepend UnicornHooks::Server }, Class.new(request) { prepend UnicornHooks::Request }],
-            [server, request]].map { |kind, its| kind.new.tap { _1.instance_variable_set(:@request, its.new) } }
-with, without = unicorns.map do |unicorn|
-  cost { env["REQUEST_PATH"] = paths[(turn += 1) % paths.size].dup; unicorn.send(:process_client, nil) }
-end
-puts with - without
-
-with, without = [Class.new(request) { prepend PumaHooks }, request].map(&:new).map do |puma|
-  puma.instance_variable_set(:@watchdog_watching, true)
-  cost { env["REQUEST_PATH"] = paths[(turn += 1) % paths.size].dup; puma.handle_request(client, nil, 1) }
-end
-puts with - without
-"""
 
 
 def paths(count: int) -> Callable[[], str]:
@@ -106,9 +76,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         os.environ["WATCHDOG_COUNTER_DIR"] = folder
         for case, count in PATHS.items():
-            rack = subprocess.check_output(["ruby", "-I", RUBY_LIB, "-e", RUBY + RACK, str(count)]).split()
             figures = {"gunicorn, WSGI": wsgi(paths(count)), "gunicorn, ASGI": asgi(paths(count))}
-            for name, figure in (figures | dict(zip(("unicorn", "puma"), map(float, rack), strict=True))).items():
+            for name, figure in figures.items():
                 print(f"{name}, {case}: {figure:.1f} µs")
 
 
