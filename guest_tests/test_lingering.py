@@ -21,7 +21,7 @@ def leak_beside_slow_uploads(name, pools):
 
 
 @pytest.mark.scenario(
-    leak_beside_slow_uploads("lingering", {"web": {"runtime": "gunicorn", "max_rss": "40MiB", **POOL_LIMIT}}),
+    leak_beside_slow_uploads("lingering", {"web": {"runtime": "gunicorn", "max_rss": "32MiB", **POOL_LIMIT}}),
     leak_beside_slow_uploads("lingering_alone", {}),
 )
 def test_lingering_under_a_tight_limit_causes_no_oom_kill(result, control):
