@@ -211,6 +211,43 @@ def test_a_reading_that_missed_a_mapping_does_not_make_a_worker_look_grown():
     assert not machine.run(10).signalled
 
 
+def test_a_reading_that_missed_a_mapping_is_not_believed_once_a_peak_of_that_size_has_ended():
+    machine = tight("max_pool_memory: 85%", used=700)
+    _, [worker] = machine.server(1, rss=400 * MIB, figures={SMAPS: Smaps(0, 100 * MIB, 0, 400 * MIB)})
+    machine.run(40).report(worker, busy=1, since=machine.now)
+    worker.rss, worker.figures[SMAPS], machine.used = 600 * MIB, Smaps(0, 300 * MIB, 0, 400 * MIB), 900 * MIB
+    machine.run(3).report(worker, jobs=3, busy=0)
+    worker.rss, worker.figures[SMAPS] = 400 * MIB, Smaps(0, 100 * MIB, 0, 400 * MIB)
+    assert not machine.run(10).signalled
+
+
+def test_a_peak_that_has_only_just_ended_is_not_counted_twice():
+    box = BoxedApp(App(workers=2, fresh=300, warm=145, warms_in=8)).run(2)
+
+    def peak():
+        worker = box.servers[0].workers[0]
+        box.report(worker, busy=1, since=box.now)
+        worker.rss += 75 * MIB
+        box.run(1).report(worker, busy=0)
+        worker.rss -= 75 * MIB
+        box.stranger = 75 * MIB  # the kernel takes a moment to uncharge what a job's process had
+        box.run(0.2).stranger = 0
+
+    peak()
+    while not (box.said("levels off") and box.used > 880 * MIB):
+        box.run(0.1)
+    peak()
+    assert not box.run(30).said("do not level off")
+    assert box.holds() == {"futile"}
+
+
+def test_even_a_cheap_exit_waits_for_a_few_megabytes():
+    machine, smaps = tight("max_age: 1m", used=996), Smaps(0, 100 * MIB, 0, 500 * MIB, shared_dirty=400 * MIB)
+    for worker in machine.server(2, rss=500 * MIB, figures={SMAPS: smaps, WRITES_FILES: False})[1]:
+        machine.report(worker, asks="drain:50:TERM")
+    assert (machine.run(20).recycles, machine.holds()) == ([], {"no_room"})
+
+
 def test_a_little_growth_does_not_pay_for_a_peak_that_shows_in_no_worker():
     machine, workers = over_the_limit_by_a_stranger()
     for worker in workers:

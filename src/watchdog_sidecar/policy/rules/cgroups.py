@@ -134,7 +134,7 @@ class _Judgement:
         else:
             passing = self._passing() if self._all_tell_of_jobs() else cgroup.used - self._pressure.long_floor
             # A leak that has only just been seen looks like a peak. So no more is taken off than a peak has given back.
-            at_rest = cgroup.used - min(passing, peak)
+            at_rest = cgroup.used - min(passing + self._pressure.ended_peak, peak)
         kill_line = inf if cgroup.until_kill is None else cgroup.used + cgroup.until_kill
         return at_rest > futility.CROWDED * cgroup.ceiling or at_rest + peak > _HIGHEST_PEAK * kill_line
 

@@ -31,14 +31,14 @@ def follow(pool: Pool, worker: Member, step: Step) -> None:
     if any(pressure.room < pressure.cgroup.used for pressure in pool.cgroups.pressures_of(worker.pid)):
         for member in (worker, *helpers):
             _keep_reading(member, step)
-    inherited = _inherited(worker, footprint.inherited if footprint else None)
+    inherited = _inherited(worker, footprint.inherited if footprint else None, step)
     size = _own(worker, inherited or 0) + sum(_own_of_child(pool, one) for one in helpers) + worker.verdict.held
     jobs = worker.report.jobs if worker.report else 0
     if not footprint:
         footprint = worker.verdict.footprint = Footprint(size, size, size, Plateau(size, step.now, jobs), Floor(size))
     floor, footprint.inherited = footprint.floor, inherited
     in_jobs = sum(_own_of_child(pool, one) for one in for_jobs)
-    _note_peak(pool, worker, footprint, worker.heap + in_jobs)
+    _note_peak(pool, worker, footprint, worker.heap + in_jobs, step)
     floor.note(size, step.now)
     footprint.kept = floor.since(min(job_began, lately))
     if worker.report and worker.report.busy is not None:
@@ -63,14 +63,15 @@ def _own_of_child(pool: Pool, child: Member) -> int:
     return _own(child, parent.heap if parent else 0)
 
 
-def _inherited(worker: Member, before: int | None) -> int | None:
+def _inherited(worker: Member, before: int | None, step: Step) -> int | None:
     """The heap that it still shares with its master. That never rises: a rise is what a fork of its own shares."""
     if not (smaps := worker.samples.value(SMAPS)) or not worker.process.forked:
         return before
     if before is None:
         return smaps.shared_heap
-    # A reading can miss whole mappings, if the worker maps or unmaps memory in the middle of it.
-    is_whole = abs(smaps.heap - worker.heap) <= TOLERANCE * smaps.heap
+    # A reading can miss whole mappings, if the worker maps or unmaps memory in the middle of it. Only the RSS of the
+    # same moment shows that.
+    is_whole = worker.samples.read_at(SMAPS) == step.now and abs(smaps.heap - worker.heap) <= TOLERANCE * smaps.heap
     is_settling = worker.report is not None and worker.report.jobs <= 2
     is_a_step = smaps.shared_heap < before * (1 if is_settling else 1 - _UNSHARED_BY_ITS_MASTER)
     return smaps.shared_heap if is_whole and is_a_step else before
@@ -93,11 +94,13 @@ def _helpers_and_jobs(worker: Member, born_before: float) -> tuple[list[Member],
     return helpers, for_jobs
 
 
-def _note_peak(pool: Pool, worker: Member, footprint: Footprint, heap: int) -> None:
+def _note_peak(pool: Pool, worker: Member, footprint: Footprint, heap: int, step: Step) -> None:
     """What is given back was a peak. But a worker that exits also frees what it had kept."""
     given_back = min(footprint.heap - heap, footprint.passing) if worker.attempt.stop else footprint.heap - heap
     pool.verdict.largest_peak = max(pool.verdict.largest_peak, given_back)
     footprint.heap = heap
+    for pressure in pool.cgroups.pressures_of(worker.pid) if given_back > 0 else ():
+        pressure.note_end_of_peak(given_back, step.now)
 
 
 def _level(worker: Member, footprint: Footprint, size: float, jobs: int, step: Step) -> None:

@@ -11,6 +11,7 @@ from watchdog_sidecar.runtimes.model import Hold
 
 _RATE_OVER = 2.0
 LONG_PEAK_SECONDS = 5.0
+_UNCHARGED_WITHIN = 0.25
 
 
 class Pressure:
@@ -26,6 +27,7 @@ class Pressure:
         self._floor, self._long_floor = Floor(cgroup.used), Floor(cgroup.used)
         self._calm: deque[tuple[float, float]] = deque(maxlen=256)  # in how long and by how much, with no recycle on
         # Written by `rules`.
+        self._ended_peak = 0.0, -inf  # its size, and when it ended
         self.is_disturbed = False  # a worker is exiting or booting, which takes memory for a moment and is no leak
         self.largest_peak = inf  # no more than this is taken for a passing peak
         self.over_at: float | None = None  # its floor when it passed a limit
@@ -37,6 +39,16 @@ class Pressure:
     @property
     def room(self) -> int:
         return self.cgroup.ceiling - self.cgroup.used
+
+    @property
+    def ended_peak(self) -> float:
+        """What a worker has just given back, and the last reading may still count."""
+        size, ended_at = self._ended_peak
+        return size if self.read_at < ended_at + _UNCHARGED_WITHIN else 0
+
+    def note_end_of_peak(self, size: float, now: float) -> None:
+        if size > self.ended_peak:
+            self._ended_peak = size, now
 
     def note(self, cgroup: Cgroup, now: float) -> None:
         self._floor.note(cgroup.used, now)

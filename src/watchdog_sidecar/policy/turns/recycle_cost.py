@@ -10,17 +10,20 @@ from watchdog_sidecar.policy.state.pool import Pool
 from watchdog_sidecar.policy.state.step import Step
 
 _READ_EVERY = 2.0
+_CHEAP_EXIT = 8 * 2**20  # the interpreter's own objects. With 6.4 MiB of room, one caused an OOM kill
 _ROOM_FOR_A_SPARE = 1.25  # times what it is expected to take
 
 
 def of_exit(worker: Member) -> float:
     """An interpreter that shuts down writes to its whole heap, and so copies much of what a fork shared.
 
-    An adapter that is asked for the recycle keeps it from doing so, unless a file may have to be flushed.
+    An adapter that is asked for the recycle keeps it from copying the app's part, unless a file may have to be flushed.
     """
     smaps = worker.samples.value(SMAPS)
+    if not smaps or not worker.process.forked:
+        return 0
     is_cheap = worker.report and worker.report.asks and not worker.samples.value(WRITES_FILES)
-    return smaps.shared_dirty / 2 if smaps and worker.process.forked and not is_cheap else 0
+    return min(smaps.shared_dirty / 2, _CHEAP_EXIT if is_cheap else inf)
 
 
 def of_boot(worker: Member) -> float:
