@@ -186,4 +186,5 @@ class FakeSystem:
             wake_at = max(earliest, machine.now if exited or machine.rung else min(until, self.reads.due_at))
             if not machine.take_next_event(before=wake_at):
                 machine.now = wake_at
+                self.was_woken = bool(exited or machine.rung or self.reads.due_at <= wake_at)
                 return exited

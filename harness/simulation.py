@@ -184,6 +184,12 @@ class Machine:
             assert stalled < 500, "the loop spins"
         return self
 
+    def catch_up(self):
+        """As the daemon does for a client."""
+        self.loop.host.catch_up()
+        self.loop.go_round(until=self.now)
+        return self
+
     def command(self, command):
         answer = self.loop.obey(command)
         self.run(0.01)

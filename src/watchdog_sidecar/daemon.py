@@ -64,6 +64,7 @@ class Daemon:
         self._control: ControlServer | None = None
         self._started, self._was_ready = monotonic(), False
         self._stopping = False
+        self._calls: list[Callable[[], None]] = []  # of clients, to be made after this round
 
     def _first_config(self, path: str) -> Config:
         return load(path)
@@ -95,6 +96,8 @@ class Daemon:
 
     def step(self) -> None:
         self.loop.go_round(until=self._notifier.feed_at)
+        while self._calls:
+            self._calls.pop(0)()
         now = monotonic()
         if self.loop.host.complete:
             self.metrics.polled_at = now
@@ -129,9 +132,14 @@ class Daemon:
             self._stopping = True
 
     def _in_loop(self, call: Callable[[], T]) -> T | None:
-        """For a client's thread: what `call` gives between two steps, or None if the loop has stalled."""
+        """For a client's thread: what `call` gives once all figures are current, or None if the loop has stalled."""
         result: SimpleQueue[T] = SimpleQueue()
-        self._system.post(lambda: result.put(call()))
+
+        def enlist() -> None:
+            self.loop.host.catch_up()
+            self._calls.append(lambda: result.put(call()))
+
+        self._system.post(enlist)
         try:
             return result.get(timeout=_ANSWERED_WITHIN)
         except Empty:

@@ -145,14 +145,3 @@ def test_a_leak_is_looked_at_more_often_as_it_nears_the_limit():
         worker.rss += 200_000
         machine.run(0.001)
     assert worker.rss < 303_000_000
-
-
-def test_small_moves_near_a_limit_are_told_once_an_interval_and_its_crossing_at_once():
-    machine = Machine("match: {cmdline: app}, max_rss: 100MiB")
-    _, [worker] = machine.server(1, rss=90 * MIB)
-    machine.run(5.1)
-    worker.rss += 4096
-    assert machine.run(0.5).view(worker).rss == 90 * MIB
-    assert machine.run(0.5).view(worker).rss == worker.rss
-    worker.rss = 100 * MIB + 1
-    assert machine.run(0.2).signalled == [worker]

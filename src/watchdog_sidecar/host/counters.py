@@ -17,6 +17,8 @@ from watchdog_sidecar.messages.readings import REPORT, Process, Reading, Report
 
 _TORN_READ_TRIES = 3
 _FIELD = re.compile(r"\s(\w+)=(\S*)")
+# The part of a line that changes with each job: `18204 busy=1 since=7310552 job=GET%20/cart`
+_PER_JOB = re.compile(rb"(\d{1,18})(?: busy=\d+)?(?: since=(\d+))?(?: job=\S*)?")
 
 
 def parse_report(content: bytes) -> tuple[Report, int | None] | None:
@@ -79,6 +81,37 @@ class _File:
     image: int = 0  # of the program that made it
     outdated: bool = False  # its content is of a program that the process has since left by exec
 
+    rest: bytes = b""  # of its last report: the fields that do not change with each job
+    since: bytes | None = None  # at the last look: when its oldest job began
+    has_long_job: bool = False  # that job was there at the look before, too
+    untold_jobs: int = 0
+
+    def is_news(self, content: bytes, slack: int) -> bool:
+        """A report is no news if it only tells of further short jobs, and their count is below `slack`.
+
+        A job that lasts from one look to the next is news, and so is its end.
+        """
+        if content == self.content:
+            self.has_long_job = b" since=" in content
+            return False
+        if not slack or not self.content or not (per_job := _PER_JOB.match(content)):
+            return True
+        jobs, since, had_long_job = int(per_job[1]), per_job[2], self.has_long_job
+        self.has_long_job, self.since = since is not None and since == self.since, since
+        if had_long_job or self.has_long_job or jobs >= slack or not content.startswith(self.rest, per_job.end()):
+            return True
+        self.untold_jobs = jobs
+        return False
+
+    def take(self, content: bytes, report: Report) -> Report:
+        self.content, self.outdated, self.asks = content, False, report.asks
+        per_job = _PER_JOB.match(content)
+        fields, checksum_key, _ = content[per_job.end() if per_job else 0 :].partition(b" sum=")
+        self.rest = fields + checksum_key
+        self.since = per_job[2] if per_job else None
+        report.untold_jobs, self.untold_jobs = self.untold_jobs, 0
+        return report
+
     def close(self) -> None:
         if self.descriptor is not None:
             os.close(self.descriptor)
@@ -111,19 +144,18 @@ class Counters:
             if self.names.get(file.name) != file.inode:
                 file.close()
 
-    def read(self, process: Process, readings: list[Reading]) -> None:
-        """Add a reading if the process's report has changed."""
+    def read(self, process: Process, readings: list[Reading], slack: int = 0) -> None:
+        """Add a reading if the process's report has changed. `slack` is as in `Slack.jobs`."""
         file = self.files.get(process.pid)
         if file and file.descriptor is not None:
             try:
                 content = os.pread(file.descriptor, protocol.MAX_FILE_BYTES, 0)
             except OSError:
                 content = b""
-            if content == file.content:
+            if not file.is_news(content, slack):
                 return
             if (parsed := parse_report(content)) and parsed[1] == process.start:
-                file.content, file.outdated, file.asks = content, False, parsed[0].asks
-                readings.append((process.pid, REPORT, parsed[0]))
+                readings.append((process.pid, REPORT, file.take(content, parsed[0])))
                 return
             file.close()
         name = process.inner_pid or process.pid
@@ -132,11 +164,11 @@ class Counters:
                 readings.append((process.pid, REPORT, None))
             return
         file = file or self.files.setdefault(process.pid, _File(name))
-        if why := self._open_and_read(process, file, readings):
+        if why := self._open_and_read(process, file, readings, slack):
             message = f"ignoring the counter file of {process.pid}: it {why}"
             file.complained = file.complained or self._complain(process.pid, message)
 
-    def _open_and_read(self, process: Process, file: _File, readings: list[Reading]) -> str | None:
+    def _open_and_read(self, process: Process, file: _File, readings: list[Reading], slack: int) -> str | None:
         """Returns what is wrong with the file, if that is worth telling."""
         path = f"{self.folder}/{file.name}"
         for _ in range(_TORN_READ_TRIES):
@@ -147,7 +179,7 @@ class Counters:
                 return "is not a regular file that the watchdog may read" if unfit else None
             if content is None:
                 return "is not a regular file of at most 4,096 bytes"
-            if content == file.content or (file.outdated and content == file.refused):
+            if not file.is_news(content, slack) or (file.outdated and content == file.refused):
                 return None
             if status.st_uid != process.uid:
                 if content != file.refused:
@@ -165,9 +197,8 @@ class Counters:
         ):
             if status.st_ino != file.inode or file.outdated:
                 file.image = self._image_of(process.pid)
-            file.inode, file.content, file.outdated, self._shares_our_pids = status.st_ino, content, False, True
-            file.asks = report.asks
-            readings.append((process.pid, REPORT, report))
+            file.inode, self._shares_our_pids = status.st_ino, True
+            readings.append((process.pid, REPORT, file.take(content, report)))
             if start is not None and b" sum=" in content:
                 file.descriptor = keep_open(path, status)
         return None

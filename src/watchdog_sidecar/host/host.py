@@ -35,6 +35,7 @@ from watchdog_sidecar.messages.readings import (
 
 EAGER_SCAN = 1 / 16
 _OOM_KILLS_EVERY = 5.0
+_CATCH_UP_EVERY = 20.0  # longer than the usual time between two scrapes, each of which catches up too
 
 
 class Host:
@@ -57,7 +58,7 @@ class Host:
         self._pidfiles = Pidfiles()
         self._scanned_at = -inf
         self._eager = self._watched_exit = False
-        self._oom_kills_due = -inf
+        self._oom_kills_due = self._catch_up_at = -inf
         self._unread: dict[int, int] = {}
         self.configure(config)
 
@@ -73,10 +74,14 @@ class Host:
         self._table.ask_for(frozenset(key for key in details if any(getattr(m, key) is not None for m in matches)))
         self._interval, self._tick_at, self._ticks = config.interval, -inf, 0
 
+    def catch_up(self) -> None:
+        """Let the next observation have every change, also those within a worker's slack."""
+        self._catch_up_at = -inf
+
     def wait(self, until: float, eager: bool) -> None:
         """`eager`: a new worker is expected, so do not leave the search for it to the next interval."""
         now, self._eager = self._system.now(), eager
-        until = min(until, self._tick_at, self._sampler.wake_at, self._table.settle_at, self._questions.look_at)
+        until = min(until, self._tick_at, self._table.settle_at, self._questions.look_at)
         if eager:
             until = min(until, next_multiple(self._scanned_at, EAGER_SCAN))
         if self._signaller.polled:
@@ -85,9 +90,21 @@ class Host:
             until = now
         elif self._reads.busy:
             until = min(until, now + SLOW_AFTER)
-        for pid in self._system.wait(until):
+        while self._wait_for_a_look(until):
+            pass
+
+    def _wait_for_a_look(self, until: float) -> bool:
+        """Whether to wait on. Most looks between two intervals find nothing, and need no round of the loop."""
+        look_at = self._sampler.wake_at
+        for pid in self._system.wait(min(until, look_at)):
             self._table.forget(pid)
             self._signaller.release(pid)
+        now = self._table.now = self._system.now()
+        if self._system.was_woken or not self.complete or not -inf < look_at <= now < until:
+            return False
+        for pid in self._sampler.look(now, (), self._seen.readings):
+            self._table.forget(pid)
+        return not (self._seen.readings or self._seen.gone)
 
     def observe(self, due: Iterable[int]) -> Observation:
         """What has changed. The processes in `due` are looked at now, whatever their pace."""
@@ -116,6 +133,9 @@ class Host:
         if now >= self._questions.look_at:
             self._questions.look(now)
         also, self._look_now = [*due, *self._look_now, *self._signaller.polled], []
+        if now >= self._catch_up_at:
+            self._catch_up_at = now + _CATCH_UP_EVERY
+            also += self._sampler.watched
         for pid in self._sampler.look(now, also, seen.readings, ticked=self.ticked):
             self._table.forget(pid)
         if self._watched_exit or now >= self._oom_kills_due:

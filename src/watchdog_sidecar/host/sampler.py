@@ -7,10 +7,11 @@ from typing import Any
 
 from watchdog_sidecar.host.counters import Counters
 from watchdog_sidecar.host.source import GONE, RssProbe, Source, lives_on
-from watchdog_sidecar.messages.actions import Watch
+from watchdog_sidecar.messages.actions import Slack, Watch
 from watchdog_sidecar.messages.readings import MAPPED, RSS, Failure, Process, Reading
 
 _UNREAD = object()
+_NO_SLACK = Slack()
 
 
 @dataclass(slots=True)
@@ -19,9 +20,10 @@ class _Watched:
     reporter: Process | None
     period: float
     report_is_urgent: bool = False
-    slack: int = 0
+    slack: Slack = _NO_SLACK
     probe: RssProbe | None = None
     last: Any = _UNREAD
+    untold: Any = _UNREAD  # the last value that was within the slack
     rss: int | None = -1
     mapped: int = 0
 
@@ -47,7 +49,7 @@ class Sampler:
             one = self.watched[pid] = _Watched(order.process, order.reporter, order.period)
             self._new.append(pid)
             self._counters.repeat(pid)
-        one.report_is_urgent, one.slack = order.report_is_urgent, order.slack
+        one.report_is_urgent, one.slack, one.untold = order.report_is_urgent, order.slack, _UNREAD
         self._by_period.setdefault(one.period, {})[pid] = one
         self._due_at.setdefault(one.period, next_multiple(now, one.period))
 
@@ -57,19 +59,15 @@ class Sampler:
             self._close(one)
 
     def look(self, now: float, also: Iterable[int], readings: list[Reading], *, ticked: bool = False) -> list[int]:
-        """Look at those that are due, and at `also`. Returns the pids of those that have exited."""
+        """Look at those that are due, and without slack at `also`. Returns the pids of those that have exited."""
         gone: list[int] = []
         for period, due_at in self._due_at.items():
             if due_at <= now:
                 self._due_at[period] = next_multiple(now, period)
-                self._look_at(self._by_period[period].values(), readings, gone, every_report=ticked)
+                self._look_at(self._by_period[period].values(), readings, gone, ticked=ticked)
         if also or self._new:
-            self._look_at(
-                [self.watched[pid] for pid in {*also, *self._new} if pid in self.watched],
-                readings,
-                gone,
-                every_report=True,
-            )
+            batch = [self.watched[pid] for pid in {*also, *self._new} if pid in self.watched]
+            self._look_at(batch, readings, gone, ticked=True, exact=True)
             self._new = []
         return gone
 
@@ -81,7 +79,9 @@ class Sampler:
                 one.reporter = process
         return one is not None
 
-    def _look_at(self, batch: Iterable[_Watched], readings: list[Reading], gone: list[int], every_report: bool) -> None:
+    def _look_at(
+        self, batch: Iterable[_Watched], readings: list[Reading], gone: list[int], *, ticked: bool, exact: bool = False
+    ) -> None:
         counters = self._counters if self._counters.names or self._counters.files else None
         for one in batch:
             try:
@@ -91,14 +91,13 @@ class Sampler:
                 continue
             except OSError:
                 value = None
-            if one.slack and not every_report and value != one.last and self._is_within_slack(one, value):
-                continue
+            has_moved = value != one.last and (exact or not (value == one.untold or self._is_within_slack(one, value)))
             # Read after RSS, so that a job's memory is never paired with the name of the job before it.
-            if counters and one.reporter and (every_report or one.report_is_urgent or value != one.last):
-                counters.read(one.reporter, readings)
-            if value == one.last:
+            if counters and one.reporter and (ticked or has_moved or one.report_is_urgent):
+                counters.read(one.reporter, readings, 0 if exact or has_moved else one.slack.jobs)
+            if not has_moved:
                 continue
-            one.last = value
+            one.last, one.untold = value, _UNREAD
             rss, mapped = (None, 0) if value is None else self._source.sizes_of(value)
             if rss and mapped != one.mapped:
                 one.mapped = mapped
@@ -112,8 +111,12 @@ class Sampler:
                 readings.append((one.process.pid, RSS, Failure.UNREADABLE if rss is None else rss))
 
     def _is_within_slack(self, one: _Watched, value: Any) -> bool:
-        rss = 0 if value is None else self._source.sizes_of(value)[0]
-        return bool(rss and one.rss and abs(rss - one.rss) < one.slack)
+        if not one.slack.rss or value is None or not one.rss:
+            return False
+        rss = self._source.sizes_of(value)[0]
+        if is_within := rss > 0 and abs(rss - one.rss) < one.slack.rss:
+            one.untold = value
+        return is_within
 
     def _open(self, one: _Watched) -> RssProbe:
         one.probe = self._source.rss_probe(one.process)
@@ -122,7 +125,7 @@ class Sampler:
     def _close(self, one: _Watched) -> None:
         if one.probe:
             one.probe.close()
-        one.probe, one.last = None, _UNREAD
+        one.probe, one.last, one.untold = None, _UNREAD, _UNREAD
 
     def _unlist(self, one: _Watched) -> None:
         peers = self._by_period[one.period]

@@ -36,6 +36,7 @@ class System:
         self._bell, self.bell = os.pipe()  # a byte written to it ends `wait`
         os.set_blocking(self.bell, False)
         self._selector.register(self._bell, selectors.EVENT_READ)
+        self.was_woken = False  # the last wait ended before its time
         self._posted: deque[Callable[[], None]] = deque()
         self.reads = BackgroundReads(self._ring)
         self.signaller = Signaller(source, self._selector)
@@ -71,7 +72,9 @@ class System:
     def wait(self, until: float) -> list[int]:
         """Sleep, and run what was posted meanwhile. Returns the pids of signalled processes that have exited."""
         exited = []
-        for key, _ in self._selector.select(max(until - monotonic(), 0)):
+        ready = self._selector.select(max(until - monotonic(), 0))
+        self.was_woken = bool(ready or self._posted)
+        for key, _ in ready:
             if key.data is None:
                 os.read(self._bell, 4096)
             else:

@@ -15,6 +15,13 @@ class SmallJob(NamedTuple):
     age: float
 
 
+class Slack(NamedTuple):
+    """Changes of a busy worker that can wait until the host catches up, since no decision depends on them."""
+
+    rss: int = 0  # a change by fewer bytes than this
+    jobs: int = 0  # a report of further short jobs, while their count stays below this
+
+
 @dataclass(frozen=True, slots=True)
 class Watch:
     """Look at this process's RSS every `period`, and at `reporter`'s counter file; tell only of changes."""
@@ -24,7 +31,7 @@ class Watch:
     reporter: Process | None
     report_is_urgent: bool  # else it is read once an interval, and when RSS has changed
     small_job: SmallJob | None
-    slack: int = 0  # a change of RSS by less than this is told only once an interval
+    slack: Slack
 
 
 @dataclass(frozen=True, slots=True)

@@ -62,6 +62,7 @@ class Report:
     endless: int = 0  # of `busy`, in a drain: responses that have promised no end
     cut: int = 0  # jobs that its adapter has ended unfinished
     cut_job: str = ""  # the name of the last of those
+    untold_jobs: int = 0  # the count at the look before this one, if that report was within the slack
     spares: bool = False  # its uvicorn supervisor has the adapter, and so takes TTIN and TTOU safely
 
 

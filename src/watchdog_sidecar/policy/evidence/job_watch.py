@@ -1,7 +1,7 @@
 """Follows each worker's oldest job: how long jobs usually take, and in which one a worker grew most."""
 
-from watchdog_sidecar.messages.readings import HOLDERS
-from watchdog_sidecar.policy.state.evidence import SeenJob
+from watchdog_sidecar.messages.readings import HOLDERS, Report
+from watchdog_sidecar.policy.state.evidence import SeenJob, WorkerEvidence
 from watchdog_sidecar.policy.state.member import Member
 from watchdog_sidecar.policy.state.pool import Pool
 
@@ -15,26 +15,45 @@ def follow(pool: Pool, worker: Member, now: float) -> None:
     if not (report := worker.report):
         return
     seen, heap = worker.evidence, worker.heap
-    job, began = seen.job, report.since if report.busy else None
+    _skip_untold_jobs(pool, worker, report.untold_jobs)
+    earlier, began = seen.job, report.since if report.busy else None
     gain, ended = (heap - seen.heap, max(report.jobs - seen.jobs_done, 0)) if seen.heap else (0, 0)
     if worker.samples.is_open(HOLDERS):
         seen.gained_in_walks, gain = seen.gained_in_walks + gain, 0
     seen.heap, seen.jobs_done = heap, report.jobs
     pool.evidence.jobs += ended
-    if job and job.began != began:
-        _note_end(pool, job, now)
-    if began is None:
-        seen.job = None
-    elif job and job.began == began:
-        job.name, job.seen_at = report.job, now
+    if earlier and earlier.began == began:
+        earlier.name, earlier.seen_at = report.job, now
     else:
-        seen.job = SeenJob(report.job, began, now, jobs_before=report.jobs, just_before=ended)
-    # A job that was growing, and has just ended, is likelier to have taken that than one that has just begun.
-    is_a_last_step = job is not None and job is not seen.job and job is seen.largest_job and gain > 0
-    if not (job := job if is_a_last_step else seen.job or job):
-        if not ended:
-            return  # it grew while it ran no job
-        job = SeenJob("", now, now, jobs_before=report.jobs, just_before=ended)  # it began and ended between two looks
+        if earlier:
+            _note_end(pool, earlier, now)
+        seen.job = (
+            None if began is None else SeenJob(report.job, began, now, jobs_before=report.jobs, just_before=ended)
+        )
+    job = _job_that_gained(seen, earlier, gain)
+    if not job and ended:  # it began and ended between two looks
+        job = SeenJob("", now, now, jobs_before=report.jobs, just_before=ended)
+    if job:
+        _charge(job, seen, report, gain, ended)
+
+
+def _skip_untold_jobs(pool: Pool, worker: Member, count: int) -> None:
+    """The host has passed over reports up to this count. Each job in them was over by the next look."""
+    seen = worker.evidence
+    if count > seen.jobs_done:
+        pool.evidence.jobs += count - seen.jobs_done
+        if seen.job:
+            _note_end(pool, seen.job, seen.job.seen_at + worker.period)
+        seen.job, seen.jobs_done = None, count
+
+
+def _job_that_gained(seen: WorkerEvidence, earlier: SeenJob | None, gain: int) -> SeenJob | None:
+    """A job that was growing, and has just ended, is likelier to have taken that than one that has just begun."""
+    was_growing = earlier is not None and earlier is seen.largest_job
+    return earlier if was_growing and gain > 0 else seen.job or earlier
+
+
+def _charge(job: SeenJob, seen: WorkerEvidence, report: Report, gain: int, ended: int) -> None:
     job.gained += gain
     beside = ended - (job is not seen.job) if report.jobs > job.jobs_before else 0
     job.others = max(job.others + beside, (report.busy or 0) - 1)

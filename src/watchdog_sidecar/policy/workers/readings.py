@@ -82,7 +82,8 @@ def _take_report(pool: Pool, worker: Member, report: Report, step: Step, began: 
         pool.back_off.clear("max_time_without_job", step)
     if report.jobs != old.jobs or report.ready != old.ready or not worker.samples.value(REPORT):
         progress.advanced_at = step.now
-    progress.job_rate = jobs / max(min(step.now - worker.samples.read_at(REPORT), worker.period), 1e-3)
+    recent_jobs = max(report.jobs - max(old.jobs, report.untold_jobs), 0)
+    progress.job_rate = recent_jobs / max(min(step.now - worker.samples.read_at(REPORT), worker.period), 1e-3)
     progress.report = report
     if not (pool.config.explain or progress.is_told_not_to_sample or step.dry_run):
         progress.is_told_not_to_sample = True

@@ -2,30 +2,31 @@
 
 from math import inf
 
-from watchdog_sidecar.messages.actions import SmallJob, Watch
+from watchdog_sidecar.messages.actions import Slack, SmallJob, Watch
 from watchdog_sidecar.messages.readings import REPORT, RSS
 from watchdog_sidecar.policy.state.levels import PEAK_SECONDS, TOLERANCE
 from watchdog_sidecar.policy.state.member import Member
 from watchdog_sidecar.policy.state.pool import Pool
 from watchdog_sidecar.policy.state.step import Step
 from watchdog_sidecar.policy.workers.readiness import has_adapter
+from watchdog_sidecar.policy.workers.slack import slack_of
 from watchdog_sidecar.runtimes.model import Role
 
 # A steady worker is looked at often enough to catch a sudden leak of this many bytes a second...
 SUDDEN_LEAK = 200e6
 # ...but no more often than this, since workers can sit just below their limit for days.
-STEADY_FLOOR = 1 / 8
+_PARKED_FLOOR = 1 / 4
 # ...and a large pool, in which one worker's overshoot matters less, gets no more looks than this for it.
 _STEADY_LOOKS_A_SECOND = 400
+STEADY_FLOOR = 1 / 8  # for what is about to change
 GROWING_FLOOR = 1 / 128
 _SMALL_JOB_AGE = 10.0
-_MOST_SLACK = 2**20
 
 
 def schedule(pool: Pool, member: Member, step: Step) -> None:
     owner, interval = pool.owner_of(member), step.interval
     headroom, jobs_left, report = _headroom(pool, member, owner), _jobs_left(member), member.report
-    wanted = max(headroom / SUDDEN_LEAK, STEADY_FLOOR, len(pool.members) / _STEADY_LOOKS_A_SECOND)
+    wanted = max(headroom / SUDDEN_LEAK, _PARKED_FLOOR, len(pool.members) / _STEADY_LOOKS_A_SECOND)
     is_changing = (
         member.life.has_turn or member.readiness.booting or bool(report and jobs_left < inf and not report.jobs)
     )
@@ -44,23 +45,12 @@ def schedule(pool: Pool, member: Member, step: Step) -> None:
     period = step.shared_period(wanted)
     report_is_urgent = is_changing or (period < interval and jobs_left < 2 * interval * member.progress.job_rate)
     small_job = _small_job(pool, member, step) if member.runtime and member.runtime.job_processes else None
-    slack = _slack(pool, member, headroom) if period < interval and not report_is_urgent else 0
+    slack = Slack() if report_is_urgent else slack_of(pool, member, headroom, jobs_left, step)
     terms, last = (period, report_is_urgent, small_job, slack), member.watch
     if not last or terms != (last.period, last.report_is_urgent, last.small_job, last.slack):
         reporter = owner if member.role is Role.JOB else member if member.role is Role.WORKER else None
         member.watch = Watch(member.process, period, reporter.process if reporter else None, *terms[1:])
         step.actions.append(member.watch)
-
-
-def _slack(pool: Pool, member: Member, headroom: float) -> int:
-    """A busy worker's RSS moves all the time, and near its limit each move would cost a step of the policy.
-
-    There is none where more than its own limit depends on its size. It is a power of two, so that it seldom changes.
-    """
-    is_alone = member.role is Role.WORKER and not (member.descendants or pool.config.shares_a_limit)
-    if not is_alone or member.verdict.offence or member.verdict.allowance or pool.config.written_job_rules:
-        return 0
-    return 1 << int(min(headroom / 16, _MOST_SLACK)).bit_length() >> 1
 
 
 def _small_job(pool: Pool, worker: Member, step: Step) -> SmallJob | None:
@@ -87,8 +77,9 @@ def _headroom(pool: Pool, member: Member, owner: Member | None) -> float:
     if owner:
         limits += tuple(one for one in owner.verdict.limits if one.rule.descendants or member.role is Role.JOB)
     for limit in limits:
-        if limit.rule.kind.is_memory and limit.mark and limit.value is not None and not limit.rule.every:
-            left = limit.mark - limit.value
+        kind = limit.rule.kind
+        if (kind.is_memory or kind.is_about_size) and limit.mark and limit.value is not None and not limit.rule.every:
+            left = (limit.mark - limit.value) * (1 if kind.is_memory else member.readiness.baseline or inf)
             least = min(least, left) if left >= 0 else least
     if verdict.allowance is not None:
         least = min(least, max(verdict.allowance - (member.rss or 0), 0))
