@@ -241,6 +241,17 @@ def test_a_peak_that_has_only_just_ended_is_not_counted_twice():
     assert box.holds() == {"futile"}
 
 
+@pytest.mark.parametrize("reports", [True, False])
+@pytest.mark.parametrize(("fresh", "peak"), [(127, 40), (122, 80)])
+def test_the_first_peak_is_taken_for_a_leak_only_until_it_has_passed(fresh, peak, reports):
+    app = App(workers=4, fresh=fresh, warm=100, warms_in=0.4, reports=reports)
+    box = BoxedApp(app).run(2.5 if reports else 3.5)
+    box.servers[0].app = replace(app, peak=peak)
+    assert box.run(10).said("do not level off"), "the peak missed the trial"
+    before = len(box.recycles)
+    assert (len(box.run(20).recycles), box.holds()) == (before, {"futile"})
+
+
 def test_even_a_cheap_exit_waits_for_a_few_megabytes():
     machine, smaps = tight("max_age: 1m", used=996), Smaps(0, 100 * MIB, 0, 500 * MIB, shared_dirty=400 * MIB)
     for worker in machine.server(2, rss=500 * MIB, figures={SMAPS: smaps, WRITES_FILES: False})[1]:

@@ -77,6 +77,9 @@ def weigh_shared(pool: Pool, workers: list[Member], offence: Offence, leeway: Le
     if any(key not in worker.verdict.broke_soon and not is_young(worker, step.now) for worker in replacements):
         record.strikes, record.broken_at = 0, step.now  # that recycle has lasted
         step.save()
+    if pool.verdict.largest_peak > 2 * record.known_peak + TOLERANCE * offence.limit:
+        # The first peak of its size looks like a leak, and may be what failed the last trial. So that proved nothing.
+        record.known_peak, record.next_trial_at = inf, step.now
     prints = {one: footprint for one in workers if (footprint := one.verdict.footprint) and not one.life.has_turn}
     young = {worker: footprint for worker, footprint in prints.items() if is_young(worker, step.now)}
     is_out_of_room = leeway.is_used_up and any(footprint.has_grown for footprint in young.values())
@@ -235,7 +238,7 @@ def _is_crowded(pool: Pool, worker: Member, step: Step) -> bool:
 
 
 def _fail(pool: Pool, record: Record, step: Step) -> None:
-    record.warm = 0.0
+    record.warm, record.known_peak = 0.0, pool.verdict.largest_peak
     _postpone_trials(record, step)
     step.events.append(Event(pool.name, "new workers do not level off, so recycling goes on"))
     _end(pool, record, step)

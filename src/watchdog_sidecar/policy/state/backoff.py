@@ -36,6 +36,7 @@ class Record:
     warm: float = 0.0  # the size at which the last watched worker levelled off
     failed_trials: int = 0
     next_trial_at: float = -inf
+    known_peak: float = inf  # the largest passing peak that had been seen when the last trial failed
     trial: Trial | None = None
 
     def lengthen_pause(self) -> float:
