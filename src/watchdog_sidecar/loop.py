@@ -1,6 +1,6 @@
 """Joins the host and the policy. The daemon, `watchdog ps` and the simulator all go round this one loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from math import inf
 from typing import Any
@@ -16,7 +16,7 @@ from watchdog_sidecar.policy.engine import Policy
 from watchdog_sidecar.policy.saved import Saved
 from watchdog_sidecar.policy.snapshots import Detail, take_snapshot
 from watchdog_sidecar.policy.state.step import Step
-from watchdog_sidecar.snapshot import Snapshot
+from watchdog_sidecar.snapshot import PoolView, ProcessView, Snapshot
 
 
 class Loop:
@@ -66,7 +66,19 @@ class Loop:
         snapshot = take_snapshot(self.policy, self._system.now(), detail)
         if not (small := self.host.small_jobs.rss_by_worker()):
             return snapshot
-        # The policy has not been told of these, but they are part of a pool's RSS.
-        sizes = {name: sum(small.get(pid, 0) for pid in pool.members) for name, pool in self.policy.pools.items()}
-        pools = (replace(view, rss=view.rss + sizes[view.config.name]) for view in snapshot.pools)
+        pools = (_with_small_jobs(view, self.policy.pools[view.config.name].members, small) for view in snapshot.pools)
         return replace(snapshot, pools=tuple(pools))
+
+
+def _with_small_jobs(pool: PoolView, members: Iterable[int], small: dict[int, int]) -> PoolView:
+    """The policy has not been told of these, but they are part of a pool's RSS, and of a size with descendants."""
+
+    def with_its_jobs(worker: ProcessView) -> ProcessView:
+        limits = (
+            replace(one, value=one.value + small[worker.pid]) if one.rule.descendants and one.value else one
+            for one in worker.limits
+        )
+        return replace(worker, limits=tuple(limits))
+
+    processes = (with_its_jobs(one) if one.pid in small else one for one in pool.processes)
+    return replace(pool, rss=pool.rss + sum(small.get(pid, 0) for pid in members), processes=tuple(processes))

@@ -104,6 +104,25 @@ def test_a_small_job_that_grows_is_ended_as_soon_as_any(grower):
     assert job in machine.run(1.2).signalled
 
 
+def test_small_jobs_count_in_a_limit_with_descendants():
+    machine, worker, job = small_job("max_pss: {limit: 450MiB, descendants: true, action: log}")
+    [limit] = (one for one in machine.view(worker).limits if one.rule.descendants)
+    assert (machine.role(job), limit.value) == (None, 110 * MIB)
+
+
+@pytest.mark.parametrize("forks", [1, 3])
+def test_small_jobs_that_add_up_to_a_limit_with_descendants_break_it(forks):
+    machine, first = resque("max_rss: {limit: 500MiB, descendants: true}", worker_rss=50, job_rss=50)
+    worker = machine.living[first.process.ppid]
+    machine.run(1).exit(first)
+    machine.run(1).report(worker, jobs=1, since=machine.now)
+    jobs = [machine.spawn(first.process.cmdline, parent=worker, forked=True, rss=60 * MIB) for _ in range(forks)]
+    machine.run(2)
+    for job in jobs:
+        job.rss = 460 * MIB // forks
+    assert machine.run(2.2).recycles == [(worker.pid, "rss")]
+
+
 def test_a_small_job_has_its_time_limit_and_goes_with_its_worker():
     machine, _, job = small_job("max_job_time: 6s")
     assert machine.run(4.1).signalled == [job]

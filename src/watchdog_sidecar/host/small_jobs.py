@@ -37,8 +37,11 @@ class SmallJobs:
         wanted, parents, small = set(), set(), self._small
         # Those whose worker is about to be stopped, or has gone, are wanted at once.
         again = small if look_again else [pid for pid, (worker, _) in small.items() if worker not in self._bounds]
-        for pid in fresh.union(again):
+        sifted = fresh.union(again)
+        for pid in sifted:
             small.pop(pid, None)
+        taken = self.rss_by_worker()
+        for pid in sifted:
             try:
                 if not (glimpse := self._source.glimpse(pid)):
                     continue
@@ -46,8 +49,9 @@ class SmallJobs:
                 wanted.add(pid)
                 continue
             parent, forked, age, rss = glimpse
-            if forked and (bounds := self._bounds.get(parent)) and rss < bounds.rss and 0 <= age < bounds.age:
-                small[pid] = parent, rss
+            together = taken.get(parent, 0) + rss
+            if forked and (bounds := self._bounds.get(parent)) and together < bounds.rss and 0 <= age < bounds.age:
+                small[pid], taken[parent] = (parent, rss), together
             else:
                 wanted.add(pid)
                 parents.add(parent)

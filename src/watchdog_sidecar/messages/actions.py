@@ -9,7 +9,7 @@ from watchdog_sidecar.messages.readings import Figure, Identity, Process, SurgeN
 
 
 class SmallJob(NamedTuple):
-    """A worker's fork that is below both need not be told of."""
+    """A worker's forks need not be told of while each is younger than `age`, and together they are below `rss`."""
 
     rss: float
     age: float

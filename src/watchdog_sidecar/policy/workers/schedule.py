@@ -61,10 +61,11 @@ def _small_job(pool: Pool, worker: Member, step: Step) -> SmallJob | None:
         return None
     rss, age = inf, _SMALL_JOB_AGE
     for rule in pool.config.rules_on_forks:
-        if rule.descendants or not (mark := rule.scaled(rule.low, worker.verdict.ceiling)):
+        if rule.swap or not (mark := rule.scaled(rule.low, worker.verdict.ceiling)):
             return None
         if rule.kind.is_memory:
-            rss = min(rss, mark - SUDDEN_LEAK * step.interval)
+            family = (worker, *worker.descendants.values()) if rule.descendants else ()
+            rss = min(rss, mark - sum(one.rss or 0 for one in family) - SUDDEN_LEAK * step.interval)
         else:
             age = min(age, mark - 2 * step.interval)
     return SmallJob(rss, age) if rss > 0 and age > 0 else None
