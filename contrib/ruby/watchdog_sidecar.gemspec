@@ -2,7 +2,7 @@
 
 Gem::Specification.new do |spec|
   spec.name = "watchdog_sidecar"
-  spec.version = "0.2.0"
+  spec.version = "0.3.0"
   spec.summary = "Reports Resque and Sidekiq jobs and Rack requests to watchdog-sidecar"
   spec.authors = ["The watchdog-sidecar contributors"]
   spec.license = "MIT"

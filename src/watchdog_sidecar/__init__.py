@@ -1,7 +1,7 @@
 """Recycles leaking, hung and old workers. Inside a worker, `job` reports to the watchdog."""
 
 __all__ = ["job"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # `watchdog exec` and processes that are no workers import this package too, so `job` is loaded on first use.
 TYPE_CHECKING = False
