@@ -158,6 +158,18 @@ def test_it_works_beside_an_apm(sandbox, wrapper, module, launcher_first):
     assert (done.returncode, done.stdout) == (0, "True\n"), done.stderr
 
 
+@pytest.mark.parametrize("wrapper", ["ddtrace-run", "newrelic-admin run-program", "opentelemetry-instrument"])
+def test_it_reaches_the_workers_that_a_server_spawns_under_an_apm(sandbox, wrapper):
+    need_module("gunicorn")
+    folder, python = installed(*APMS), app_python(sandbox)
+    program, *arguments = wrapper.split()
+    config = sandbox.write("newrelic.ini", "[newrelic]\nenabled = false\nmonitor_mode = false\n")
+    spawns = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {ATTACHED!r}])"
+    command = [launcher(sandbox), python, folder / "bin" / program, *arguments, python, "-c", spawns]
+    done = run(sandbox, *command, PYTHONPATH=str(folder), NEW_RELIC_CONFIG_FILE=str(config), **APMS_OFF)
+    assert (done.returncode, done.stdout) == (0, "True\n"), done.stderr
+
+
 def test_the_wheel_carries_all_that_the_launchers_need(sandbox, ruby):
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", "site", ROOT]
     assert (done := run(sandbox, *pip)).returncode == 0, done.stderr

@@ -60,6 +60,12 @@ def run_hidden_sitecustomize():
             sys.modules.setdefault("sitecustomize", running)
 
 
+def put_first_for_children():
+    """OpenTelemetry's `sitecustomize` moves itself to the front. It runs no other, so it would hide this one."""
+    others = [folder for folder in os.environ.get("PYTHONPATH", "").split(":") if folder and folder != HERE]
+    os.environ["PYTHONPATH"] = ":".join([HERE] + others)  # noqa: RUF005 (Python 2 cannot parse the star)
+
+
 # Of two launchers, one inside the other, the inner one comes first and is enough.
 if sys.version_info >= OLDEST_PYTHON and "WatchdogFinder" not in repr(sys.meta_path):
     sys.meta_path.insert(0, WatchdogFinder())
@@ -67,4 +73,7 @@ if sys.version_info >= OLDEST_PYTHON and "WatchdogFinder" not in repr(sys.meta_p
         from watchdog_sidecar.loader.attaching import attach
 
         attach(ADAPTERS[server])
+given_path = os.environ.get("PYTHONPATH", "")
 run_hidden_sitecustomize()
+if given_path.split(":")[0] == HERE and os.environ.get("PYTHONPATH", "") != given_path:
+    put_first_for_children()
