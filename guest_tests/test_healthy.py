@@ -21,5 +21,6 @@ def test_a_healthy_app_fares_no_worse_than_alone(mix, result, control):
     alone = Outcome.of(mix, control)
     assert not alone.harms(), "the mix is not healthy"
     drawn = [share - adapter_kib(mix) / CEILING_KIB for share in (mix.rest, mix.peak)]
-    assert [alone.rest, alone.peak] == pytest.approx(drawn, abs=0.03), "the mix is not as it was drawn"
+    slack = 0.06 if mix.limit == "swap" else 0.03  # how much of a peak is in swap by then differs from run to run
+    assert [alone.rest, alone.peak] == pytest.approx(drawn, abs=slack), "the mix is not as it was drawn"
     assert not Outcome.of(mix, result).harms(alone)

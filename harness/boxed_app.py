@@ -103,7 +103,8 @@ class BoxedApp(Machine):
         if not self.ceiling:
             return Containment("/box", (), 9 * CEILING, 9 * CEILING - self.used)
         until_kill = None if self.swap is None else self.ceiling + self.swap - self.used
-        return Containment("/box", (Cgroup("/box", self.ceiling, self.used, until_kill=until_kill),), 9 * CEILING)
+        cgroup = Cgroup("/box", self.ceiling, self.used, until_kill=until_kill, swap_left=self.swap or 0)
+        return Containment("/box", (cgroup,), 9 * CEILING)
 
     def _note_peak(self):
         self.peak = max(self.peak, self.used)

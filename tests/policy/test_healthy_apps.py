@@ -39,6 +39,20 @@ def test_nobody_is_recycled_for_a_passing_peak(lasts, reports):
     assert (box.signalled, box.holds()) == ([], set())
 
 
+@pytest.mark.parametrize(("swap", "is_recycled"), [(500 * MIB, False), (0, True)], ids=["swap", "no swap"])
+def test_workers_that_grow_make_room_for_a_peak_only_where_it_could_end_in_a_kill(swap, is_recycled):
+    box = BoxedApp(App(fresh=100, warm=100, warms_in=15, peak=190, peak_lasts=1))
+    box.swap = swap
+    assert bool(box.run(40).recycles) == is_recycled
+
+
+@pytest.mark.parametrize("reports", [True, False])
+def test_a_leak_beside_peaks_is_recycled_before_it_rests_in_swap(reports):
+    box = BoxedApp(App(fresh=100, leak=30, peak=190, peak_lasts=1, reports=reports))
+    box.swap = 500 * MIB
+    assert box.run(70).recycles and box.peak < CEILING + 190 * MIB
+
+
 @pytest.mark.parametrize("reports", [True, False])
 @pytest.mark.parametrize(("workers", "leak"), [(1, 30), (2, 100), (8, 10), (8, 100)])
 def test_a_leak_is_recycled_in_time_though_one_worker_is_watched(workers, leak, reports):

@@ -89,9 +89,11 @@ class _Branch:
             used, tmpfs = max(charged - reclaimable, 0), _number(names.tmpfs, stat)
             kernel = max(used - tmpfs - _number(names.anonymous, stat), 0)
             until_kill = limit - used if limit < machine else None
-            if until_kill is not None and until_kill < limit / 4:  # further away, swap changes no decision
-                until_kill += self._swap_left(level, limit - charged, free_swap())
-            yield up, Cgroup(name, ceiling, used, tmpfs, kernel, until_kill)
+            swap_left = 0
+            if until_kill is not None and until_kill < limit / 4:  # further away, it is not worth the reads
+                swap_left = self._swap_left(level, limit - charged, free_swap())
+                until_kill += swap_left
+            yield up, Cgroup(name, ceiling, used, tmpfs, kernel, until_kill, swap_left)
 
     def _swap_left(self, level: int, uncharged: int, free_swap: int) -> int:
         """A limit on swap may be set on any cgroup above. That of v1 is of memory and swap together."""

@@ -12,6 +12,7 @@ class Cgroup:
     tmpfs: int = 0  # two parts of that, which no process's RSS need show
     kernel: int = 0
     until_kill: int | None = None  # how much more it can take, in memory and swap; None if it is only throttled
+    swap_left: int = 0  # a part of that; read only near the limit
 
 
 @dataclass(frozen=True, slots=True)

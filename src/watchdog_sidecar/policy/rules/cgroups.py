@@ -115,6 +115,8 @@ class _Judgement:
     def _worst(self, offences: list[Offence], *, hard: bool) -> Offence | None:
         """A graceful one is pressed once the ceiling is near in time, or a third of the room that was left has gone."""
         offence, pressure = worst([one for one in offences if one.is_hard == hard]), self._pressure
+        if offence and not hard and self._is_a_peak_that_swap_can_take(offence.limit):
+            return None
         if not offence or hard or payers.grown(list(self._pool_of)) <= payers.NOISE * self._cgroup.ceiling:
             return offence
         room, room_then = self._cgroup.ceiling - pressure.floor, self._cgroup.ceiling - (pressure.over_at or 0)
@@ -126,17 +128,23 @@ class _Judgement:
     def _passing(self) -> float:
         return max(payers.passing(list(self._pool_of)), self._cgroup.used - self._pressure.floor)
 
+    def _at_rest(self) -> float:
+        """Its use without a peak that is under way."""
+        used, pressure = self._cgroup.used, self._pressure
+        if payers.last_grew_at(list(self._pool_of)) < self._step.now - LONG_PEAK_SECONDS:
+            return pressure.long_floor  # whatever has come on top of that since, no worker has kept it
+        passing = self._passing() if self._all_tell_of_jobs() else used - pressure.long_floor
+        # A leak that has only just been seen looks like a peak. So no more is taken off than a peak has given back.
+        return used - min(passing + pressure.ended_peak, self._largest_peak())
+
+    def _is_a_peak_that_swap_can_take(self, limit: float) -> bool:
+        return self._cgroup.swap_left > self._largest_peak() > 0 and self._at_rest() <= limit
+
     def _is_crowded(self) -> bool:
         """Whether there is too little room for leeway, at rest or with the largest peak that has been seen on top."""
-        cgroup, peak = self._cgroup, self._largest_peak()
-        if payers.last_grew_at(list(self._pool_of)) < self._step.now - LONG_PEAK_SECONDS:
-            at_rest = self._pressure.long_floor  # whatever has come on top of that since, no worker has kept it
-        else:
-            passing = self._passing() if self._all_tell_of_jobs() else cgroup.used - self._pressure.long_floor
-            # A leak that has only just been seen looks like a peak. So no more is taken off than a peak has given back.
-            at_rest = cgroup.used - min(passing + self._pressure.ended_peak, peak)
+        cgroup, at_rest = self._cgroup, self._at_rest()
         kill_line = inf if cgroup.until_kill is None else cgroup.used + cgroup.until_kill
-        return at_rest > futility.CROWDED * cgroup.ceiling or at_rest + peak > _HIGHEST_PEAK * kill_line
+        return at_rest > futility.CROWDED * cgroup.ceiling or at_rest + self._largest_peak() > _HIGHEST_PEAK * kill_line
 
     def _largest_peak(self) -> float:
         return max(pool.verdict.largest_peak for pool in self._inside)

@@ -10,7 +10,7 @@ from math import ceil, inf
 from typing import NamedTuple
 
 from watchdog_sidecar.messages.events import Event
-from watchdog_sidecar.messages.readings import CGROUP
+from watchdog_sidecar.messages.readings import CGROUP, SMAPS
 from watchdog_sidecar.policy.state.backoff import Record, Trial
 from watchdog_sidecar.policy.state.levels import PEAK_SECONDS, TOLERANCE, Plateau
 from watchdog_sidecar.policy.state.limit import Limit, Offence
@@ -80,12 +80,13 @@ def weigh_shared(pool: Pool, workers: list[Member], offence: Offence, leeway: Le
     if pool.verdict.largest_peak > 2 * record.known_peak + TOLERANCE * offence.limit:
         # The first peak of its size looks like a leak, and may be what failed the last trial. So that proved nothing.
         record.known_peak, record.next_trial_at = inf, step.now
-    prints = {one: footprint for one in workers if (footprint := one.verdict.footprint) and not one.life.has_turn}
-    young = {worker: footprint for worker, footprint in prints.items() if is_young(worker, step.now)}
+    # Until its pages have been read, all that a fork shares with its master looks like its own.
+    prints = {one: footprint for one in workers if (footprint := one.verdict.footprint) and one.samples.has(SMAPS)}
+    young = {one: footprint for one, footprint in prints.items() if is_young(one, step.now) and not one.life.has_turn}
     is_out_of_room = leeway.is_used_up and any(footprint.has_grown for footprint in young.values())
     if record.trial and is_out_of_room:
         _fail(pool, record, step)
-    least = max((footprint.kept for one in workers if (footprint := one.verdict.footprint)), default=0) / 2
+    least = max((footprint.kept for footprint in prints.values()), default=0) / 2
     least = max(least, 0 if is_out_of_room else record.warm * GROWN)
     regrown = {worker: footprint.kept for worker, footprint in young.items() if footprint.kept >= least}
     for worker in regrown:
