@@ -5,7 +5,7 @@ import sys
 
 import yaml
 
-from harness.programs import need_module
+from harness.programs import need_module, need_program
 from harness.queues import APPS, Celery
 from harness.rollout import in_own_pid_namespace, listed, protect, watchdog, workers
 from harness.threaded_queues import Sidekiq
@@ -138,3 +138,14 @@ def test_with_nothing_to_find_it_says_what_it_looked_for(sandbox):
     assert (init.returncode, init.stdout, ps.returncode, ps.stdout) == (1, "", 0, "")
     assert init.stderr == ps.stderr
     assert "Looked for gunicorn, " in init.stderr
+
+
+@in_own_pid_namespace
+def test_an_emperor_is_no_server_of_its_own(sandbox):
+    uwsgi = need_program("uwsgi", "apt install uwsgi-core uwsgi-plugin-python3")
+    sandbox.write("shop.py", "application = print")
+    settings = f"plugin=python3\nmaster=true\nsocket=shop.sock\nwsgi-file={sandbox.folder}/shop.py"
+    sandbox.write("shop.ini", f"[uwsgi]\n{settings}\n")
+    sandbox.start([uwsgi, "--emperor", sandbox.folder])
+    wait_for(lambda: any(map(workers, listed(sandbox).values())), "the vassal's worker")
+    assert list(yaml.safe_load(watchdog(sandbox, "init").stdout)["pools"]) == ["uwsgi"]

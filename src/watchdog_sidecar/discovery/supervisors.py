@@ -3,28 +3,39 @@
 import re
 
 from watchdog_sidecar.discovery.tree import Tree
-from watchdog_sidecar.messages.inspection import SHELLS
+from watchdog_sidecar.messages.inspection import PM2, SHELLS
 from watchdog_sidecar.messages.readings import Identity, Process
 from watchdog_sidecar.runtimes.model import program
 from watchdog_sidecar.runtimes.spawning import is_tracker
 
 WRAPPERS = {*SHELLS, "tini", "dumb-init", "uv", "sudo", "su", "runuser", "timeout", "flock"}
 _RUNS_A_SCRIPT = re.compile(r"^(?:npm |\S*node \S*/(?:yarn|pnpm)(?:\.c?js)? )")
-# These stop all their programs when one exits.
-RUNNERS = program(r"honcho|foreman|forego|goreman|hivemind|shoreman|multirun", r"^foreman: main", r"^\S*node \S*/nf ")
+# These start each of their programs once. Most stop them all when one exits.
+RUNNERS = program(
+    r"honcho|foreman|forego|goreman|hivemind|shoreman|multirun|turbo",
+    r"^foreman: main",
+    r"^\S*node \S*/(?:nf|concurrently|npm-run-all|run-p)(?:\.js)? ",
+)
+# These stay up without their program, until a file changes.
+FILE_WATCHERS = program(
+    "watchfiles",
+    r"^\S*node \S*/(?:nodemon|node-dev|ts-node-dev|tsx watch)(?:\.js)?(?: |$)",
+    r"^\S*node (?:-\S+ )*--watch\b",
+)
 # These start a program again however it has exited.
 RESTARTERS = program(r"circusd|god|runsv|s6-supervise|supervise")
 SUPERVISORD = program("supervisord")
 # These may restart a daemon that is not their child, going by its pidfile.
 DAEMON_WATCHERS = program(r"monit|god|systemd|cron|crond", "^bluepilld: ", "^eye monitoring ")
-_OTHERS = program(r"runsvdir|s6-svscan", r"^PM2 v\d", r"^\S+: master process\b")
+_OTHERS = program(r"runsvdir|s6-svscan", PM2.pattern, r"^\S+: master process\b")
 # A child is kept, and not run for one job, if it has lived for half of its parent's life, within these bounds.
 _KEPT_AFTER = 1.0, 600.0
 _RESTARTED_WITHIN = 60.0
 
 
 def is_well_known(process: Process) -> bool:
-    return any(kind.search(process.cmdline) for kind in (RUNNERS, RESTARTERS, SUPERVISORD, DAEMON_WATCHERS, _OTHERS))
+    kinds = RUNNERS, FILE_WATCHERS, RESTARTERS, SUPERVISORD, DAEMON_WATCHERS, _OTHERS
+    return any(kind.search(process.cmdline) for kind in kinds)
 
 
 def is_shell(process: Process) -> bool:

@@ -10,6 +10,7 @@ PHP_FPM_MARKER = re.compile(r"\.ph(?:p|ar)(?: \(deleted\))?$")  # open for as lo
 UWSGI_MARKER = re.compile("(?!)")  # none
 CELERY_MARKER = re.compile("(?!)celery")  # none either, but it must differ from uWSGI's
 SHELLS = frozenset(("sh", "bash", "dash", "ash", "zsh"))
+PM2 = re.compile(r"^PM2 v\d|^\S*node \S*/pm2-(?:runtime|docker)\b")  # its daemon, or its foreground mode
 
 
 @dataclass(frozen=True, slots=True)

@@ -108,7 +108,8 @@ class Adapter:
     implies_master: Callable[[Process], bool] = lambda worker: False
 
     def missing(self, risk: str) -> Hold:
-        return Hold("needs_adapter", f"{risk}. {self.advice}, and let it write to the watchdog's counter_dir")
+        advice = f"{self.advice}, inside any supervisor or sudo, and let it write to the watchdog's counter_dir"
+        return Hold("needs_adapter", f"{risk}. {advice}")
 
 
 @dataclass(frozen=True)

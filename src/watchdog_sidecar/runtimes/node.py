@@ -3,12 +3,12 @@
 import re
 from dataclasses import replace
 
+from watchdog_sidecar.messages.inspection import PM2
 from watchdog_sidecar.messages.readings import Process
 from watchdog_sidecar.runtimes.holds import held_note, unless_adapted
 from watchdog_sidecar.runtimes.model import STOP, Adapter, Evidence, Hold, Role, Runtime, StopPlan, Worker, when_booted
 
 _NODE = re.compile(r"^(?:\S*/)?node(?:js)? ")
-_PM2 = re.compile(r"^PM2 v\d")
 _NEXT_JS = re.compile(r"^next-server\b")  # the one title that is sure to be a server's
 _ADAPTER = Adapter("node")
 _RISK = "on TERM, Node exits at once, and an app's own handler drops clients that are about to send a request"
@@ -25,7 +25,7 @@ _NOT_REPLACED = {
 
 
 def is_pm2(process: Process) -> bool:
-    return bool(_PM2.search(process.cmdline))
+    return bool(PM2.search(process.cmdline))
 
 
 def hides_its_handlers(process: Process) -> bool:

@@ -115,6 +115,8 @@ def _of_pool(pool: Pool, views: dict[int, ProcessView]) -> Iterator[Found]:
         if one.role is not Role.WORKER and (above := one.placement.owner or (one.placement.master or (0,))[0]):
             below.setdefault(above, []).append(views[one.pid])
     with_workers = {master[0] for master, group in pool.groups.items() if master and group.workers}
+    # What has started such a master, as uWSGI's Emperor does, is no server of its own.
+    with_workers |= {pool.members[master].process.ppid for master in with_workers & pool.members.keys()}
     for one in sorted(pool.members.values(), key=lambda one: one.pid):
         master = pool.members.get(one.placement.master[0]) if one.placement.master else None
         is_bare = one.role in _WITHOUT_WORKERS and not master and one.pid not in with_workers

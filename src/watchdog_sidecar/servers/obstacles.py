@@ -11,6 +11,7 @@ _ALONE = (
     "while its one process restarts, nothing answers on its port. "
     "Give it two workers, or run copies behind a balancer or on one systemd socket"
 )
+_COPIES = "each copy is one process, which serves nothing while it restarts. See that they share a socket or a balancer"
 
 
 def verdict(app: App) -> str:
@@ -21,8 +22,9 @@ def verdict(app: App) -> str:
 
 def doubt(app: App) -> str:
     """What is not known to be safe, or ""."""
-    stands_alone = app.runtime.name in WEB_SERVERS and _closes_its_port(app)
-    doubts = _ALONE if stands_alone else "", next((one.view.doubt for one in app.workers if one.view.doubt), "")
+    doubts = [next((one.view.doubt for one in app.workers if one.view.doubt), "")]
+    if app.runtime.name in WEB_SERVERS and _closes_its_port(app):
+        doubts.insert(0, _ALONE if len(app.workers) == 1 else _COPIES)
     return ". Also, ".join(filter(None, doubts))
 
 

@@ -1,4 +1,4 @@
-"""Whether a worker's ancestors would start it again: from a shell's script, supervisord's config, or how one waits."""
+"""Whether a worker's ancestors would start it again: from a script, a supervisor's settings, or how one waits."""
 
 import configparser
 import os
@@ -11,7 +11,7 @@ from fnmatch import fnmatch
 from watchdog_sidecar.host.files import View
 from watchdog_sidecar.host.inspection.descriptors import open_files, parent_folder
 from watchdog_sidecar.host.inspection.launch import arguments, environment
-from watchdog_sidecar.messages.inspection import SHELLS
+from watchdog_sidecar.messages.inspection import PM2, SHELLS
 from watchdog_sidecar.messages.readings import Process, Restarts
 
 _MOST_ANCESTORS = 8
@@ -25,6 +25,7 @@ _USUAL_CONFIGS = (
     "/etc/supervisord.conf",
     "/etc/supervisor/supervisord.conf",
 )
+_PROGRAM_SECTIONS = "program:", "fcgi-program:"
 _AUTORESTART = {
     **dict.fromkeys(("true", "yes", "on", "1"), Restarts.ALWAYS),
     **dict.fromkeys(("false", "no", "off", "0"), Restarts.NEVER),
@@ -42,6 +43,8 @@ def read_starters(folder: str, worker: Process) -> dict[int, Restarts]:
             with suppress(OSError, ValueError, configparser.Error):
                 if "supervisord" in programs:
                     found[int(os.path.basename(folder))] = _of_supervisord(folder, words, child)
+                elif PM2.search(" ".join(words)):
+                    found[int(os.path.basename(folder))] = _of_pm2(environment(child))
                 elif programs and programs[0] in SHELLS:
                     restarts = _of_script(_script(folder, words), worker)
                     has_gone_on = restarts is Restarts.NEVER and _has_later_command(folder, child)
@@ -137,9 +140,18 @@ def _loops(script: str) -> Iterator[str]:
             yield script[first.start() : bound.end()]
 
 
+def _of_pm2(settings: dict[str, str]) -> Restarts:
+    """pm2 puts a program's settings in its environment."""
+    if "pm_id" not in settings:
+        raise ValueError("a title has overwritten the environment")
+    if settings.get("autorestart") == "false":
+        return Restarts.NEVER
+    return Restarts.ON_FAILURE if "0" in settings.get("stop_exit_codes", "").split(",") else Restarts.ALWAYS
+
+
 def _of_supervisord(folder: str, words: list[str], child: str) -> Restarts:
     config = _supervisords_config(folder, words)
-    programs = {name.partition(":")[2]: config[name] for name in config if name.startswith("program:")}
+    programs = {name.partition(":")[2]: config[name] for name in config if name.startswith(_PROGRAM_SECTIONS)}
     # A title may have overwritten these. Then only what holds for every program is known.
     own_names = (environment(child).get(f"SUPERVISOR_{kind}_NAME", "") for kind in ("PROCESS", "GROUP"))
     sections = [programs[name] for name in own_names if name in programs][:1] or programs.values()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from watchdog_sidecar.discovery.pools import Discovery
 from watchdog_sidecar.discovery.supervisors import (
     DAEMON_WATCHERS,
+    FILE_WATCHERS,
     RESTARTERS,
     RUNNERS,
     SUPERVISORD,
@@ -18,6 +19,7 @@ from watchdog_sidecar.messages.readings import CGROUP, RESTART, STARTERS, Figure
 from watchdog_sidecar.policy.state.member import Member
 from watchdog_sidecar.runtimes import QUEUE_WORKERS, RUNTIMES, WEB_SERVERS
 from watchdog_sidecar.runtimes.model import Role
+from watchdog_sidecar.runtimes.node import is_pm2
 from watchdog_sidecar.runtimes.spawning import is_tracker
 
 OR_NOTHING = "or set `max_unavailable: 100%` if nothing should"
@@ -77,14 +79,13 @@ def _under(
     parent: Process, child: Process, worker: Member, restarts: Restarts | None, discovery: Discovery
 ) -> Outlook | None:
     named = f"{parent.name} ({parent.pid})"
-    if RESTARTERS.search(parent.cmdline):
-        return Outlook(f"{named} restarts it", True)
-    if SUPERVISORD.search(parent.cmdline):
-        return _under_supervisord(worker, restarts)
+    if found := _under_well_known(parent, worker, restarts):
+        return found
     if parent.pid == 1 and parent.session != child.session and restarts is not Restarts.PERHAPS:
         return _as_a_daemon(parent, child, discovery)
     if RUNNERS.search(parent.cmdline) and sum(not is_tracker(one) for one in discovery.tree.children(parent)) > 1:
-        return Outlook(f"It runs under {named}, which stops all its programs when one exits. {_OWN_SUPERVISOR}", False)
+        risk = f"It runs under {named}, which would leave it down, or stop all its programs"
+        return Outlook(f"{risk}. {_OWN_SUPERVISOR}", False)
     if restarts is Restarts.PERHAPS:
         return Outlook(f"See that the loop in {named} starts it again, also after it exits with 0")
     if restarts is Restarts.NEVER_NOTICES:
@@ -94,6 +95,21 @@ def _under(
         return Outlook(f"{risk}. {_OWN_SUPERVISOR}", False)
     if worker.runtime and _is_server(parent, discovery):
         return Outlook(f"It runs below another server, {named}, which would not restart it. {_OWN_SUPERVISOR}", False)
+    return None
+
+
+def _under_well_known(parent: Process, worker: Member, restarts: Restarts | None) -> Outlook | None:
+    named = f"{parent.name} ({parent.pid})"
+    if RESTARTERS.search(parent.cmdline):
+        return Outlook(f"{named} restarts it", True)
+    if FILE_WATCHERS.search(parent.cmdline):
+        return Outlook(f"It runs under {named}, which restarts it only when a file changes. {_OWN_SUPERVISOR}", False)
+    if SUPERVISORD.search(parent.cmdline):
+        return _under_supervisord(worker, restarts)
+    if is_pm2(parent) and restarts is Restarts.ALWAYS:
+        return Outlook("pm2 restarts it", True)
+    if is_pm2(parent) and restarts:
+        return Outlook("pm2 would leave it down. Turn `autorestart` on, and take 0 out of `stop_exit_codes`", False)
     return None
 
 
