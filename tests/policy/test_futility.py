@@ -65,6 +65,13 @@ def test_a_leak_is_never_held_and_only_one_look_at_it_is_late(leak, reports):
     assert box.said("holding recycles") == []
 
 
+@pytest.mark.parametrize("leak", [20, 50])
+@pytest.mark.parametrize("rule", ["max_pss", "max_uss"])
+def test_a_leak_does_not_look_level_between_two_costly_readings(rule, leak):
+    box = served(App(workers=2, fresh=50, leak=leak), f"{rule}: 150MiB").run(70)
+    assert box.said("do not level off") and not box.said("holding recycles")
+
+
 def test_workers_that_were_there_first_are_all_recycled_however_young():
     machine = Machine(f"{APP}, max_rss: 100MiB")
     _, workers = machine.server(6, age=1, rss=120 * MIB)

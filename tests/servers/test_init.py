@@ -142,10 +142,10 @@ def test_with_nothing_to_find_it_says_what_it_looked_for(sandbox):
 
 @in_own_pid_namespace
 def test_an_emperor_is_no_server_of_its_own(sandbox):
-    uwsgi = need_program("uwsgi", "apt install uwsgi-core uwsgi-plugin-python3")
+    uwsgi = need_program("uwsgi_python3", "apt install uwsgi-core uwsgi-plugin-python3")
     sandbox.write("shop.py", "application = print")
-    settings = f"plugin=python3\nmaster=true\nsocket=shop.sock\nwsgi-file={sandbox.folder}/shop.py"
+    settings = f"master=true\nsocket=shop.sock\nwsgi-file={sandbox.folder}/shop.py"
     sandbox.write("shop.ini", f"[uwsgi]\n{settings}\n")
-    sandbox.start([uwsgi, "--emperor", sandbox.folder])
+    sandbox.start([uwsgi, "--emperor", sandbox.folder / "*.ini"])
     wait_for(lambda: any(map(workers, listed(sandbox).values())), "the vassal's worker")
     assert list(yaml.safe_load(watchdog(sandbox, "init").stdout)["pools"]) == ["uwsgi"]

@@ -264,12 +264,16 @@ def _judge_anew(pool: Pool, step: Step) -> None:
 
 def _spared_by(trial: Trial, worker: Member, offence: Offence, step: Step) -> Spared | None:
     """Other young workers are on the same path as the watched one, and would only be recycled in its place."""
+    # PSS and USS are usually read seconds apart, and a leak would look level in between.
+    read_every = step.interval if worker.samples.has(SMAPS) else 0
+    for one in (worker, *worker.descendants.values()) if read_every else ():
+        one.samples.has_fresh(one.process, SMAPS, read_every, step)
     is_early = worker.pid == trial.pid or not step.passed(worker.pid, trial.grows_until)
     allowance = trial.allowance if is_early else GROWN * trial.peak
     if offence.value > allowance:
         return None
     worker.verdict.allowance = allowance
-    if step.passed(worker.pid, trial.plateau.proven_at(took=0)):
+    if step.passed(worker.pid, trial.plateau.proven_at(took=0) + read_every):
         return Spared(offence, _why_futile(worker, offence, trial.peak))
     return Spared(offence, f"watching whether worker {trial.pid} levels off", is_hold=False)
 
