@@ -6,7 +6,8 @@ from watchdog_sidecar.policy.state.limit import Offence
 from watchdog_sidecar.policy.state.member import Member
 from watchdog_sidecar.units import show_size
 
-# Of the ceiling. Passing peaks of healthy apps reach 97% in `make bench-oom`, and none of them may be killed.
+# How near the kill line KILL is sent, as a share of the ceiling. Passing peaks of healthy apps reach 97% in
+# `make bench-oom`, and none of those apps may be killed.
 MARGIN = 0.015
 _RULE = Rule(KINDS["hard_pool_memory"], 100, 100, percent=True)
 
@@ -19,9 +20,9 @@ def offence_of(cgroup: Cgroup) -> Offence | None:
 
 
 def whom_to_kill(workers: list[Member], cgroup: Cgroup, mark: float) -> Member | None:
-    """Of those that are growing, whoever has gained most for the least work lost.
+    """The growing worker that has gained most for the least work lost.
 
-    Nobody, unless they have gained at least half of what the cgroup is over its limit by: the rest is a neighbour's.
+    If the workers' growth explains less than half of the cgroup's excess, a neighbour is the cause and nobody goes.
     """
     prints = {worker: footprint for worker in workers if (footprint := worker.verdict.footprint)}
     gained = {worker: footprint.size - footprint.level for worker, footprint in prints.items()}

@@ -53,7 +53,7 @@ def mark_of(pool: Pool, pressure: Pressure) -> float:
 
 
 def keep_reading_cgroups(pool: Pool, step: Step) -> None:
-    """Each through any one of its workers."""
+    """Each cgroup is read through any one of its workers."""
     for name, pids in pool.cgroups.workers.items():
         pressures, read_at = pool.cgroups.pressures_on(name), pool.cgroups.read_at[name]
         every = _UNLIMITED_READ_EVERY
@@ -68,7 +68,7 @@ def keep_reading_cgroups(pool: Pool, step: Step) -> None:
 
 
 def _period(pool: Pool, pressure: Pressure, step: Step) -> float:
-    """Shorter as the cgroup nears its mark."""
+    """The time between two readings, which gets shorter as the cgroup nears its mark."""
     left, rate = mark_of(pool, pressure) - pressure.cgroup.used, pressure.rate
     soon = max(left / 2, pressure.room / 16) / rate if rate else step.interval
     if left < 0 and (pressure.is_disturbed or pressure.cgroup.used > pressure.floor + pressure.room / 16):
@@ -78,7 +78,7 @@ def _period(pool: Pool, pressure: Pressure, step: Step) -> float:
 
 
 def warn_of_loose_limits(pool: Pool, step: Step) -> None:
-    """Says so where the kernel would act before any rule does."""
+    """Warn if the limits allow more than the cgroup has, so that the kernel would act before any rule does."""
     rules = [rule for rule in pool.config.rules if rule.kind.is_memory and not rule.log_only]
     counts: Counter[Pressure] = Counter()
     for name, pids in pool.cgroups.workers.items() if rules else ():

@@ -30,7 +30,7 @@ _USE = "all that its cgroup uses"
 
 
 def judge_cgroups(concerned: Iterable[Pool], pools: Iterable[Pool], step: Step) -> list[Pool]:
-    """Judge each cgroup of the concerned pools once. Returns the pools in those whose verdict has changed."""
+    """Judge each cgroup of the concerned pools once. Returns the pools whose cgroup has a new verdict."""
     tenants: dict[Pressure, dict[Pool, list[Member]]] = {
         pressure: {} for pool in concerned if pool.config.uses_percent for pressure in pool.cgroups.pressures.values()
     }
@@ -49,7 +49,7 @@ def judge_cgroups(concerned: Iterable[Pool], pools: Iterable[Pool], step: Step) 
 
 
 class _Judgement:
-    """Of one cgroup, in one step."""
+    """One look at one cgroup: whether it is over a limit, and which workers are to go for that."""
 
     def __init__(self, pressure: Pressure, inside: dict[Pool, list[Member]], step: Step) -> None:
         self._pressure, self._cgroup, self._inside, self._step = pressure, pressure.cgroup, inside, step
@@ -108,12 +108,16 @@ class _Judgement:
         return offences
 
     def _is_fully_known(self, pool: Pool) -> bool:
-        """Whether its use has been read under this config, and with all the pool's workers in it."""
+        """Whether the cgroup's use has been read since the config was loaded, with all the pool's workers in it."""
         is_whole = pool.is_at_strength and all(worker.verdict.footprint for worker in self._inside[pool])
         return is_whole and self._pressure.read_at > pool.loaded_at
 
     def _worst(self, offences: list[Offence], *, hard: bool) -> Offence | None:
-        """A graceful one is pressed once the ceiling is near in time, or a third of the room that was left has gone."""
+        """The worst hard or graceful offence.
+
+        A graceful one is marked as pressed once the cgroup would soon be full, or has used a third of the room that it
+        had when it passed the limit.
+        """
         offence, pressure = worst([one for one in offences if one.is_hard == hard]), self._pressure
         if offence and not hard and self._is_a_peak_that_swap_can_take(offence.limit):
             return None
@@ -129,7 +133,7 @@ class _Judgement:
         return max(payers.passing(list(self._pool_of)), self._cgroup.used - self._pressure.floor)
 
     def _at_rest(self) -> float:
-        """Its use without a peak that is under way."""
+        """What the cgroup uses without a peak that is under way."""
         used, pressure = self._cgroup.used, self._pressure
         if payers.last_grew_at(list(self._pool_of)) < self._step.now - LONG_PEAK_SECONDS:
             return pressure.long_floor  # whatever has come on top of that since, no worker has kept it
@@ -192,7 +196,7 @@ class _Judgement:
         room = pressure.room - _KEPT_FREE * self._cgroup.ceiling - sum(map(recycle_cost.of_going_with_others, exiting))
         least = sum(gains.values()) / len(self._pool_of) / 8
         staying = [worker for worker, gain in gains.items() if not worker.life.has_turn and gain > least]
-        # The last choice stands unless another is clearly better, or none would ever wait long enough for its turn.
+        # The last choice stands unless another is clearly better. If it kept changing, no worker would get its turn.
         for worker in sorted(staying, key=lambda one: -gains[one] * (1.25 if one.pid in self._chosen_before else 1)):
             if needed <= 0 or (exiting and recycle_cost.of_going_with_others(worker) > room):
                 return
@@ -204,7 +208,7 @@ class _Judgement:
                 needed, room = needed - gains[worker], room - recycle_cost.of_going_with_others(worker)
 
     def _kill(self, pools: list[Pool], offences: dict[Pool, Offence], mark: float) -> None:
-        """For `hard_pool_memory` where that is broken, and else as the backstop."""
+        """Choose one worker to kill: for a broken `hard_pool_memory`, or else as the backstop."""
         at_kill_line = backstop.offence_of(self._cgroup)
         if not offences and not at_kill_line:
             return

@@ -22,7 +22,7 @@ _LONGEST_PEAK = 60.0
 
 
 def follow(pool: Pool, worker: Member, step: Step) -> None:
-    """A worker gets its footprint once it has booted, or should have."""
+    """Update the worker's footprint. It gets one once it has booted, or its boot time is over."""
     readiness, footprint = worker.readiness, worker.verdict.footprint
     if readiness.booting and readiness.baseline is None:
         return
@@ -64,7 +64,10 @@ def _own_of_child(pool: Pool, child: Member) -> int:
 
 
 def _inherited(worker: Member, before: int | None, step: Step) -> int | None:
-    """The heap that it still shares with its master. That never rises: a rise is what a fork of its own shares."""
+    """The heap that the worker still shares with its master.
+
+    That can only fall. A reading that is higher includes what the worker shares with a fork of its own.
+    """
     if not (smaps := worker.samples.value(SMAPS)) or not worker.process.forked:
         return before
     if before is None:
@@ -78,7 +81,10 @@ def _inherited(worker: Member, before: int | None, step: Step) -> int | None:
 
 
 def _when_its_job_began(worker: Member, step: Step) -> float:
-    """What it has taken since then may yet be given back. A job counts only while no other finishes beside it."""
+    """Memory that the worker has taken since this moment may yet be given back.
+
+    A job counts only from the moment at which the last other job finished beside it.
+    """
     if not (job := worker.evidence.job):
         return step.now
     alone_since = worker.progress.advanced_at - step.interval if job.others else job.began
@@ -86,7 +92,7 @@ def _when_its_job_began(worker: Member, step: Step) -> float:
 
 
 def _helpers_and_jobs(worker: Member, born_before: float) -> tuple[list[Member], list[Member]]:
-    """Its descendants: those that have lasted, and those that may be gone with a job."""
+    """The worker's descendants: lasting helpers, and processes that may be gone when a job ends."""
     helpers: list[Member] = []
     for_jobs: list[Member] = []
     for one in worker.descendants.values():
@@ -95,7 +101,7 @@ def _helpers_and_jobs(worker: Member, born_before: float) -> tuple[list[Member],
 
 
 def _note_peak(pool: Pool, worker: Member, footprint: Footprint, heap: int, step: Step) -> None:
-    """What is given back was a peak. But a worker that exits also frees what it had kept."""
+    """Memory that is given back was a peak, except for what a stopping worker frees of the memory it had kept."""
     given_back = min(footprint.heap - heap, footprint.passing) if worker.attempt.stop else footprint.heap - heap
     pool.verdict.largest_peak = max(pool.verdict.largest_peak, given_back)
     footprint.heap = heap
@@ -127,7 +133,7 @@ def _level(worker: Member, footprint: Footprint, size: float, jobs: int, step: S
 def _keep_reading(member: Member, step: Step) -> None:
     """Pages that a worker stops sharing fill its cgroup, but do not show in its RSS.
 
-    These reads are costly. So they are made only in a cgroup that is half full, and each pause is half the age.
+    These reads are costly. So they are made only in a cgroup that is half full, with pauses of half the process's age.
     """
     read_at = member.samples.read_at(SMAPS)
     pause = max((read_at - member.process.started) / 2, step.interval)
@@ -136,7 +142,7 @@ def _keep_reading(member: Member, step: Step) -> None:
 
 
 def measure(pool: Pool, workers: list[Member], cgroup: Cgroup, since: float, step: Step) -> bool:
-    """Keep the figures current, for a cgroup that is over a limit. False while some are from before that moment."""
+    """Keep the workers' figures current while their cgroup is over a limit. False while some predate `since`."""
     period, complete = pool.memory.usual_pause(step.interval), True
     hidden = cgroup.tmpfs + cgroup.kernel > _WORTH_A_LOOK * cgroup.ceiling
     periods: dict[Figure[Any], float] = {SMAPS: period, HELD: _HELD_READ_EVERY} if hidden else {SMAPS: period}
@@ -153,12 +159,15 @@ def measure(pool: Pool, workers: list[Member], cgroup: Cgroup, since: float, ste
 
 
 def _share_out_held(workers: list[Member], cgroup: Cgroup) -> bool:
-    """False if no descriptors were read. A buffer's size cannot be read, so kernel memory goes by their number."""
+    """Charge the cgroup's tmpfs and kernel memory to the workers. False if no descriptors were read.
+
+    The size of a pipe's or a socket's buffer cannot be read, so kernel memory is shared out by their number.
+    """
     if not (held := {worker: value for worker in workers if (value := worker.samples.value(HELD))}):
         return False
     usual = min(min(one.buffers for one in held.values()), _USUAL_BUFFERS)
     extra = sum(one.buffers - usual for one in held.values())
-    files = sum(one.tmpfs for one in held.values())  # one that they all inherited is in each
+    files = sum(one.tmpfs for one in held.values())  # a file that they all inherited counts in each
     for worker, one in held.items():
         in_files = one.tmpfs * min(cgroup.tmpfs / files, 1) if files else 0
         in_buffers = cgroup.kernel * (one.buffers - usual) / extra if extra >= _USUAL_BUFFERS else 0

@@ -19,12 +19,12 @@ from watchdog_sidecar.policy.state.pool import Pool, Spared
 from watchdog_sidecar.policy.state.step import Step
 from watchdog_sidecar.units import show_size
 
-# The replacement that gets this strike is watched. A pool's limit can take a recycle from any of its workers, so
-# one futile recycle fewer is allowed there.
+# Each replacement that soon breaks the limit again is a strike, and the one that reaches this count is watched. A
+# pool's limit can recycle any of its workers, so it gets one strike fewer.
 _STRIKES = {"worker": 3, "pool": 2}
 # A worker is young for this long or, where work is rare, for this many jobs.
 YOUNG_SECONDS, _YOUNG_JOBS = 60.0, 10
-# A worker this many times the warm size has grown on.
+# A worker of this many times the warm size has outgrown it.
 GROWN = 1.1
 # In its first trial a worker may grow for this long, and to this many times the limit. After a failed trial both
 # double, twice at most, since the app may only be slower to warm up, or larger.
@@ -49,7 +49,7 @@ def is_young(worker: Member, at: float) -> bool:
 
 
 def weigh(pool: Pool, worker: Member, limit: Limit, offence: Offence, step: Step) -> Offence | Spared:
-    """For a worker that breaks a limit of its own."""
+    """Whether a worker that breaks a limit of its own is recycled, or spared since that would buy nothing."""
     record, key = pool.back_off.of(offence.rule, step), offence.rule.kind.key
     if offence.value <= record.warm * GROWN:
         worker.verdict.allowance = record.warm * GROWN
@@ -71,7 +71,10 @@ def weigh(pool: Pool, worker: Member, limit: Limit, offence: Offence, step: Step
 
 
 def weigh_shared(pool: Pool, workers: list[Member], offence: Offence, leeway: Leeway, step: Step) -> None:
-    """For a limit that these workers break together. A recycle was futile if its replacement is soon as large."""
+    """Count futile recycles under a limit that these workers break together, and begin a trial when it is due.
+
+    A recycle was futile if its replacement is soon as large as the others.
+    """
     record, key = pool.back_off.of(offence.rule, step), offence.rule.kind.key
     replacements = (worker for worker in workers if worker.process.started > record.broken_at)
     if any(key not in worker.verdict.broke_soon and not is_young(worker, step.now) for worker in replacements):
@@ -109,9 +112,10 @@ def _largest_size_that_fits(pool: Pool, workers: list[Member], leeway: Leeway, s
 
 
 def spares_for_now(pool: Pool, worker: Member, offence: Offence, step: Step) -> bool:
-    """Under a shared limit, a trial spares others only while the watched one has stopped growing.
+    """Whether a trial under a shared limit spares this worker. The watched worker is always spared.
 
-    So a leak does not take the whole pool past its limit. They must be young, or no larger than it is.
+    Others are spared only while the watched one has stopped growing, so that a leak cannot take the whole pool past its
+    limit. They must also be young, or no larger than the watched one.
     """
     trial = record.trial if (record := pool.back_off.records.get(offence.rule.kind.key)) else None
     if not trial or trial.pid == worker.pid:
@@ -149,7 +153,7 @@ def watch(pool: Pool, worker: Member, step: Step) -> None:
 
 
 def note_departure(pool: Pool, worker: Member, step: Step) -> None:
-    """One that was stopped, or retired by its master, proves nothing. One that died may have run out of memory."""
+    """End the worker's trial. If it died by itself, it may have run out of memory, so the next trial is put off."""
     is_retired = (group := pool.group_of(worker)) is not None and group.is_retired_for_us(worker)
     for record in pool.back_off.records.values():
         if record.trial and record.trial.pid == worker.pid:
@@ -204,7 +208,7 @@ def _begin_trial_if_due(
 
 
 def _is_loading(worker: Member, since: float) -> bool:
-    """Whether it boots, or is in a job that it was in then."""
+    """Whether the worker still boots, or is still in the job that it was in at `since`."""
     report = worker.report
     return worker.readiness.booting or bool(report and report.busy and report.since and report.since <= since)
 
@@ -218,7 +222,7 @@ def _follow(pool: Pool, record: Record, trial: Trial, worker: Member, size: floa
     if trial.is_loading:  # a model can be many times the limit, and only the end of that job shows its size
         trial.allowance = max(trial.allowance, GROWN * trial.peak)
         trial.is_loading = _is_loading(worker, trial.began)
-    # What is far over the limit once it has warmed up may leak a little too.
+    # An app that warms up to far over the limit may also leak a little. That must not hide its warm size.
     tolerance = max(TOLERANCE * trial.peak, (trial.peak - trial.limit) / 10)
     if has_grown := trial.peak > trial.plateau.size + tolerance:
         trial.plateau = _plateau(worker, trial.peak, step)

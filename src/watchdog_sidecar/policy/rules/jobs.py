@@ -118,7 +118,7 @@ def _miss_adapter(pool: Pool, worker: Member, effect: str, member: Member, step:
 
 
 def _classes_of(name: str, written: Collection[str]) -> list[str]:
-    """The names under `jobs` that it may be, "" being any other. With several, it gets their most lenient limits."""
+    """The entries of `jobs` that the job may fall under, with "" for none. Of several, the most lenient limits hold."""
     if name and name in written:
         return [name]
     if not name or len(name) == MAX_NAME_CHARS:  # missing or cut short

@@ -35,17 +35,17 @@ def gains(
 
 
 def are_worth_it(gained: dict[Member, float], offence: Offence, passing: float, ceiling: float) -> bool:
-    """Whether they have gained more than noise, and more than half of what a passing peak has added to the overage."""
+    """Whether the workers have gained more than noise, and more than half of the excess that a passing peak causes."""
     return sum(gained.values()) > max(NOISE * ceiling, min(passing, offence.value - offence.limit) / 2)
 
 
 def passing(workers: list[Member]) -> float:
-    """What their jobs hold for now."""
+    """The memory that the workers' running jobs hold, and may give back."""
     return sum(footprint.passing for worker in workers if (footprint := worker.verdict.footprint))
 
 
 def grown(workers: list[Member]) -> float:
-    """What they have been seen to gain since they last levelled off."""
+    """The memory that the workers have gained since they last levelled off."""
     return sum(footprint.kept - footprint.level for worker in workers if (footprint := worker.verdict.footprint))
 
 

@@ -109,7 +109,7 @@ def _is_of_the_machine(pool: Pool, limit: Limit, step: Step) -> bool:
 
 
 def _held_elsewhere(pool: Pool, offence: Offence) -> Hold | None:
-    """Where the others break the limit on their own, only workers that have grown much are worth recycling."""
+    """If the master and its helpers break the limit by themselves, recycles help only once workers have grown much."""
     size = pool.memory.estimate_of
     others = [one for one in pool.members.values() if one.role is not Role.WORKER and not one.placement.owner]
     if sum(map(size, others)) < offence.limit or payers.grown(pool.workers()) > offence.limit / 4:
@@ -168,7 +168,7 @@ def _whom_to_recycle(pool: Pool, liable: list[Member], offence: Offence, step: S
         return _largest(pool, staying)
     rest = min(offence.value, pool.memory.estimate) - sum(_size(pool, worker) for worker in going)
     latest = max(worker.stopping_since for worker in going)
-    # Earlier choices stand, or none would wait long enough to go out of turn, nor keep its turn once it has it.
+    # Earlier choices stand. If they kept changing, no worker would get its turn, or keep it.
     chosen = pool.verdict.victims
     victims = [worker for worker in going if worker.pid in chosen] or _largest(pool, going)
     if staying and rest > offence.limit and step.passed(pool.name, latest + pool.config.max_defer):

@@ -94,7 +94,7 @@ def _follow(pool: Pool, worker: Member, step: Step) -> None:
 
 
 def _weigh(pool: Pool, worker: Member, limit: Limit | None, offence: Offence, step: Step) -> Offence | Spared:
-    """Whether a recycle would buy anything. For a limit that is not its own, that was weighed as it was chosen."""
+    """Whether a recycle would buy anything. Under a shared limit, that was weighed as the worker was chosen."""
     if limit and limit.rule.kind.is_memory:
         return futility.weigh(pool, worker, limit, offence, step)
     return idleness.weigh(pool, worker, offence, step) if offence.reason == "no_jobs" else offence
