@@ -1,4 +1,7 @@
-"""Carries out an operator's commands. A recycle is one more cause, and a pause one more gate."""
+"""Carries out an operator's commands.
+
+An order to recycle is treated like a broken rule, and a pause like a closed gate.
+"""
 
 from collections.abc import Mapping
 from math import inf
@@ -39,7 +42,10 @@ def obey(command: Command, pools: Mapping[str, Pool], step: Step) -> Answer:
 
 
 def expire_orders(pool: Pool, step: Step) -> None:
-    """Also drops the orders of a pool that now only observes, or they would strike once it enforces again."""
+    """End an expired pause, and drop the recycle orders of a pool that only observes.
+
+    Such orders would otherwise take effect unexpectedly when the pool enforces again.
+    """
     while pool.config.observes and pool.orders.recycle:
         pool.orders.forget(worker := next(iter(pool.orders.recycle)))
         step.wake(worker[0], step.now)
@@ -76,7 +82,7 @@ def _recycle(pool: Pool, workers: list[Member], step: Step, *, at_once: bool) ->
         raise Refused(f"pool {pool.name} has `mode: observe`, and signals nothing")
     if not workers:
         raise Refused(f"pool {pool.name} has no workers")
-    # An order that waited for an adapter or a permission would strike when nobody expects it any more.
+    # Refuse an order that would wait for an adapter or a permission. It could take effect when nobody expects it.
     barred = {worker: bar for worker in workers if (bar := _why_barred(pool, worker, step, at_once=at_once))}
     lines = [f"{pool.name}: not recycling {_show(list(barred))}: {next(iter(barred.values()))}"] if barred else []
     if not (workers := [worker for worker in workers if worker not in barred]):

@@ -1,4 +1,4 @@
-"""One step of the policy: take in an observation, judge what it concerns, and let those pools take their turns."""
+"""One step of the policy: take in an observation, judge the processes it affects, and decide for their pools."""
 
 from math import inf
 from weakref import WeakValueDictionary
@@ -49,16 +49,17 @@ class Policy:
         self.eager_until = -inf  # a new worker is expected until then
         self._boot_id, self._saved = boot_id, saved
         self._pool_of: dict[int, Pool] = {}  # by pid; a stop under way outlives a pool that a reload removes
-        self._kept: set[int] = set()  # members that have lost their part in the pool, and stay only for their stop
+        self._kept: set[int] = set()  # members that have lost their role, and stay only until their stop ends
         self._timers, self._eviction, self._exits = Timers(), Eviction(), Exits()
-        self._pressures = WeakValueDictionary[str, Pressure]()  # each lives as long as a pool is in it
+        self._pressures = WeakValueDictionary[str, Pressure]()  # an entry lasts while a pool uses that cgroup
         self._leftovers = Leftovers()
-        # For each master with spares that a reload has taken out of its pool: that pool, and when the next TTOU is due.
+        # Masters that a config reload took out of their pool while they had spares. Each maps to that pool's name and
+        # the time of the next TTOU.
         self._unwatched: dict[Identity, tuple[str, float]] = {}
         self._rung: list[Sleeper] = []
         self._applied: Config | None = None
         self._began = self._save_by = inf
-        self._concerned: dict[Pool, dict[Member, None]] = {}  # in this step
+        self._concerned: dict[Pool, dict[Member, None]] = {}  # the members to judge in this step, by pool
 
     def reconfigure(self, config: Config) -> None:
         self.config, self.wake_at = config, -inf
@@ -138,7 +139,7 @@ class Policy:
         for pid, figure, value in seen.readings:
             if pool := self._pool_of.get(pid):
                 member = pool.members[pid]
-                # The host tells the worker of a refused signal, even if it was for its parent.
+                # The host reports a refused signal under the worker's pid, even if it was for the parent.
                 if figure is MAY_SIGNAL and not value and (stop := member.attempt.stop) and stop.asked_parent:
                     recycling.note_refused_parent(pool, member, stop.asked_parent, step)
                 else:
@@ -167,7 +168,8 @@ class Policy:
         for pool, member in gone:
             self._drop(pool, member, step, exited=True)
         changes = self.discovery.observe(seen, killed)
-        # Discovery tells of each change once. These are let go later, if they exec or their stop is called off.
+        # Discovery reports each change only once. So check the kept members at every step: one is dropped when it execs
+        # or its stop is called off.
         changes |= {pid: self.discovery.placements.get(pid) for pid in self._kept}
         for pid, placement in changes.items():
             self._follow(pid, placement, step)
@@ -183,7 +185,7 @@ class Policy:
             step.wake(pool.name, step.now)
 
     def _give_back_spares(self, step: Step) -> None:
-        """Unless another pool has taken the master over, and its note with it."""
+        """Retire the spares of masters that no pool watches. A pool that takes a master over takes its note too."""
         for master, (pool, due_at) in list(self._unwatched.items()):
             if master in self._saved.notes and step.passed(pool, due_at):
                 self._unwatched[master] = pool, step.now + spares.SIGNALS_APART
@@ -205,7 +207,7 @@ class Policy:
             if placement and stays_worker and self.pools[placement.pool] is not pool:
                 self._transfer(pool, member, placement, step)
                 return
-            # A stop is seen through, whatever else changes, unless the process has become another program.
+            # A stop runs to its end whatever else changes, unless the process has become another program.
             if member.attempt.stop and is_same_program:
                 self._kept.add(pid)
                 return
@@ -214,7 +216,7 @@ class Policy:
             self._add(self.pools[placement.pool], placement, step)
 
     def _transfer(self, old_pool: Pool, old: Member, placement: Placement, step: Step) -> None:
-        """A worker takes its stop, its place and its fresh size to its new pool, as when a reload renames one."""
+        """Move a worker to another pool with its stop, its place and its baseline, as when a reload renames a pool."""
         old_group, pool = old_pool.groups[old.placement.master], self.pools[placement.pool]
         if not old.attempt.stop:
             old_group.places.give_back(old.pid, step)
@@ -278,7 +280,7 @@ class Policy:
             schedule(pool, member, step)
 
     def _with_families(self, pool: Pool, concerned: dict[Member, None]) -> dict[Member, None]:
-        """A worker's verdict depends on its descendants, and that of its jobs on the worker."""
+        """Add each member's worker and that worker's job processes, since their verdicts depend on each other."""
         members: dict[Member, None] = {}
         for member in concerned:
             if pool.members.get(member.pid) is member:

@@ -8,7 +8,7 @@ from watchdog_sidecar.policy.state.places import Place
 from watchdog_sidecar.policy.state.pool import Pool
 from watchdog_sidecar.policy.state.step import Step
 
-# The holds that waiting does not end.
+# The holds that last until an operator does something.
 _NEED_HELP = {"needs_adapter", "no_replacement", "no_room", "permission", "stuck", "unsafe"}
 
 
@@ -45,7 +45,7 @@ def _what_each_waits_for(pool: Pool, pids: set[int], places: list[Place]) -> lis
 
 
 def _needs_help(pool: Pool, pids: set[int], places: list[Place], step: Step) -> bool:
-    """A hold of the pool may be about other workers than these."""
+    """Whether these recycles need an operator. A hold on the pool is not enough: it may be about other workers."""
     holds = pool.waits.holds
     if any(wait.is_hold and wait.cause in _NEED_HELP for pid, wait in pool.waits.of_member.items() if pid in pids):
         return True
@@ -58,7 +58,10 @@ def _needs_help(pool: Pool, pids: set[int], places: list[Place], step: Step) -> 
 
 
 def _readiness(pool: Pool, waited: float, step: Step) -> Answer:
-    """The old workers may have gone in a reload or a restart, which leaves no place to wait at."""
+    """Wait for the pool's workers to get ready.
+
+    After a server's reload or restart the old workers are gone, and no open place tracks their replacements.
+    """
     config, staying = pool.config, [worker for worker in pool.workers() if not worker.leaving]
     unready = [worker for worker in staying if not worker.readiness.ready]
     if (staying and not unready) or config.max_unavailable.is_all:

@@ -1,6 +1,6 @@
 """What survives a restart: back-offs, operators' orders, open places, baselines and stops under way.
 
-Times are monotonic and processes are named by pid and start, so it all holds for one boot of the machine.
+Times are monotonic and processes are named by pid and start time, so the state is valid only until the next reboot.
 This module translates between the policy's classes and the file's records (messages/state.py).
 """
 
@@ -31,12 +31,12 @@ from watchdog_sidecar.policy.state.step import Step
 from watchdog_sidecar.policy.state.stopping import Stop
 from watchdog_sidecar.steps import SIGNAL_NAMES, Signal, Wait
 
-# What no worker or master has claimed by then is of one that has gone.
+# Saved entries that no worker or master has claimed within this time belong to processes that have exited.
 _CLAIMED_WITHIN = 60.0
 
 
 class Saved:
-    """Each entry is taken out when the process that it is about has been found."""
+    """The state loaded at start-up. Each entry is taken out when its process has been found."""
 
     def __init__(self, stored: object, notes: list[SurgeNote], boot_id: str, began: float) -> None:
         state = records.read(SavedPolicy, stored if isinstance(stored, dict) else {})
@@ -88,7 +88,7 @@ def _add_pool(state: SavedPolicy, pool: Pool) -> None:
     at_once = tuple(SavedProcess(*identity) for identity in pool.orders.at_once)
     state.orders[pool.name] = SavedOrders(to_recycle, pool.orders.paused_until, pool.orders.pauses_hard_limits, at_once)
     for master, group in pool.groups.items():
-        # A place counts from the first signal.
+        # A place is saved only once its worker has been signalled or has exited.
         taken = (one for one in group.places if one.exited_at or _is_signalled(group.places.occupant(one)))
         state.places[f"{_name(master)} {pool.name}"] = list(map(_saved_place, taken))
         for worker in group.workers.values():
@@ -103,7 +103,7 @@ def _name(identity: Identity | None) -> str:
 
 
 def _is_signalled(worker: Member | None) -> bool:
-    """One that has not been found again since the restart was signalled before it."""
+    """`worker` is None if it has not been found again since the restart. It was then signalled before the restart."""
     return worker is None or worker.attempt.stop is not None
 
 
@@ -114,7 +114,7 @@ def _saved_place(place: Place) -> SavedPlace:
 
 
 def _place_from(saved: SavedPlace, now: float) -> Place:
-    """A moment in the future counts as now, or the pool would wait for it."""
+    """A saved time in the future is clamped to now, or the pool would wait for it."""
     return Place(
         worker=saved.worker,
         opened_at=min(saved.opened_at, now),
@@ -142,7 +142,7 @@ def _saved_stop(stop: Stop) -> SavedStop:
 
 
 def _stop_from(saved: SavedStop, now: float) -> Stop | None:
-    """None for a stop that could not be carried on. Its worker is then judged anew."""
+    """None if the saved stop cannot be resumed. Its worker is then judged anew."""
     key, value, limit = saved.cause
     steps = tuple(Signal(what, flag) if isinstance(what, str) else Wait(what, flag) for what, flag in saved.steps)
     if not steps or any(isinstance(step, Signal) and step.name not in SIGNAL_NAMES for step in steps):

@@ -1,4 +1,4 @@
-"""Takes a snapshot."""
+"""Builds a read-only view of the policy's state, for the status, the metrics and `watchdog ps`."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -18,7 +18,7 @@ from watchdog_sidecar.runtimes.model import Role
 from watchdog_sidecar.snapshot import LimitView, PoolView, ProcessView, Snapshot, WaitView
 
 # Which processes to list. "all" adds those that are left alone, and walks the whole process table.
-# "observed" is "workers" of only those pools that are never signalled.
+# "observed" lists the workers of only those pools that are never signalled.
 Detail = Literal["none", "workers", "observed", "all"]
 
 

@@ -1,4 +1,4 @@
-"""How soon an offender must go. This is worked out once, and each gate names the urgency that passes it."""
+"""How soon an offender must be stopped. Each gate names the least urgency that may skip it."""
 
 from watchdog_sidecar.config.rules import Urgency
 from watchdog_sidecar.policy.state.limit import Offence
@@ -16,7 +16,7 @@ def urgency_of(member: Member, offence: Offence, *, keeps_growing: bool, interva
 
 
 def _serves_others(member: Member, interval: float) -> bool:
-    """Whether it runs other jobs beside its oldest one, as a worker with threads does."""
+    """Whether the worker runs other jobs beside its oldest one, as a worker with threads does."""
     report = member.report
     if member.role is not Role.WORKER or not report or not report.busy or report.since is None:
         return False
