@@ -17,9 +17,9 @@ class Trial:
 
     pid: int
     began: float
-    took: float  # the seconds in which it got to the limit
-    grows_until: float  # growth after this is a leak
-    allowance: float  # and so is growth past this size
+    took: float  # how many seconds the worker took to reach the limit
+    grows_until: float  # growth after this time counts as a leak
+    allowance: float  # growth past this size counts as a leak too
     limit: float
     peak: float
     plateau: Plateau
@@ -28,9 +28,9 @@ class Trial:
 
 @dataclass(slots=True)
 class Record:
-    limit: float  # as the config has it, since what was learnt under another limit may not hold
+    limit: float  # the configured limit. The record is dropped if that changes, since it may no longer hold
     broken_at: float  # workers that have started since then are replacements
-    strikes: int = 0  # replacements in a row that were no better
+    strikes: int = 0  # replacements in a row that did no better than the worker they replaced
     pause: float = FIRST_PAUSE / 2
     until: float = -inf  # `max_time_without_job` is not applied until then
     warm: float = 0.0  # the size at which the last watched worker levelled off
@@ -49,7 +49,7 @@ class BackOff:
         self.records = saved  # by the rule's key
 
     def of(self, rule: Rule, step: Step) -> Record:
-        """For a rule that is broken."""
+        """The record of a broken rule. It is created when the rule is first broken."""
         return self.records.setdefault(rule.kind.key, Record(rule.high, step.now))
 
     def clear(self, key: str, step: Step) -> None:
@@ -62,6 +62,6 @@ class BackOff:
                 record.strikes = 0
 
     def keep_only(self, rules: tuple[Rule, ...]) -> None:
-        """A saved record may name no limit, and then has 0."""
+        """Drop the records of limits that are no longer configured. A saved record without a limit has 0, and stays."""
         limits = {(rule.kind.key, limit) for rule in rules for limit in (rule.high, 0)}
         self.records = {key: record for key, record in self.records.items() if (key, record.limit) in limits}

@@ -31,7 +31,11 @@ class Blindness:
             self._restart(reason)
 
     def note_departure(self, pid: int, workers_left: int, now: float) -> None:
-        """Where no other worker is judged either, the gap goes on: workers may come and go faster than it shows."""
+        """Forget a worker that has left.
+
+        If no other worker is being judged either, the gap keeps its start time. Otherwise a pool of short-lived workers
+        would never be reported as blind.
+        """
         for reason, gap in list(self.gaps.items()):
             if gap.unknown.pop(pid, None):
                 gap.emptied_at = now

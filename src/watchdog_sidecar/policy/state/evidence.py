@@ -15,27 +15,30 @@ class SeenJob:
     name: str
     began: float
     seen_at: float
-    gained: int = 0  # by its worker meanwhile
-    jobs_before: int = 0  # that its worker had done when it was first seen
-    just_before: int = 0  # of those, the ones since the look before, whose gains cannot be told from its own
-    others: int = 0  # the jobs that have been seen to run or to end beside it since
+    gained: int = 0  # bytes that the worker gained while this job ran
+    jobs_before: int = 0  # the worker's job count when this job was first seen
+    just_before: int = 0  # of those, the jobs that ended since the previous look; their gains mix with this one's
+    others: int = 0  # other jobs seen to run or to end while this one ran
 
 
 @dataclass(slots=True)
 class WorkerEvidence:
     job: SeenJob | None = None
-    largest_job: SeenJob | None = None  # by what the worker gained
-    heap: int = 0  # at the last look, like the next
+    largest_job: SeenJob | None = None  # the job during which the worker gained the most
+    heap: int = 0  # this and `jobs_done` are as of the last look
     jobs_done: int = 0
-    gained_in_walks: int = 0  # of its heap, which take memory of their own
+    gained_in_walks: int = 0  # memory that heap walks took, which is not charged to any job
     asked_at: dict[Figure[Reply], float] = field(default_factory=dict)
     may_trim_at: float = -inf
     size_before_trim: int = 0
-    wanted_since: float = 0.0  # by `watchdog why`
+    wanted_since: float = 0.0  # when `watchdog why` last asked about this worker
 
 
 class Undecided(NamedTuple):
-    """Holders that a recycled worker may have had from its start. A new worker will tell."""
+    """Holders that may be a leak, or that a recycled worker may have had from its start.
+
+    The same walk in a new worker decides which.
+    """
 
     pid: int
     reply: Reply
@@ -45,8 +48,8 @@ class Undecided(NamedTuple):
 
 @dataclass(slots=True)
 class PoolEvidence:
-    longest_job: dict[str, float] = field(default_factory=dict)  # lately, in seconds, by name
-    job_seconds: float = 0.0  # of all jobs that were seen to end, like the next
+    longest_job: dict[str, float] = field(default_factory=dict)  # job name -> its longest recent run, in seconds
+    job_seconds: float = 0.0  # the total time of all jobs that were seen to end
     jobs: int = 0
     trims_pause_too_long: bool = False
     walked_at: float = -inf

@@ -8,7 +8,7 @@ from watchdog_sidecar.messages.readings import Report
 
 # Memory that is given back within this many seconds was a request's passing peak.
 PEAK_SECONDS = 0.5
-# A size that stays within this share of itself has not moved.
+# A size that changes by less than this share counts as unchanged.
 TOLERANCE = 0.02
 _SHORTEST_PLATEAU = 2.0
 _FEWEST_JOBS = 2
@@ -30,13 +30,13 @@ class Floor:
         lows.append((size, inf))
 
     def since(self, moment: float) -> float:
-        """What came before that moment is forgotten."""
+        """The lowest size since `moment`. Earlier sizes are forgotten."""
         while self._lows[0][1] <= moment:
             self._lows.popleft()
         return self._lows[0][0]
 
     def peek(self, moment: float) -> float:
-        """The same, but nothing is forgotten."""
+        """Like `since`, but earlier sizes are kept."""
         return next(size for size, until in self._lows if until > moment)
 
     @property
@@ -46,18 +46,24 @@ class Floor:
 
 @dataclass(frozen=True, slots=True)
 class Plateau:
-    """A worker has been at this size since then, when it had finished so many jobs."""
+    """A worker has stayed at `size` from the time `since`, when it had finished `jobs` jobs."""
 
     size: float
     since: float
     jobs: int
 
     def proven_at(self, took: float) -> float:
-        """A leak that took so many seconds to get here would add half as much again by then."""
+        """When the plateau has lasted long enough to rule out a leak.
+
+        A leak that reached this size in `took` seconds would have added another 50% by then.
+        """
         return self.since + max(took / 2, _SHORTEST_PLATEAU)
 
     def has_worked(self, report: Report | None) -> bool:
-        """An idle worker does not leak either. So it must have done half as many jobs again, if it does any."""
+        """Whether the worker has done enough work on this plateau, since an idle worker does not leak either.
+
+        A worker that does jobs must have raised its job count by 50%.
+        """
         if report is None:
             return True
         if not report.jobs:
@@ -69,13 +75,13 @@ class Plateau:
 class Footprint:
     """The memory that would be freed if a worker exited. Written by `rules.footprints`."""
 
-    size: float  # now, with its jobs' processes
-    kept: float  # without what its jobs hold only in passing
-    level: float  # what it kept when it last levelled off or, until then, when it was first seen
+    size: float  # the current size, with its jobs' processes
+    kept: float  # the size without the memory that jobs hold only for a moment
+    level: float  # `kept` when it last levelled off or, until then, when the worker was first seen
     plateau: Plateau
     floor: Floor
-    recent_gain: float = 0.0  # over its lowest size of the last moment
-    heap: int = 0  # with what it shares, and with its jobs' own memory
+    recent_gain: float = 0.0  # how far `size` is above its lowest value of the last PEAK_SECONDS
+    heap: int = 0  # the worker's whole heap, shared pages included, plus its jobs' own memory
     inherited: int | None = None  # the heap that it shares with its master, once that has been read
 
     @property

@@ -7,8 +7,8 @@ Each step of the policy takes a process through four stages, and each stage has 
 3. `recycling` has it read again, since it may have become another program, gathers evidence and runs the `before` hook.
 4. `signalling` walks it through its stop sequence, until it has gone.
 
-They change its state only through the table below. No state can be stayed in unnoticed: `due` always has a wait,
-`stuck` is one itself, and each state between them has a deadline.
+These modules change the state only through the table below. A process cannot stay in a state unnoticed: `due` always
+has a wait, `stuck` is reported as a hold, and each state between the two has a deadline.
 """
 
 from enum import Enum
@@ -17,7 +17,7 @@ from enum import Enum
 class State(Enum):
     BOOTING = "booting"
     READY = "ready"
-    DRAINING = "draining"  # at somebody else's request
+    DRAINING = "draining"  # it drains, but not at the watchdog's request
     DUE = "due"
     CONFIRMING = "confirming"
     EXPLAINING = "explaining"  # its adapter is asked why it grew, or where its job is
@@ -96,7 +96,7 @@ class Life:
         self.since, self.has_turn = now, self.state in _HAS_TURN
 
     def follow(self, now: float, *, has_cause: bool, ready: bool, draining: bool) -> None:
-        """Until its turn comes, the state follows these facts. Going back, it passes through `booting`."""
+        """Until the process has its turn, its state follows these facts. Any way back leads through `booting`."""
         if self.has_turn or (has_cause and self.state is State.DUE):
             return
         if has_cause:

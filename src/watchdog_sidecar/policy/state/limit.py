@@ -6,9 +6,9 @@ from hashlib import blake2b
 from watchdog_sidecar.config.rules import MANUAL, MANUAL_NOW, Rule, Urgency
 from watchdog_sidecar.policy.state.step import Sleeper, Step
 
-# A runaway has this long to finish the allocation that made it one...
+# A runaway gets this many seconds to finish the allocation that made it a runaway.
 _SETTLES_IN = 0.5
-# ...and keeps growing if it then gains this share of its limit.
+# It counts as still growing if it then gains this share of its limit.
 _FURTHER = 0.25
 
 
@@ -32,7 +32,7 @@ class Limit:
         self.rule = rule
         self.value: float | None = None
         self.broken = False
-        self.told = False  # of its violation
+        self.told = False  # its violation has been reported
         self.over_since: float | None = None
         self._drawn = draw(rule, seed)
         self._looks: tuple[bool, ...] = ()
@@ -48,7 +48,7 @@ class Limit:
         return value >= self.mark if self.rule.kind.reached else value > self.mark
 
     def look(self, value: float | None, whom: Sleeper, step: Step) -> None:
-        """Take in a value, None being unknown."""
+        """Compare a new value with the limit. None means that the value is unknown."""
         rule, now, over = self.rule, step.now, self.exceeded_by(value)
         self.value = value
         if not over:
@@ -69,7 +69,7 @@ class Limit:
         self.over_since, self._looks, self.told = None, (), False
 
     def suspend(self) -> None:
-        """Its value is in doubt until the next look. The time that it has been broken for goes on."""
+        """Treat the limit as not broken until the next look, because its value is in doubt. `over_since` is kept."""
         self.broken = False
 
     def offence(self, runaway: float | None = None, note: str = "") -> "Offence | None":
@@ -137,7 +137,7 @@ class RunawayWatch:
     def __init__(self) -> None:
         self.growing = False
         self._since: float | None = None
-        self._settled_at: float | None = None  # its size then
+        self._settled_at: float | None = None  # the runaway's size once _SETTLES_IN had passed
 
     def follow(self, offence: Offence | None, whom: Sleeper, step: Step) -> None:
         if not offence or not offence.runaway:

@@ -26,7 +26,7 @@ class Progress:
     advanced_at: float = 0.0  # when it last finished a job, began to report, or got ready
     history: History | None = None
     is_told_not_to_sample: bool = False
-    stays_out: str = ""  # what to say of an adapter that has reported that
+    stays_out: str = ""  # the warning to show, if its adapter has reported that it stays out
 
 
 @dataclass(slots=True)
@@ -34,21 +34,21 @@ class Readiness:
     """Written by `readiness`."""
 
     ready: bool = False
-    booting: bool = False  # by its own word or its runtime's sign, not just by its age
+    booting: bool = False  # its report or its runtime says so; being young is not enough
     ready_at: float = inf
     early_peak: int = 0  # its highest RSS while it was young, if that was seen
-    baseline: int | None = None  # its RSS when it got ready, or should have
+    baseline: int | None = None  # its RSS when it got ready, or when `boot_time` ran out
 
 
 @dataclass(frozen=True, slots=True)
 class Job:
     """What a process was last seen to run."""
 
-    mark: object  # differs for the next job
+    mark: object  # identifies the job: the next job has another mark
     name: str = ""
     began: float | None = None  # None between jobs
-    inherited: int | None = None  # the RSS that was there before it; None where its memory cannot be told
-    first: bool = False  # its process was started for it
+    inherited: int | None = None  # the RSS before the job began; None if the job's own memory cannot be told
+    first: bool = False  # the process was started for this job
 
 
 @dataclass(slots=True)
@@ -56,24 +56,24 @@ class Verdict:
     """Written by `rules`."""
 
     limits: tuple[Limit, ...] = ()
-    ceiling: int | None = None  # what its percentages refer to
-    offence: Offence | None = None  # the worst
-    first_offence: Offence | None = None  # of the same rule, to tell whether it is getting worse
+    ceiling: int | None = None  # the memory size that percentage limits refer to
+    offence: Offence | None = None  # the worst current offence
+    first_offence: Offence | None = None  # the first offence of that rule, to tell whether it is getting worse
     urgency: Urgency = Urgency.ROUTINE
     offending_since: float = 0.0
     runaway: RunawayWatch | None = None
-    allowance: float | None = None  # the size up to which it is spared, since a recycle would be futile
-    broke_soon: dict[str, bool] = field(default_factory=dict)  # for each rule that it has broken, whether it was young
-    footprint: Footprint | None = None  # where its pool has a limit that workers share
+    allowance: float | None = None  # it is not recycled below this size, since that would be futile
+    broke_soon: dict[str, bool] = field(default_factory=dict)  # by broken rule: whether it was young at the time
+    footprint: Footprint | None = None  # kept only where its pool has a limit that workers share
     held: float = 0.0  # its part of the cgroup's tmpfs files and kernel buffers
     job: Job | None = None
     job_limits: tuple[Limit, ...] = ()
-    job_limits_for: str | None = None  # the name of the job
-    job_process_at: float = -inf  # when it last had one
-    blamed_job: int | None = None  # the last job process that was killed in its place
+    job_limits_for: str | None = None  # the name of the job that `job_limits` apply to
+    job_process_at: float = -inf  # when the worker last had a job process
+    blamed_job: int | None = None  # the last job process that was killed instead of the worker
     cpu_mark: tuple[float, float] | None = None
     cpu_percent: float | None = None
-    family_history: History | None = None  # of its RSS with its descendants', where a rule counts them
+    family_history: History | None = None  # its RSS plus its descendants', where a rule counts them
 
     @property
     def has_worsened(self) -> bool:
@@ -84,7 +84,7 @@ class Verdict:
 
 @dataclass(slots=True)
 class Attempt:
-    """From the moment that its turn comes. Written by `recycling`."""
+    """The progress of a recycle, from the moment that the process's turn comes. Written by `recycling`."""
 
     has_evidence: bool = False
     hook_done: bool = False
@@ -120,7 +120,7 @@ class Member:
 
     @property
     def runtime(self) -> Runtime | None:
-        """The pool's, or the one that has recognised it in a pool without one."""
+        """The pool's runtime. In a pool without one, the runtime that recognised this process."""
         return self.placement.runtime
 
     @property
@@ -133,7 +133,7 @@ class Member:
 
     @property
     def heap(self) -> int:
-        """Unlike its RSS, this does not move as the kernel maps and drops file pages."""
+        """The process's RSS without mapped files and shared memory, so it does not move as the kernel drops pages."""
         return (self.samples.rss or 0) - (self.samples.value(MAPPED) or 0)
 
     @property
@@ -158,7 +158,7 @@ class Member:
 
     @property
     def stopping_since(self) -> float:
-        """For one that has its turn."""
+        """When the stop began or, before that, when the current state did. Only for a process that has its turn."""
         return self.attempt.stop.began if self.attempt.stop else self.life.since
 
     @property

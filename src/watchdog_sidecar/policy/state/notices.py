@@ -12,12 +12,12 @@ class Notices:
         self._times: dict[str, list[float]] = {}
 
     def once(self, step: Step, topic: str, event: Event, about: int | None = None) -> None:
-        """Once for the pool, or for the process `about`."""
+        """Emit the event only once for each topic: once in the pool or, if `about` is a pid, once for that process."""
         if self._is_new(topic, about):
             step.events.append(event)
 
     def problem(self, step: Step, kind: str, message: str, about: int | None = None, topic: str = "") -> None:
-        """Counted once for each process, and logged once: what is wrong for one worker is so for the next."""
+        """Count a problem once for each process, but log it only once, since other workers will have it too."""
         topic = topic or kind
         if about is None or self._is_new(topic, about):
             step.events.append(Problem(self._pool, message if self._is_new(topic, None) else "", kind))

@@ -13,7 +13,7 @@ from watchdog_sidecar.policy.state.starters import runs_other_servers
 from watchdog_sidecar.policy.state.step import Step
 from watchdog_sidecar.runtimes.model import Hold
 
-# A parent that gives up first waits for its other workers to finish.
+# A parent that exits because of a recycle may first wait this long for its other workers to finish.
 _FOLLOWS_WITHIN = 60.0
 
 
@@ -26,7 +26,7 @@ class _Watch:
 
 
 def parent_of(member: Member, step: Step) -> Process | None:
-    """Whom a `parent:` step is for."""
+    """The process that a `parent:` step signals: the master, or else the parent as first seen."""
     first = member.placement.parent
     return step.discovery.tree.find(member.placement.master or (first.identity if first else None))
 
@@ -42,7 +42,10 @@ class Parents:
         self._refused = {parent.identity, *filter(step.discovery.tree.find, self._refused)}
 
     def why_refused(self, parent: Process | None) -> str:
-        """Many masters run as root, with workers of a user that the watchdog shares."""
+        """The advice to give if a signal to this parent was refused, or "".
+
+        This is common: many masters run as root, while the watchdog runs as the workers' user.
+        """
         if not parent or parent.identity not in self._refused:
             return ""
         return (
@@ -51,7 +54,10 @@ class Parents:
         )
 
     def note_signal(self, worker: Member, is_kill: bool, step: Step) -> None:
-        """A wrapper is meant to exit with its one program, so only a master or a parent of several is watched."""
+        """Start watching whether a signalled worker takes its parent down with it.
+
+        Only a master or a parent of several programs is watched. A wrapper is meant to exit with its one program.
+        """
         is_known_to_survive = bool(worker.runtime and worker.placement.supervised)
         if is_known_to_survive and not is_kill:
             return

@@ -7,23 +7,23 @@ from watchdog_sidecar.policy.state.lifecycle import State
 from watchdog_sidecar.policy.state.member import Member
 from watchdog_sidecar.policy.state.step import Step
 
-# Where readiness is only presumed after `boot_time`, a replacement that has lived this long gives reason to hope.
+# Where nothing shows readiness before `boot_time`, a replacement that has lived this long is presumed to come up.
 COMES_UP_IN = 1.0
 
 
 @dataclass(slots=True, eq=False)
 class Place:
-    worker: int  # the pid that had it
+    worker: int  # the pid of the recycled worker
     opened_at: float
     exited_at: float | None = None
     vacant_since: float | None = None
     replacement: int | None = None
     tried_since: float | None = None  # when the first replacement appeared
-    failed: bool = False  # one has exited, unasked, before it was ready
+    failed: bool = False  # a replacement exited by itself before it was ready
 
 
 class Places:
-    """Of the workers of one master, or of a pool without masters."""
+    """The open places among the workers of one master, or of a pool without masters."""
 
     def __init__(self, workers: Mapping[int, Member], saved: list[Place]) -> None:
         self._workers = workers
@@ -64,13 +64,13 @@ class Places:
         step.save()
 
     def give_back(self, pid: int, step: Step) -> None:
-        """The worker stays after all."""
+        """Close the place of a worker whose recycle was called off."""
         for place in self:
             if place.worker == pid and place.exited_at is None:
                 self.close(place, step)
 
     def take_along(self, worker: Member) -> list[Place]:
-        """For a worker that moves to another pool: the place that it has, and for the last one all that are left."""
+        """Remove and return the place of a worker that moves to another pool. The last worker takes all that remain."""
         leaving = [one for one in self._open if len(self._workers) == 1 or self.occupant(one) is worker]
         self._open = [one for one in self._open if one not in leaving]
         return leaving
@@ -83,7 +83,10 @@ class Places:
                 self.replacements.add(place.replacement)
 
     def stand_in(self, worker: Member, step: Step) -> Member | None:
-        """Close the place of a stopping worker. Returns the youngest worker that has not replaced another."""
+        """Close a stopping worker's place, and return the spare that stands in for it.
+
+        That is the youngest serving worker that has not already replaced another.
+        """
         for place in self:
             if self.occupant(place) is worker:
                 self.close(place, step)
@@ -95,7 +98,8 @@ class Places:
     def note_departure(self, worker: Member, step: Step, *, exited: bool) -> None:
         self.replacements.discard(worker.pid)
         untouched = worker.life.state is State.CONFIRMING and not worker.attempt.hook_done
-        # It lives on as something else, or it left by itself: then a reload may have started its successor long ago.
+        # No replacement is awaited if the process lives on in another role. Nor is one if it exited before the recycle
+        # touched it: a reload may have started its successor long ago.
         if not exited or untouched:
             self.give_back(worker.pid, step)
         for place in self._open:
@@ -104,13 +108,16 @@ class Places:
                 step.save()
             elif place.replacement == worker.pid:
                 place.replacement, place.vacant_since = None, step.now
-                if worker.attempt.stop and not worker.readiness.booting:  # the server is not to blame for that
+                if worker.attempt.stop and not worker.readiness.booting:  # we stopped it, so the server has not failed
                     place.tried_since = None
                 else:
                     place.failed = place.failed or exited
 
     def fill(self, step: Step) -> None:
-        """Any worker that came after a stop began can take the place: a reload starts new ones before the old exit."""
+        """Give each vacant place a replacement.
+
+        Any worker that started after the stop began will do, since a reload starts new workers before the old exit.
+        """
         for place in self._open:
             if place.exited_at is not None and not place.replacement:
                 newcomers = (one for one in self._workers.values() if _arrived_after(one, place.opened_at))

@@ -27,7 +27,7 @@ class Spared(NamedTuple):
 
     offence: Offence
     why: str
-    is_hold: bool = True  # else that is still being found out
+    is_hold: bool = True  # False while a trial is still finding out whether a recycle is futile
 
 
 @dataclass
@@ -36,8 +36,8 @@ class PoolVerdict:
 
     limits: tuple[Limit, ...] = ()
     headroom: float = inf
-    victims: dict[int, Offence] = field(default_factory=dict)  # the workers that are to go for the pool's limits
-    hold: Hold | None = None  # why none does
+    victims: dict[int, Offence] = field(default_factory=dict)  # the workers to recycle for the pool's limits
+    hold: Hold | None = None  # why no worker is recycled although a pool limit is broken
     due: set[int] = field(default_factory=set)  # the workers and job processes that have an offence
     spared: dict[int, Spared] = field(default_factory=dict)
     largest_peak: float = 0.0  # the most memory that a worker has been seen to give back at once
@@ -50,7 +50,7 @@ class Orders:
     recycle: set[Identity] = field(default_factory=set)
     paused_until: float = -inf
     pauses_hard_limits: bool = False
-    at_once: set[Identity] = field(default_factory=set)  # those of `recycle` that do not wait for their jobs
+    at_once: set[Identity] = field(default_factory=set)  # the workers in `recycle` that were ordered with `--now`
 
     def forget(self, worker: Identity) -> None:
         self.recycle.discard(worker)
@@ -83,7 +83,7 @@ class Pool:
         self.evidence = PoolEvidence()
         self.memory = PoolMemory(self.members)
         self.cgroups = PoolCgroups(pressures)
-        self.left_alone: dict[int, str] = {}  # what `left_alone` says of each that is over a limit
+        self.left_alone: dict[int, str] = {}  # pid -> message, for non-workers over a limit; written by `left_alone`
         self.restart_advice = ""  # written by `supervision`
         self.back_off = BackOff(back_offs)
         self.waits = Waits(self.name)
@@ -100,7 +100,7 @@ class Pool:
         return not any(group.places for group in self.groups.values())
 
     def is_dry(self, step: Step) -> bool:
-        """Whether it is judged, but never signalled."""
+        """Whether the pool is only judged and never signalled, as in a dry run or with `mode: observe`."""
         return step.dry_run or self.config.observes
 
     def workers(self) -> list[Member]:

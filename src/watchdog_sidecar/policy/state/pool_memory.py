@@ -1,8 +1,9 @@
-"""The memory of a pool's processes, shared pages counted once.
+"""The memory of a pool's processes, with shared pages counted once.
 
-That takes a sweep of their PSS, which is costly, so in between their RSS is followed. A process that exits hands its
-share of each page to the others. So a sum over those that are left may be too low, but never too high: it can prove a
-limit broken however fast processes come and go.
+Measuring it takes a sweep that reads each process's PSS. Sweeps are costly, so changes in RSS are followed in between.
+
+When a process exits, its share of each page passes to the others. So the sum over the remaining processes may be too
+low, but never too high. It can prove that a limit is broken however fast processes come and go.
 """
 
 from collections.abc import Callable, Mapping
@@ -22,16 +23,16 @@ class PoolMemory:
     def __init__(self, members: Mapping[int, Member]) -> None:
         self.rss = 0  # shared pages counted for each process
         self.estimate = 0  # the last sweep, and the changes of RSS since
-        self.measured: int | None = None  # the last sweep, less those that have exited
-        self.in_doubt = False  # some have exited, so `measured` may be too low
-        self.failed = 0  # a worker whose share the last sweep could not read
+        self.measured: int | None = None  # the last sweep's total, less the processes that have exited since
+        self.in_doubt = False  # a process has exited since the sweep, so `measured` may be too low
+        self.failed = 0  # the pid of a worker whose PSS the last sweep could not read
         self.swept_at = -inf
         self.sweep_began = -inf
         self._members = members
         self._sizes: dict[int, tuple[int, int]] = {}  # pid -> RSS and estimate
         self._inherited: dict[int, int] = {}  # pid -> what a fork that was never swept shares with its parent
         self._measured: dict[int, int] = {}
-        self._awaited: set[int] | None = None  # of the sweep under way
+        self._awaited: set[int] | None = None  # the pids that the current sweep still waits for
         self._began = -inf
 
     def estimate_of(self, member: Member) -> int:
@@ -67,15 +68,18 @@ class PoolMemory:
             self.in_doubt = True
 
     def usual_pause(self, interval: float) -> float:
-        """Between sweeps: the interval times a power of two, so that they share a wake-up with other reads."""
+        """The time between sweeps: the interval times a power of two, so that they share a wake-up with other reads."""
         return interval * 2.0 ** ceil(log2(max(self._cost() / _SHARE_OF_CORE / interval, 1)))
 
     def rest(self) -> None:
-        """RSS proves every limit safe."""
+        """Stop sweeping. Called when the sum of RSS alone shows that no limit is broken."""
         self.measured, self.in_doubt, self.swept_at, self._awaited, self._measured = None, False, -inf, None, {}
 
     def sweep(self, pool: str, pause: Callable[[], float | None], step: Step) -> None:
-        """Take the sweeps further. `pause` gives the time between two, or None for as soon as can be afforded."""
+        """Finish the current sweep once all answers are in, and start the next when it is due.
+
+        `pause` returns the time between two sweeps, or None for as soon as the CPU budget allows.
+        """
         if self._awaited is not None and not self._awaited:
             fresh = (one for one in self._members.values() if one.samples.read_at(SMAPS) >= self._began)
             self._measured = {one.pid: smaps.pss for one in fresh if (smaps := one.samples.value(SMAPS))}

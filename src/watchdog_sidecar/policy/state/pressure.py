@@ -15,21 +15,21 @@ _UNCHARGED_WITHIN = 0.25
 
 
 class Pressure:
-    """Of one cgroup that has a limit. All pools in it share this."""
+    """The memory use of one cgroup that has a limit. All pools in that cgroup share this object."""
 
     def __init__(self, cgroup: Cgroup, now: float) -> None:
         self.cgroup, self.read_at = cgroup, now
-        self.valid_after = -inf  # a stopped process has exited, and its memory is free by then
-        self.is_rising = False  # since the reading before
+        self.valid_after = -inf  # earlier readings may still count memory that has just been freed
+        self.is_rising = False  # its use has risen since the previous reading
         self.floor: float = cgroup.used  # its use without passing peaks
-        self.rate = 0.0  # of the floor, in bytes a second
-        self.long_floor: float = cgroup.used  # without longer peaks too
+        self.rate = 0.0  # how fast the floor rises, in bytes a second
+        self.long_floor: float = cgroup.used  # like `floor`, but without peaks of up to LONG_PEAK_SECONDS
         self._floor, self._long_floor = Floor(cgroup.used), Floor(cgroup.used)
-        self._calm: deque[tuple[float, float]] = deque(maxlen=256)  # in how long and by how much, with no recycle on
+        self._calm: deque[tuple[float, float]] = deque(maxlen=256)  # (seconds, rise of the floor), outside recycles
         # Written by `rules`.
         self._ended_peak = 0.0, -inf  # its size, and when it ended
         self.is_disturbed = False  # a worker is exiting or booting, which takes memory for a moment and is no leak
-        self.largest_peak = inf  # no more than this is taken for a passing peak
+        self.largest_peak = inf  # at most this much memory is discounted as a passing peak
         self.over_at: float | None = None  # its floor when it passed a limit
         self.over_since = now
         self.unhelped_since: float | None = None
@@ -42,7 +42,7 @@ class Pressure:
 
     @property
     def ended_peak(self) -> float:
-        """What a worker has just given back, and the last reading may still count."""
+        """The memory that a worker has just given back, but that the last reading may still include."""
         size, ended_at = self._ended_peak
         return size if self.read_at < ended_at + _UNCHARGED_WITHIN else 0
 
@@ -67,18 +67,18 @@ class Pressure:
 class PoolCgroups:
     def __init__(self, shared: "WeakValueDictionary[str, Pressure]") -> None:
         self.pressures: dict[str, Pressure] = {}
-        self.containments: dict[str, Containment] = {}  # by the name of workers' own cgroup
-        self.workers: dict[str, dict[int, None]] = {}  # the same
-        self.read_at: dict[str, float] = {}  # the same
+        self.containments: dict[str, Containment] = {}  # by the name of the workers' own cgroup
+        self.workers: dict[str, dict[int, None]] = {}  # the pids in each of those cgroups
+        self.read_at: dict[str, float] = {}  # when each of those cgroups was last read
         # Written by `rules`, by the name of a limited cgroup.
         self.limits: dict[str, tuple[Limit, ...]] = {}
-        self.found_over: set[str] = set()  # those that have been over a limit ever since it was first applied
+        self.found_over: set[str] = set()  # cgroups that have been over a limit ever since it was first applied
         self._shared = shared
         self._name_of: dict[int, str] = {}
         self._changed = False
 
     def have_changed(self) -> bool:
-        """Whether a worker has joined one, or a ceiling has moved, since the last call."""
+        """Whether a worker has joined a cgroup, or a ceiling has changed, since the last call."""
         changed, self._changed = self._changed, False
         return changed
 
@@ -92,7 +92,7 @@ class PoolCgroups:
         return self.pressures_on(self._name_of[pid]) if pid in self._name_of else []
 
     def note(self, pid: int, containment: Containment, now: float) -> list[int]:
-        """Returns the workers whose ceiling this changes."""
+        """Record a reading of a worker's cgroups. Returns the pids of the workers whose ceiling has changed."""
         name, before = containment.name, self.containments.get(containment.name)
         if self._name_of.get(pid) != name:
             self.note_departure(pid)

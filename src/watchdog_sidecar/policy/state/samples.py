@@ -1,4 +1,4 @@
-"""The readings of one process, and the requests that are still open. Each ends in a value or a Failure."""
+"""The readings of one process, and the requests that are still open. A request ends in a value or a Failure."""
 
 import re
 from math import inf
@@ -42,7 +42,10 @@ class Samples:
         return figure in self._deadlines
 
     def take(self, figure: Figure[T], result: T | Failure, now: float, period: float = 0.0) -> None:
-        """`period` is the pace of looks. Unchanged figures are not passed on, so a change took that long at most."""
+        """Record a result. `period` is the time between looks at the process.
+
+        The host does not report unchanged figures, so a change happened within one period, however old the last value.
+        """
         if figure is RSS:
             rss = result if isinstance(result, int) else None
             elapsed = max(min(now - self.read_at(RSS), period), 1e-3)
@@ -64,7 +67,7 @@ class Samples:
         return [figure for figure, deadline in self._deadlines.items() if step.passed(process.pid, deadline)]
 
     def has_fresh(self, process: Process, figure: Figure[Any], period: float, step: Step) -> bool:
-        """Whether it was read in the current period; if not, it is asked for.
+        """Whether the figure was read in the current period. If not, it is asked for.
 
         Periods are counted from one origin, so that the readings of all processes share a wake-up.
         """

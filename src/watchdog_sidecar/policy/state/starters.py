@@ -1,4 +1,4 @@
-"""What becomes of a worker that has no master once it exits, going by the processes above it."""
+"""Predicts whether a worker without a master is restarted when it exits, going by its ancestors."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -26,17 +26,17 @@ OR_NOTHING = "or set `max_unavailable: 100%` if nothing should"
 _OWN_SUPERVISOR = "Run it by itself under systemd, supervisord or in its own container"
 _MOST_ANCESTORS = 8
 _IDLERS = ("tail", "sleep", "pause")
-# uWSGI restarts other programs, with `attach-daemon`, and so does Node's pm2.
+# uWSGI (with `attach-daemon`) and Node (with pm2) are left out, since they can restart other programs.
 _SERVERS = [RUNTIMES[name] for name in (*WEB_SERVERS, *QUEUE_WORKERS) if name not in ("uwsgi", "node")]
 
 
 class Outlook(NamedTuple):
     advice: str
-    is_replaced: bool | None = None  # and nothing else goes down with it; None where that is not known
+    is_replaced: bool | None = None  # True only if nothing else goes down with the worker; None if unknown
 
 
 def readings_for(worker: Member, tree: Tree) -> Iterator[Figure[Any]]:
-    """What `outlook` would like to know of this worker."""
+    """The figures that `outlook` needs for this worker."""
     ancestors = _ancestors(worker, tree)
     yield STARTERS
     if _is_below_systemd(ancestors):
@@ -58,7 +58,7 @@ def outlook(worker: Member, discovery: Discovery, in_pod: bool) -> Outlook:
             return found
         if not (is_wrapper(ancestor) or RUNNERS.search(ancestor.cmdline)):
             break
-        child = ancestor  # it exits with its one program, so the question passes to the next above
+        child = ancestor  # a wrapper exits with its one program, so ask what restarts the wrapper
     if in_pod:
         return Outlook(
             "The kubelet restarts its container, with a back-off that grows to five minutes (CrashLoopBackOff). "
@@ -114,7 +114,10 @@ def _under_well_known(parent: Process, worker: Member, restarts: Restarts | None
 
 
 def _as_a_daemon(first: Process, daemon: Process, discovery: Discovery) -> Outlook | None:
-    """`first` is PID 1. In a container that is often a program that has only adopted the daemon."""
+    """The outlook for a daemon whose parent `first` is PID 1.
+
+    In a container, PID 1 has often only adopted the daemon, and would not restart it.
+    """
     tree = discovery.tree
     is_its_own_command = is_wrapper(first) and daemon.start == min(one.start for one in tree.children(first))
     only_adopts = is_wrapper(first) or first.name in _IDLERS or _is_server(first, discovery)
@@ -144,7 +147,7 @@ def _under_systemd(unit: str, restart: str | None) -> Outlook:
 
 
 def _server_below(worker: Member, discovery: Discovery) -> Process | None:
-    """As after `gunicorn & exec huey_consumer`."""
+    """Another server that is a child of this worker, as after `gunicorn & exec huey_consumer`."""
     if not worker.runtime:
         return None
     others = [runtime for runtime in _SERVERS if runtime is not worker.runtime]

@@ -15,7 +15,10 @@ _AFTER = 1e-6
 
 
 class Timers:
-    """Each sleeper has one timer, its earliest. When that rings, it is judged again and sets what it still needs."""
+    """Keeps only the earliest timer of each sleeper.
+
+    When the timer rings, the sleeper is judged again, and sets any timer that it still needs.
+    """
 
     def __init__(self) -> None:
         self._at: dict[Sleeper, float] = {}
@@ -47,7 +50,7 @@ class Timers:
 
 @dataclass(slots=True)
 class Eviction:
-    """Of the pod, and so of all pools. Written by `fleet`."""
+    """The state of the pod's eviction, which all pools share. Written by `fleet`."""
 
     retry_at: float = -inf
     refusal: str = ""
@@ -79,9 +82,9 @@ class Step:
         return self.now >= deadline
 
     def shared_period(self, longest: float) -> float:
-        """The interval, halved until it is that short, so that all looks that are due share one wake-up."""
+        """The interval, halved until it is about `longest` or less. Looks at such periods share their wake-ups."""
         return self.interval / 2.0 ** ceil(log2(max(self.interval / longest, 1)) - 0.01)
 
     def save(self, within: float = 0.0) -> None:
-        """Something has changed that must survive a restart."""
+        """Have the state saved within this many seconds, because something changed that must survive a restart."""
         self.save_by = min(self.save_by, self.now + within)

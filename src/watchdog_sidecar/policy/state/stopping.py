@@ -19,7 +19,7 @@ class Stop:
     index: int = 0
     idle: tuple[int, float] | None = None  # the `idle` step still in force, and its deadline
     signals_sent: int = 0
-    asked_parent: Process | None = None  # until the next step, which brings the refusal if there is one
+    asked_parent: Process | None = None  # the parent just signalled; kept until the next step shows any refusal
     announced: bool = False
     killed: bool = False
     jobs_killed: int = 0
@@ -30,7 +30,7 @@ class Stop:
         return self.index >= len(self.steps)
 
     def due_signal(self, pid: int, step: Step, *, busy: bool, longest_wait: float = inf) -> Signal | None:
-        """Goes past the waits that are over. The signal stays due until `move_on`."""
+        """The signal to send now, if any, after skipping the waits that are over. It stays due until `move_on`."""
         while not self.is_over:
             current = self.steps[self.index]
             if isinstance(current, Signal):

@@ -1,4 +1,4 @@
-"""What a master has been asked for, from the first spare until its worker count is back. Written by `spares`."""
+"""The state of a master's spares, from the first TTIN until its worker count is back. Written by `spares`."""
 
 from dataclasses import dataclass, field
 from enum import Enum
@@ -8,9 +8,9 @@ from watchdog_sidecar.messages.readings import SurgeNote
 
 
 class Phase(Enum):
-    ASKED = "asked"  # for a spare, which is not ready yet
-    SERVING = "serving"  # no answer of the master's is awaited
-    RETIRING = "retiring"  # it has been asked for one worker fewer
+    ASKED = "asked"  # the master was asked for a spare, which is not ready yet
+    SERVING = "serving"  # the master has done all that it was asked
+    RETIRING = "retiring"  # the master was asked for one worker fewer
 
 
 class Change(Enum):
@@ -30,13 +30,13 @@ PHASES: dict[Phase, dict[Change, Phase]] = {
 class Surge:
     note: SurgeNote
     phase: Phase
-    asked_at: float  # of the last signal
-    count: int = -1  # of the master's workers...
-    steady_since: float = 0.0  # ...which have all been serving since then
+    asked_at: float  # when the last signal was sent
+    count: int = -1  # how many workers the master has
+    steady_since: float = 0.0  # since when that count has held, with every worker serving
     booting: set[int] = field(default_factory=set)  # the spares that are not ready yet
     failed_boots: int = 0
     restored: bool = False
-    kept_until: float = -inf  # no spare is given back sooner
+    kept_until: float = -inf  # no spare is retired before this time
 
     def on(self, change: Change) -> None:
         self.phase = PHASES[self.phase][change]

@@ -7,13 +7,13 @@ from watchdog_sidecar.policy.state.step import Step
 
 # A wait for something that has no end of its own, such as a permission, is looked at again after this long.
 LOOKED_AT_EVERY = 10.0
-_HOLD_LINGERS = 0.5  # a recycle out of turn hides a hold for a moment, which must not log it anew
+_HOLD_LINGERS = 0.5  # a recycle out of turn hides a hold for a moment; without this it would be logged again
 
 
 class Wait(NamedTuple):
     cause: str  # one of events.HOLD_CAUSES, or "reading", "spare", "spread", "trial", "trim" or "turn"
     why: str
-    until: float  # it ends then, or is looked at again
+    until: float  # when the wait ends, or is looked at again
     is_hold: bool = False
 
 
@@ -31,7 +31,7 @@ class Waits:
         if not found and not self.holds:
             return
         for cause in found.keys() - self.holds.keys():
-            told = cause in ("permission", "stuck")  # as a problem, when it was found
+            told = cause in ("permission", "stuck")  # these were already logged as problems
             step.events.append(Held(self._pool, "" if told else f"holding recycles: {found[cause]}", cause))
         self._lifted_at = {cause: self._lifted_at.get(cause, step.now) for cause in self.holds.keys() - found.keys()}
         for cause, lifted_at in self._lifted_at.items():
