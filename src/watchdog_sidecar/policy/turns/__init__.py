@@ -1,1 +1,1 @@
-"""May an offender go now? `gates` has the answer, and the rest keeps the figures for it."""
+"""Decides whether an offender may be stopped now. `gates` gives the answer, and the other modules supply the facts."""

@@ -1,4 +1,4 @@
-"""How much of a group is out of service, and when one more worker may go all the same."""
+"""How much of a group is out of service, and when one more worker may be stopped despite that."""
 
 from math import inf
 
@@ -10,17 +10,17 @@ from watchdog_sidecar.policy.state.step import Step
 
 
 class Capacity:
-    """Of one group, in one step. A lingering worker counts for nothing here, since a spare serves in its place."""
+    """The capacity of one group in one step. A lingering worker is not counted, since a spare serves in its place."""
 
     def __init__(self, pool: Pool, group: Group, step: Step) -> None:
         self.group, self.strength = group, group.strength
         self.has_unreplaced = False  # a worker has exited, and nothing has come up in its place
-        self.worse_one_waits = False  # for its trim or, as the last ready worker, for the others to get ready
+        self.worse_one_waits = False  # a worse offender waits for its trim, or is the last ready worker
         self._config = pool.config
         self._is_failing = False  # there are signs that a replacement will not come up
         self._serving = set(group.serving())
         self._up = {worker for worker in group.workers.values() if not (worker.leaving or worker.readiness.booting)}
-        # The same, less the spares and replacements that are not known to be ready.
+        # The workers in `_up`, less the spares and replacements that are not known to be ready.
         self._available = self._up & self._serving if group.surge else set(self._up)
         for place in group.places:
             occupant, has_come_up = group.places.occupant(place), group.places.has_come_up(place, step, pool.name)
@@ -46,7 +46,10 @@ class Capacity:
         return share.is_all or (others_down < share.of(self.strength) and not self.worse_one_waits)
 
     def out_of_turn_at(self, worker: Member) -> float:
-        """One offender goes for each `max_defer`. Those that grow fast go sooner, while most of the group is up."""
+        """When this worker may be stopped although `max_unavailable` workers are down.
+
+        One offender goes in each `max_defer`. Those that grow fast go sooner, as long as most of the group is up.
+        """
         verdict, max_defer, down = worker.verdict, self._config.max_defer, self.strength - len(self._up)
         if verdict.urgency is Urgency.ROUTINE or self.worse_one_waits:
             return inf

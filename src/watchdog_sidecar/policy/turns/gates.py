@@ -1,4 +1,4 @@
-"""When does a worker go? Once it has passed every gate of the table at the end of this file, in that order.
+"""A worker is stopped once it has passed every gate in the table at the end of this file, in that order.
 
 A gate answers None for "go", or says what the worker waits for. docs/decisions.md has the same table.
 """
@@ -39,11 +39,11 @@ class Request:
     pool: Pool
     member: Member
     offence: Offence
-    capacity: Capacity | None  # of its group, where it takes a turn there
+    capacity: Capacity | None  # its group's capacity; None if it needs no turn in a group
     step: Step
 
     def wait(self, cause: str, why: str, until: float = inf, *, is_hold: bool = False) -> Wait | None:
-        """None once `until` has passed."""
+        """A wait that lasts until `until`, or None if that time has passed."""
         if until <= self.step.now:
             return None
         return Wait(cause, why, self.step.now + LOOKED_AT_EVERY if until == inf else until, is_hold)
@@ -93,7 +93,7 @@ def _has_had_time_to_boot(request: Request) -> Wait | None:
     if not worker.runtime or worker.readiness.ready or fleet.leaves_to_master(pool, worker):
         return None
     if worker.verdict.urgency < Urgency.RUNAWAY:
-        return None  # the next gate asks its runtime
+        return None  # `_has_a_safe_signal` checks the readiness of less urgent workers
     return request.wait("not_ready", f"{worker} is booting", worker.process.started + pool.config.boot_time)
 
 
@@ -160,7 +160,7 @@ def _pods_take_turns(request: Request) -> Wait | None:
 
 
 def _its_recycle_fits(request: Request) -> Wait | None:
-    """A worker that keeps growing goes all the same, since waiting would only leave less room."""
+    """A worker that keeps growing passes even if its recycle does not fit, since waiting would leave less room."""
     worker = request.member
     if not request.capacity or worker.verdict.has_worsened:
         return None
@@ -196,23 +196,26 @@ def _has_its_spare(request: Request) -> Wait | None:
 
 
 def _while_others_linger_briefly(request: Request, capacity: Capacity, until: float) -> Wait | None:
-    """A lone worker's successor can be due before the old one has gone. That is no hold yet."""
+    """Wait without a hold while other workers have lingered only briefly.
+
+    That is normal in a pool of one: the successor can be due before the old worker has exited.
+    """
     slow_at = min(until, capacity.group.last_lingered_at + SLOW_STOP)
     return request.wait("turn", "as many workers linger as the pool has", slow_at)
 
 
 def _another_serves(request: Request) -> Wait | None:
-    """Only `max_unavailable` can allow the last ready worker of several to go, unless it is pressed."""
+    """The last ready worker of several stays, unless `max_unavailable` allows it to go or it is pressed."""
     capacity, worker = request.capacity, request.member
     if not capacity or not capacity.is_last(worker) or capacity.has_room(worker):
         return None
     why = f"{worker} is the last ready one ({request.offence}). It goes when another is ready"
-    # While an exited worker has no successor, this one may get none either.
+    # If an exited worker has not been replaced, this one might not be either. So it waits without a deadline.
     return request.hold(Hold("last_worker", why), inf if capacity.has_unreplaced else _stays_for_others_until(request))
 
 
 def _stays_for_others_until(request: Request) -> float:
-    """How long it can wait for another worker to serve in its place. Memory that is running out cannot wait."""
+    """Until when the offender can wait for another worker to serve. One that is pressed for memory cannot wait."""
     verdict = request.member.verdict
     if verdict.urgency < Urgency.PRESSED:
         return inf
@@ -225,7 +228,7 @@ def unconfirmed(member: Member) -> Hold:
 
 class Gate(NamedTuple):
     check: Callable[[Request], Wait | None]
-    passed_by: Urgency | None  # this urgency and all above it; None for no urgency at all
+    passed_by: Urgency | None  # the least urgency that skips this gate; None if nothing skips it
 
 
 GATES = (

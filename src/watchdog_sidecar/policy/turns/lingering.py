@@ -1,4 +1,4 @@
-"""The bounds of a slow drain, other than its stop sequence: the cgroup's memory, and a pool that is left too weak."""
+"""Cuts a slow drain short when the cgroup runs out of memory, or when too few workers are left to serve."""
 
 from watchdog_sidecar.config.rules import Urgency
 from watchdog_sidecar.messages.actions import CutStreams
@@ -14,7 +14,7 @@ from watchdog_sidecar.policy.turns import spares
 from watchdog_sidecar.policy.turns.replacing import SLOW_STOP
 from watchdog_sidecar.units import counted
 
-# Of the ceiling. Twice the backstop's margin, since this is memory that the watchdog has added with its spares.
+# A share of the ceiling. It is twice the backstop's margin, since the watchdog's own spares added this memory.
 _MARGIN = 0.03
 _CGROUP_READ_EVERY = 1 / 8
 _ASKED_EVERY = 2.0
@@ -26,9 +26,9 @@ def bound(pool: Pool, group: Group, last: Member | None, step: Step) -> None:
     if not drains or pool.is_dry(step) or pool.config.evict:
         return
     if any(worker.life.state is State.KILLED for worker in group.workers.values()):
-        return  # its memory and its place may be enough
+        return  # wait for that kill: the memory and the place that it frees may be enough
     drains.sort(key=lambda worker: worker.stopping_since)
-    # Streams of unknown length go first, since they may never have ended anyway.
+    # Kill workers with streams of unknown length first, since those streams might never end.
     lingering = sorted((one for one in drains if one.life.state is State.LINGERING), key=lambda one: not _endless(one))
     if lingering and _is_out_of_memory(pool, lingering[0], step):
         kill_now(pool, lingering[0], "its cgroup is nearly full", step)
@@ -40,7 +40,7 @@ def bound(pool: Pool, group: Group, last: Member | None, step: Step) -> None:
         return
     if lingering and (not last or last.verdict.urgency >= Urgency.RUNAWAY):
         kill_now(pool, lingering[0], "no more spares can be had, and the pool is too weak", step)
-    elif not pool.config.stop:  # else that says how long work may take
+    elif not pool.config.stop:  # a configured `stop` already says how long work may take
         _cut_oldest_streams(pool, drains, step)
 
 
@@ -50,7 +50,10 @@ def _has_a_worker_coming(group: Group) -> bool:
 
 
 def _leaves_unasked(worker: Member) -> bool:
-    """Then its master will replace it, or is stopping. Either way, cutting another's work would gain nothing."""
+    """Whether the worker drains without a signal from the watchdog.
+
+    Its master is then replacing it, or is stopping. Either way, cutting another worker's work would gain nothing.
+    """
     return worker.draining and not (worker.attempt.stop and worker.attempt.stop.signals_sent)
 
 
@@ -67,7 +70,7 @@ def _is_out_of_memory(pool: Pool, worker: Member, step: Step) -> bool:
 
 
 def _cut_oldest_streams(pool: Pool, drains: list[Member], step: Step) -> None:
-    """Only where that lets a worker exit."""
+    """Cut the streams of the oldest draining worker that has no other work, so that it can exit."""
     oldest = next((one for one in drains if one.report and 0 < _endless(one) == one.report.busy), None)
     if not oldest or not step.passed(pool.name, oldest.stopping_since + SLOW_STOP):
         return

@@ -57,7 +57,7 @@ def _pace_group(
     if capacity and (in_line := [group.workers[pid] for pid, wait in own.items() if wait.cause == "turn"]):
         found.update(in_the_way(pool, group, capacity.unavailable(), step))
         found.update([] if found else _backlog(pool, in_line, step))
-        for worker in in_line if found else ():  # the hold says better than the gate why it is not their turn
+        for worker in in_line if found else ():  # the hold explains their wait better than the gate does
             own[worker.pid] = Wait(*next(iter(found.items())), own[worker.pid].until, is_hold=True)
     spares.tend(pool, group, step, is_awaited=any(wait.cause == "spare" for wait in own.values()))
     last = next((group.workers[pid] for pid, wait in own.items() if wait.cause == "last_worker"), None)
@@ -69,10 +69,10 @@ def _pace_group(
 def _take_turns(pool: Pool, queue: Queue, capacity: Capacity | None, step: Step) -> dict[int, Wait]:
     waits, is_dry = {}, pool.is_dry(step)
     for offence, member in sorted(queue, key=_gravity, reverse=True):
-        # One that drains already takes nothing more from its group, and an evicted pod takes its turn among pods.
+        # A worker that already drains costs its group no more capacity. An evicted pod takes its turn among pods.
         needs_a_turn = not member.draining and not fleet.evicts(pool, member)
         wait = first_wait(Request(pool, member, offence, capacity if needs_a_turn else None, step))
-        if not wait or (is_dry and wait.cause in ("turn", "last_worker")):  # a dry run says what would come of each
+        if not wait or (is_dry and wait.cause in ("turn", "last_worker")):  # a dry run reports every offender
             give_turn(pool, member, offence, step)
         if wait:
             waits[member.pid] = wait

@@ -1,4 +1,4 @@
-"""The memory that a recycle itself takes for a while. It must fit, or the recycle would cause an OOM kill."""
+"""The extra memory that a recycle takes for a while. It must fit, or the recycle would cause an OOM kill."""
 
 from math import inf
 from typing import Any
@@ -10,14 +10,15 @@ from watchdog_sidecar.policy.state.pool import Pool
 from watchdog_sidecar.policy.state.step import Step
 
 _READ_EVERY = 2.0
-_CHEAP_EXIT = 8 * 2**20  # the interpreter's own objects. With 6.4 MiB of room, one caused an OOM kill
-_ROOM_FOR_A_SPARE = 1.25  # times what it is expected to take
+_CHEAP_EXIT = 8 * 2**20  # covers the interpreter's own objects. With 6.4 MiB of room, an exit caused an OOM kill
+_ROOM_FOR_A_SPARE = 1.25  # times the memory that the spare is expected to take
 
 
 def of_exit(worker: Member) -> float:
-    """An interpreter that shuts down writes to its whole heap, and so copies much of what a fork shared.
+    """The memory that a forked worker takes as it exits.
 
-    An adapter that is asked for the recycle keeps it from copying the app's part, unless a file may have to be flushed.
+    An interpreter that shuts down writes to its whole heap, and so copies many of the pages that it shared. An adapter
+    that is asked for the recycle avoids copying the app's part, unless a file may have to be flushed.
     """
     smaps = worker.samples.value(SMAPS)
     if not smaps or not worker.process.forked:
@@ -27,7 +28,7 @@ def of_exit(worker: Member) -> float:
 
 
 def of_boot(worker: Member) -> float:
-    """What its replacement may need beyond what it frees, if that peaks as it did itself when it was new."""
+    """The memory that a replacement may need beyond what this worker frees, if it peaks as this one did at boot."""
     return max(worker.readiness.early_peak - (worker.rss or 0), 0)
 
 
@@ -36,20 +37,23 @@ def of_replacing(worker: Member) -> float:
 
 
 def of_going_with_others(worker: Member) -> float:
-    """Several at once leave no time to correct a low guess. So all that it shares counts, whatever its adapter."""
+    """The cost of recycling this worker at the same time as others.
+
+    There is then no time to correct a low guess, so all its shared memory counts, even if it has an adapter.
+    """
     smaps = worker.samples.value(SMAPS)
     return max((smaps.rss - smaps.uss) / 2 if smaps and worker.process.forked else 0, of_boot(worker))
 
 
 def spare_fits(pool: Pool, group: Group, worker: Member, step: Step) -> bool | None:
-    """None until the cgroup has been read."""
+    """Whether there is memory for a spare beside this worker. None until the cgroup has been read."""
     worker.samples.has_fresh(worker.process, CGROUP, _READ_EVERY, step)
     if (room := room_for(pool, worker, step)) is None or worker.samples.read_at(CGROUP) < step.now - 2 * _READ_EVERY:
         return None
     smaps, rss, stop = worker.samples.value(SMAPS), worker.rss or 0, worker.attempt.stop
     # A spare boots and warms up as this worker did. If that was not seen, it may get as large as this one is.
     needed = worker.readiness.early_peak or rss
-    if stop and stop.cause.rule.kind.is_memory:  # while this one lingers, all that serve may leak as far as it has
+    if stop and stop.cause.rule.kind.is_memory:  # while this worker lingers, the others may leak up to its size
         needed = max(needed, rss) + sum(max(rss - (other.rss or 0), 0) for other in group.serving())
     needed -= smaps.rss - smaps.uss if smaps else 0
     if (containment := pool.cgroups.of(worker.pid)) and containment.available is not None:
@@ -58,7 +62,7 @@ def spare_fits(pool: Pool, group: Group, worker: Member, step: Step) -> bool | N
 
 
 def room_for(pool: Pool, worker: Member, step: Step) -> float | None:
-    """What is left in its fullest cgroup. None until that, and what the costs above rest on, have been read."""
+    """The room left in the worker's fullest cgroup. None until the cgroup and the figures for the costs are read."""
     if not worker.samples.has(CGROUP):
         return None
     if not (pressures := pool.cgroups.pressures_of(worker.pid)):

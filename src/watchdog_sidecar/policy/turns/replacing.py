@@ -34,7 +34,7 @@ def tend_places(pool: Pool, group: Group, others_wait: bool, step: Step) -> Iter
 
 
 def in_the_way(pool: Pool, group: Group, unavailable: Iterable[Member], step: Step) -> Iterator[Hold]:
-    """Those that keep others waiting, and that have no place to speak for them."""
+    """The holds for unavailable workers that keep others waiting. `tend_places` covers those that have a place."""
     occupants = {group.places.occupant(place) for place in group.places}
     for worker in unavailable:
         if worker in occupants or worker.life.state is State.LINGERING:
@@ -48,7 +48,7 @@ def in_the_way(pool: Pool, group: Group, unavailable: Iterable[Member], step: St
 
 
 def awaited_drain(pool: Pool, going: list[Member], offence: Offence, step: Step) -> Hold | None:
-    """For a pool that is over its limit, and in which no other worker is to go before these have."""
+    """The hold for a pool that is over its limit, and has waited too long for the workers in `going` to exit."""
     oldest = min(going, key=lambda worker: worker.stopping_since)
     if not step.passed(pool.name, oldest.stopping_since + SLOW_STOP):
         return None
@@ -56,9 +56,9 @@ def awaited_drain(pool: Pool, going: list[Member], offence: Offence, step: Step)
 
 
 def _let_linger(pool: Pool, group: Group, step: Step) -> None:
-    """For each ready worker that the group has beyond those that it needs, a stopping one gives up its turn."""
+    """For each ready worker beyond those that the group needs, let a stopping worker linger, which frees its turn."""
     going = [one for one in group.workers.values() if one.life.has_turn and one.life.state is not State.LINGERING]
-    # A lingering worker that has been killed is no longer in that state, but is not missed either.
+    # A lingering worker that was killed has left that state, but a spare still serves in its place.
     missed = sum(one.life.state not in (State.KILLED, State.STUCK) or group.places.is_held_by(one) for one in going)
     serving = group.serving()
     spare_count = max(len(serving) + missed + group.places.vacancies - group.strength, 0) if serving else 0
@@ -74,7 +74,7 @@ def _let_linger(pool: Pool, group: Group, step: Step) -> None:
 
 
 def _was_told_of(pool: Pool, worker: Member, step: Step) -> bool:
-    """Its recycle is logged once the signal has been delivered, which is after the step that sends it."""
+    """Whether the worker's recycle has been logged. That happens on the signal's delivery, after the sending step."""
     return worker.was_signalled and step.passed(pool.name, worker.stopping_since + 1e-3)
 
 

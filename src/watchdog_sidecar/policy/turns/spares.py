@@ -1,9 +1,10 @@
-"""Asks a master for spare workers, and makes sure that its count comes back (docs/surge.md).
+"""Asks a master for spare workers, and restores its worker count afterwards (docs/surge.md).
 
-A spare is asked for ahead of a recycle that would leave nobody serving, and for any drain that drags on. It is given
-back once no worker is leaving and one too many is ready.
+A spare is asked for before a recycle that would leave nobody serving, and during any drain that drags on. It is retired
+once no worker is leaving and one too many is ready.
 
-A master does not tell its count, and a reload may set it anew at any moment. Both are inferred from its workers.
+A master does not report its worker count, and a reload may reset that count at any moment. So both the count and
+reloads are inferred from its workers.
 """
 
 from dataclasses import replace
@@ -24,7 +25,7 @@ from watchdog_sidecar.runtimes.model import Hold
 DRAGS_AFTER = 1.0
 # Two signals of one kind that come together count as one, and a master may look at its signals only once a second.
 SIGNALS_APART = 1.0
-# A count that stands this long is the one that the master wants.
+# A worker count that holds for this long is taken as the one that the master wants.
 SETTLED_AFTER = 3.0
 RETRY_AFTER = 60.0
 LONGEST_WAIT = 300.0
@@ -32,9 +33,9 @@ FAILED_BOOTS = 3
 
 
 def is_needed_first(pool: Pool, group: Group, worker: Member, step: Step) -> bool | None:
-    """Whether the worker must wait for one; None until its cgroup has been read.
+    """Whether the worker must wait for a spare before its stop. None until its cgroup has been read.
 
-    With `auto` only the last that serves does, and only where a spare can be had.
+    With `surge: auto`, only the last serving worker waits, and only if a spare can be had.
     """
     if not _is_possible(pool, group, worker) or len(group.serving()) > group.strength:
         return False
@@ -44,7 +45,7 @@ def is_needed_first(pool: Pool, group: Group, worker: Member, step: Step) -> boo
         return None
     if pool.config.surge or (group.surge and group.surge.phase is Phase.ASKED):
         return True
-    # Where others are down, their spares or replacements are what it waits for, at the next gate.
+    # If other workers are down, this one waits at the next gate for their spares or replacements instead.
     is_alone = group.strength == 1 or pool.config.max_unavailable.of(group.strength) >= group.strength
     return is_alone and fits and not _refusal(pool, group, worker, step)
 
@@ -74,24 +75,27 @@ def is_at_bound(group: Group) -> bool:
 
 
 def is_in_pool(pool: Pool, worker: Member, step: Step) -> bool:
-    """False for one that a new config has left out, and that is only kept for its stop."""
+    """False for a worker that a new config has left out, and that is kept only until its stop ends."""
     placement = step.discovery.placements.get(worker.pid)
     return placement is not None and placement.pool == pool.name
 
 
 def resume(group: Group, note: SurgeNote, step: Step) -> None:
     group.surge = Surge(note, Phase.RETIRING if note.lowered else Phase.ASKED, step.now)
-    group.surge.kept_until = step.now + SETTLED_AFTER  # the offender that it was for has to be judged anew
+    group.surge.kept_until = step.now + SETTLED_AFTER  # leaves time to judge the spare's offender again
 
 
 def hand_over(group: Group) -> SurgeNote | None:
-    """For a master that a reload has taken out of its pool. Another pool may take the note, or `give_back` does."""
+    """Detach and return the surge note of a master that a config reload has taken out of its pool.
+
+    Another pool may take the note over. Otherwise `give_back` retires the spares.
+    """
     surge, group.surge = group.surge, None
     return surge.note if surge else None
 
 
 def give_back(note: SurgeNote, pool: str, step: Step) -> SurgeNote | None:
-    """One spare of a master that no pool watches. Returns the note until all are back."""
+    """Retire one spare of a master that no pool watches. Returns the updated note, or None once none is left."""
     if not note.spares:
         step.actions.append(KeepNote(note.master, None))
         return None
@@ -132,13 +136,13 @@ def _refusal(pool: Pool, group: Group, worker: Member, step: Step) -> Hold | Non
 
 
 def _is_refused(pool: Pool, group: Group) -> bool:
-    """Many masters run as root, with workers of a user that the watchdog shares."""
+    """Whether the master may not be signalled. Many run as root, while the watchdog runs as the workers' user."""
     master = pool.members.get(group.master[0]) if group.master else None
     return master is not None and master.samples.value(MAY_SIGNAL) is False
 
 
 def _wanted(pool: Pool, group: Group, step: Step, *, is_awaited: bool) -> str:
-    """What a spare is wanted for, if one is."""
+    """The words for the log that say why a spare is wanted, or "" if none is."""
     staying = sum(not worker.leaving for worker in group.workers.values())
     if is_awaited:
         return "for a spare worker" if staying <= group.strength else ""
@@ -148,7 +152,7 @@ def _wanted(pool: Pool, group: Group, step: Step, *, is_awaited: bool) -> str:
         stop = worker.attempt.stop
         if worker.life.state is not State.STOPPING or not stop or not stop.signals_sent:
             continue
-        if not is_in_pool(pool, worker, step):  # its spare would never be seen
+        if not is_in_pool(pool, worker, step):  # a spare for it would not join this pool, and so never be seen
             continue
         drags = _is_possible(pool, group, worker) and step.passed(pool.name, stop.began + DRAGS_AFTER)
         if drags and not obstacle(pool, group, worker, step) and recycle_cost.spare_fits(pool, group, worker, step):
@@ -175,7 +179,7 @@ def _follow(surge: Surge, group: Group, pool: Pool, step: Step) -> None:
     if surge.phase is Phase.ASKED:
         _await_spare(surge, group, pool, step)
     elif surge.phase is Phase.RETIRING:
-        # The retired worker may not say that it drains, and take long over its last request.
+        # The retired worker may not report its drain, and may take long over its last request.
         has_left = len(group.serving()) <= note.workers + note.spares or not _veterans(surge, group)
         if has_left or step.passed(pool.name, surge.asked_at + LONGEST_WAIT):
             surge.on(Change.DONE)
@@ -186,7 +190,7 @@ def _await_spare(surge: Surge, group: Group, pool: Pool, step: Step) -> None:
     newcomers = [worker for worker in workers if worker.process.start > note.newest]
     surge.failed_boots += len(surge.booting - group.workers.keys())
     surge.booting = {worker.pid for worker in newcomers if not worker.readiness.ready}
-    # A master that still counts a retired worker forks none for this signal.
+    # A master that still counts a retired worker forks no new one on TTIN.
     has_enough = len(workers) >= note.workers + note.spares and step.passed(pool.name, surge.asked_at + SIGNALS_APART)
     has_served = len(newcomers) > len(surge.booting)
     if has_served or (has_enough and not newcomers):
@@ -194,11 +198,13 @@ def _await_spare(surge: Surge, group: Group, pool: Pool, step: Step) -> None:
         surge.on(Change.DONE)
         return
     overdue = step.passed(pool.name, surge.asked_at + 2 * pool.config.boot_time)
-    # Spares can fail too fast to be seen. But unicorn's reload looks the same while every worker has a long request.
+    # Spares can fail too fast to be seen. But unicorn's reload looks the same while every worker has a long request, so
+    # this counts only if some worker is idle.
     unseen = overdue and not surge.booting and any(one.report and one.report.busy == 0 for one in group.serving())
     if unseen or surge.failed_boots >= FAILED_BOOTS or step.passed(pool.name, surge.asked_at + LONGEST_WAIT):
         group.spares_fail_until = step.now + RETRY_AFTER
-        # TTOU must take the spare. After a reload there may be none, and some masters would take a draining worker.
+        # Send TTOU only if it would retire the spare. After a reload there may be no spare, and some masters would
+        # retire a draining worker instead.
         if _veterans(surge, group) and not any(worker.leaving for worker in workers):
             _retire_one(surge, pool, step)
         else:
@@ -222,14 +228,18 @@ def _wind_down(surge: Surge, group: Group, pool: Pool, step: Step) -> None:
         if step.passed(pool.name, surge.steady_since + SETTLED_AFTER):
             surge.restored, surge.asked_at, surge.steady_since = True, step.now, step.now
             _signal(note, "TTIN", "to restore its worker count", pool.name, step)
-    # With the same workers as before there was no reload, and the missing one may be failing too fast to be seen.
+    # If the old workers are still there, there was no reload. The missing worker may then be failing too fast to be
+    # seen, so wait longer.
     elif step.passed(pool.name, surge.steady_since + (LONGEST_WAIT if note.spares and has_veterans else SETTLED_AFTER)):
         step.events.append(Event(pool.name, f"master {note.master[0]} has set its worker count anew"))
         _end(surge, group, pool, step)
 
 
 def _can_keep_spare(surge: Surge, group: Group) -> bool:
-    """Where TTOU takes a draining worker, or else the youngest, the spare can stay and no other has to boot."""
+    """Whether TTOU can be sent early, so that the spare stays and no other worker has to boot.
+
+    That needs a master that retires a draining worker on TTOU if it has one, and otherwise its youngest.
+    """
     others = [worker for worker in group.workers.values() if not worker.serving]
     if len(others) > 1 or len(group.serving()) != group.strength or surge.note.spares != 1:
         return False
@@ -238,7 +248,7 @@ def _can_keep_spare(surge: Surge, group: Group) -> bool:
         return False
     if not others or not worker.leaving:  # the old worker has just gone, and the master forks another
         return group.last_lingered_at > surge.asked_at
-    # The master goes on counting a worker until it has exited, so a busy one keeps its own place in that count.
+    # The master counts a worker until it has exited, so TTOU waits until the draining worker is idle.
     return worker.draining and worker.report is not None and not worker.report.busy
 
 
@@ -247,7 +257,7 @@ def _is_calm(group: Group) -> bool:
 
 
 def _veterans(surge: Surge, group: Group) -> list[Member]:
-    """The serving workers from before the last spare, and the spare. A reload leaves none."""
+    """The serving workers that are no younger than the last spare. A reload leaves none of them."""
     newest = max(surge.note.newest, group.newest_stand_in)
     return [worker for worker in group.serving() if worker.process.start <= newest]
 
