@@ -1,4 +1,4 @@
-"""What is said of a stop: at each signal, and at the exit."""
+"""The log lines and events of a stop: at each signal, and at the exit."""
 
 from dataclasses import replace
 
@@ -77,7 +77,7 @@ def note_exit(pool: Pool, member: Member, step: Step) -> None:
 
 
 def _lost_work(member: Member, stop: Stop) -> tuple[int | None, str]:
-    """How many jobs its stop has cut, if that is known, and the name of one."""
+    """How many jobs the stop interrupted (None if unknown), and the name of one of them."""
     report = member.report
     if member.role is not Role.WORKER:
         return 1, member.verdict.job.name if member.verdict.job else ""

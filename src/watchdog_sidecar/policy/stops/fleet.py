@@ -1,4 +1,4 @@
-"""How the watchdogs of many pods keep from recycling at once: by eviction, else by a delay of each pod's own."""
+"""Keeps many pods from recycling at once: by eviction or, without that, by a different delay in each pod."""
 
 from math import ceil, inf
 
@@ -14,15 +14,15 @@ from watchdog_sidecar.runtimes.model import Hold, Role, StopPlan
 from watchdog_sidecar.steps import KILL, Signal, Steps, Wait
 
 SPREAD_OVER = 30.0
-_RETRY_AFTER = 5.0  # up to twice this
+_RETRY_AFTER = 5.0  # seconds; jitter makes it up to twice as long
 _SHORTEST_GRACE = 30.0  # Kubernetes' own default
-_NEAR = 0.9  # of a hard limit or the ceiling
+_NEAR = 0.9  # this share of a hard limit or of the ceiling counts as near a kill
 _RUNS_OUT_WITHIN = 10.0
 _CGROUP_READ_EVERY = 0.5
 
 
 def evicts(pool: Pool, member: Member) -> bool:
-    """What cannot wait for the API or for a budget is stopped in place."""
+    """Whether this recycle evicts the pod. A worker that cannot wait for the API or a budget is stopped in place."""
     if not pool.config.evict or member.role is not Role.WORKER or member.verdict.urgency >= Urgency.PRESSED:
         return False
     offence = member.verdict.offence
@@ -30,7 +30,10 @@ def evicts(pool: Pool, member: Member) -> bool:
 
 
 def leaves_to_master(pool: Pool, worker: Member) -> bool:
-    """The kubelet signals the master, so it does not matter whether this worker would take a signal safely."""
+    """Whether an eviction stops this worker through its master.
+
+    The kubelet then signals the master, so it does not matter whether the worker would take a signal safely.
+    """
     return evicts(pool, worker) and worker.placement.supervised
 
 
@@ -42,7 +45,8 @@ def eviction(pool: Pool, worker: Member, plan: StopPlan, step: Step) -> Evict:
 def steps_after_eviction(worker: Member, plan: StopPlan, step: Step) -> Steps:
     if _needs_own_steps(worker, plan) and not worker.draining:
         return (Wait(TRAFFIC_GONE_AFTER), *plan.steps)
-    # The kubelet sends TERM, and a second one makes some workers drop their job. This is for one that runs away.
+    # The kubelet sends TERM, and a second TERM makes some workers drop their job. So the only signal here is a KILL,
+    # which comes early for a runaway that keeps growing.
     return Wait(_grace(plan, step)), KILL
 
 
@@ -52,7 +56,7 @@ def _needs_own_steps(worker: Member, plan: StopPlan) -> bool:
 
 
 def _grace(plan: StopPlan, step: Step) -> int:
-    """The whole pod ends, so the slowest of its pools sets the time."""
+    """The eviction's grace period. The whole pod ends, so the pool with the slowest stop sets it."""
     sequences = plan.steps, *(finder.config.usual_stop for finder in step.discovery.finders.values())
     longest = max(sum(one.seconds for one in steps if isinstance(one, Wait)) for steps in sequences)
     return ceil(TRAFFIC_GONE_AFTER + max(longest, _SHORTEST_GRACE))
@@ -78,7 +82,10 @@ def note_eviction(pool: Pool, refusal: str | None, plan: StopPlan, step: Step) -
 
 
 def spread_until(pool: Pool, worker: Member, offence: Offence, step: Step) -> float:
-    """Replicas load a config at about the same time, so those that it finds over a limit would go together."""
+    """Until when to delay the recycle of a worker that was already over a limit when the config was loaded.
+
+    Replicas load a config at about the same time, so without a delay they would all recycle together.
+    """
     if not step.pod or pool.config.evict or offence.rule.kind is MANUAL:
         return -inf
     rule = offence.rule
@@ -105,5 +112,5 @@ def _is_running_out(pool: Pool, worker: Member) -> bool:
 
 
 def _watch_cgroup(worker: Member, step: Step) -> None:
-    """While it waits. Nothing else reads the cgroup again where all limits are sizes."""
+    """Keep reading the cgroup while the worker waits. Nothing else does that if no limit is a percentage."""
     worker.samples.has_fresh(worker.process, CGROUP, _CGROUP_READ_EVERY, step)

@@ -24,8 +24,8 @@ from watchdog_sidecar.steps import KILL, Signal, show_steps
 
 VETO_PAUSE = 30.0
 _UNCONFIRMED_PAUSE = 1.0
-# The host ends a hook at its time-out, but it may first wait behind others. This is for an answer that is lost.
-_HOOK_ANSWERED_WITHIN = 20  # time-outs
+# The host ends a hook at its time-out, but the hook may first queue behind others. This deadline is for a lost answer.
+_HOOK_ANSWERED_WITHIN = 20  # times the hook's time-out
 _EVICTION_ANSWERED_WITHIN = 30.0
 _HOOK_FOR_A_SLOW_JOB, _HOOK_FOR_A_LARGE_JOB = 5.0, 1.0
 
@@ -41,7 +41,7 @@ def give_turn(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
     member.life.on(Trigger.TURN_CAME, step.now)
     _confirm(pool, member, offence, step)
     if group := pool.group_of(member):
-        # One that its master retires, on a reload or to scale down, has its successor already or needs none.
+        # A worker that its master retires, in a reload or to scale down, already has a successor or needs none.
         retired = member.draining and group.master and member.runtime
         group.places.open(member, step, needs_replacement=not retired and not pool.config.max_unavailable.is_all)
 
@@ -54,11 +54,11 @@ def resume(member: Member, stop: Stop, step: Step) -> None:
 
 
 def carry_on(pool: Pool, member: Member, step: Step) -> None:
-    """For a member that has its turn."""
+    """Take the next step in the recycle of a member that has its turn."""
     offence, stop = member.verdict.offence, member.attempt.stop
     if stop:
         refused = member.samples.value(MAY_SIGNAL) is False and stop.signals_sent == 1
-        # A signal cannot be taken back: a worker that is left half stopped may never take a job again.
+        # Observe mode cancels a stop only before its first signal: a half-stopped worker may never take a job again.
         is_unwanted = pool.config.observes and not stop.announced
         if (refused or is_unwanted) and member.life.state is not State.STUCK:
             _call_off(pool, member, step)
@@ -79,7 +79,10 @@ def carry_on(pool: Pool, member: Member, step: Step) -> None:
 
 
 def note_refused_parent(pool: Pool, member: Member, parent: Process, step: Step) -> None:
-    """Calls off the stops that have come to nothing so far: its own, and those that count on the same reload."""
+    """Call off the stops that depend on a refused signal to the parent.
+
+    Those are this member's stop, and the stops of other workers that counted on the same reload.
+    """
     pool.parents.note_refusal(parent, step)
     pool.notices.problem(step, "permission", pool.parents.why_refused(parent), topic="parent")
     if group := pool.group_of(member):
@@ -91,7 +94,7 @@ def note_refused_parent(pool: Pool, member: Member, parent: Process, step: Step)
 
 
 def why_parent_bars(pool: Pool, member: Member, offence: Offence, step: Step) -> str:
-    """A stop that begins with a refused signal to the parent is not graceful."""
+    """Why the stop cannot be graceful, or "": its first signal is for a parent that may not be signalled."""
     why = pool.parents.why_refused(parent_of(member, step))
     if not why or member.draining:
         return ""
@@ -110,9 +113,13 @@ def _call_off(pool: Pool, member: Member, step: Step) -> None:
 
 
 def _confirm(pool: Pool, member: Member, offence: Offence, step: Step) -> None:
-    """Had it become another program, it would have lost its place in the pool with this very reading."""
+    """Read the process again, then go on to its evidence, hook, eviction or stop.
+
+    If it has become another program, that reading removes it from the pool, so no check for that is needed here.
+    """
     confirmed = read_since(member, member.life.since, step)
-    # With nothing else to go by, a child that cannot be read may make a master of it, and such a parent a job.
+    # If only the tree shows its role, an unreadable relative leaves that role in doubt. With an unreadable child it may
+    # be a master, and with an unreadable parent it may be a job.
     unread = step.discovery.unread
     if confirmed and (member.pid in unread.values() or (member.process.forked and member.process.ppid in unread)):
         confirmed = bool(member.runtime or member.placement.supervised or member.report)
@@ -151,7 +158,7 @@ def _await_evidence(pool: Pool, member: Member, offence: Offence, step: Step) ->
 
 
 def _hook_time(member: Member, offence: Offence | None) -> float:
-    """How long the stop waits for the `before` hook, beside the hook's own time-out."""
+    """The longest that the stop waits for the `before` hook. The hook's own time-out applies too."""
     if offence and offence.rule.kind.scope == "job":
         return _HOOK_FOR_A_LARGE_JOB if offence.rule.kind.is_memory else _HOOK_FOR_A_SLOW_JOB
     return inf if member.verdict.urgency < Urgency.PRESSED else 0
@@ -174,7 +181,7 @@ def _await_hook(pool: Pool, member: Member, offence: Offence | None, step: Step)
 
 def _await_eviction(pool: Pool, worker: Member, offence: Offence | None, step: Step) -> None:
     cause, samples = worker.attempt.evicted_for, worker.samples
-    if not cause or (offence and not fleet.evicts(pool, worker)):  # it can no longer wait
+    if not cause or (offence and not fleet.evicts(pool, worker)):  # the worker has become too urgent to wait
         _call_off(pool, worker, step)
     elif not samples.is_open(EVICTION):
         refusal = "the API server does not answer" if samples.failure(EVICTION) else samples.value(EVICTION)

@@ -1,4 +1,4 @@
-"""Walks a process through its stop sequence, and sends each signal to whom it is meant for."""
+"""Walks a process through its stop sequence, and sends each signal to the process or to its parent."""
 
 from math import inf
 
@@ -18,7 +18,7 @@ from watchdog_sidecar.runtimes.model import Role
 from watchdog_sidecar.steps import KILL, Signal
 
 STUCK_AFTER = 10.0
-# Time for a signalled worker to stop taking jobs, before it is killed for one that is not waited for.
+# When a stop does not wait for jobs, a signalled worker still gets this long to stop taking new ones before KILL.
 _JOB_GRACE = 1.0
 _TITLE_READ_EVERY = 0.5
 
@@ -39,7 +39,8 @@ def advance(pool: Pool, member: Member, stop: Stop, step: Step) -> None:
         longest_wait = _JOB_GRACE
     busy = not hurried and _is_busy(member, stop, step)
     while signal := stop.due_signal(member.pid, step, busy=busy, longest_wait=longest_wait):
-        # After a wait it is read again too. If that fails the stop goes on, or a hung worker could never be killed.
+        # After a wait, read the process again. If that read fails the stop goes on, or a hung worker could never be
+        # killed.
         if stop.step_began > stop.began and read_since(member, stop.step_began, step) is None:
             return
         if stop.idle and not hurried and not (report and report.busy is not None) and not stop.presumed_busy:
@@ -58,7 +59,7 @@ def advance(pool: Pool, member: Member, stop: Stop, step: Step) -> None:
 
 
 def kill_now(pool: Pool, worker: Member, why: str, step: Step) -> None:
-    """End a stop that is under way."""
+    """Cut a running stop short with KILL."""
     if (stop := worker.attempt.stop) and stop.steps != (KILL,):
         step.events.append(Advice(pool.name, f"{worker} cannot linger any longer: {why}"))
         stop.cut_short(step.now)
@@ -66,7 +67,7 @@ def kill_now(pool: Pool, worker: Member, why: str, step: Step) -> None:
 
 
 def read_since(member: Member, moment: float, step: Step) -> bool | None:
-    """Whether the process could be read again after that moment. None while the answer is out."""
+    """Whether the process could be read again after `moment`. None while the reading is awaited."""
     samples = member.samples
     if samples.is_open(DESCRIPTION):
         return None
@@ -118,7 +119,7 @@ def _send(pool: Pool, member: Member, stop: Stop, signal: Signal, step: Step) ->
     if signal != KILL:
         step.actions.append(send)
         return
-    # Its jobs go first, or they would go on as orphans.
+    # Kill its job processes first, or they would run on as orphans.
     below = _descendants(pool, member, step)
     step.actions += (Send(one.process, "KILL", one.pid, ()) for one in below if one.role is Role.JOB)
     step.actions.append(send)
@@ -129,7 +130,10 @@ def _send(pool: Pool, member: Member, stop: Stop, signal: Signal, step: Step) ->
 
 
 def _descendants(pool: Pool, member: Member, step: Step) -> list[Member]:
-    """Those that go with it. Work that was detached on purpose does not, but a job may have a session of its own."""
+    """The descendants that are killed with this process.
+
+    Those that started a session of their own were detached on purpose, and are spared. Job processes never are.
+    """
     family, tree = (pool.owner_of(member) or member).descendants, step.discovery.tree
     jobs = member.job_processes
     below = {process.pid for one in (member, *jobs) for process in tree.attached(one.process)}
