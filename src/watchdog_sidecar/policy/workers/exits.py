@@ -1,4 +1,7 @@
-"""Exits that the watchdog did not cause. Their statuses go to parents, so an OOM kill is known by its count."""
+"""Reports exits that the watchdog did not cause.
+
+Only a parent sees an exit status, so an OOM kill is recognised by the kernel's count of such kills.
+"""
 
 from math import inf
 
@@ -12,13 +15,13 @@ from watchdog_sidecar.units import show_duration, show_size
 
 # The kernel counts a kill as it sends it, and its victim is seen to go within this time.
 _VICTIM_GOES_WITHIN = 1.5
-# Lines for each pool and cause: so many, in so many seconds. The rest are only counted.
+# For each cause: at most this many log lines in this many seconds, for each pool. Further exits are only counted.
 _LINES = {"oom": (10, 60.0), "crash": (5, 60.0), "exit": (1, 3600.0)}
 
 
 class Exits:
     def __init__(self) -> None:
-        self._oom_kills: dict[str, OomKills] = {}  # by cgroup, of those that no exit has accounted for
+        self._oom_kills: dict[str, OomKills] = {}  # by cgroup: the kills not yet matched with an exit
         self._counted_at = -inf
 
     def note_oom_kills(self, kills: dict[str, OomKills], now: float) -> None:
@@ -29,7 +32,7 @@ class Exits:
             self._oom_kills[cgroup], self._counted_at = new._replace(kills=known.kills + new.kills), now
 
     def tell(self, pool: Pool, member: Member, step: Step) -> None:
-        """Of several that have gone together, tell of the largest first: the kernel picks that one."""
+        """Report an exit. If several exit together, call this for the largest first: the OOM killer picks that one."""
         worker, stop = pool.owner_of(member) or member, member.attempt.stop
         report = worker.report
         if stop and stop.killed:
@@ -67,7 +70,8 @@ class Exits:
             return False
         if report and report.draining and not report.busy:
             return False
-        # A count that may be of strangers is laid on one process at most, which had no other reason to go.
+        # A count that may include other cgroups' kills is blamed on one process at most, and only on one that had no
+        # other reason to exit.
         if not counted.are_its_own and (member.attempt.stop or (report and not report.busy and not containment)):
             return False
         self._oom_kills[cgroup] = counted._replace(kills=counted.kills - 1 if counted.are_its_own else 0)

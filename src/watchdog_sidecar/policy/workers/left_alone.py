@@ -1,4 +1,4 @@
-"""Tells of a pool's process that is over a memory limit, but is left alone because it is no worker."""
+"""Reports a pool's process that is over a memory limit, but is left alone because it is not a worker."""
 
 from watchdog_sidecar.config.rules import Rule
 from watchdog_sidecar.messages.events import Violated
@@ -9,16 +9,16 @@ from watchdog_sidecar.policy.state.step import Step
 from watchdog_sidecar.runtimes.model import Role
 from watchdog_sidecar.units import show_size
 
-# Nothing acts on these figures, so the costly ones are read seldom, and not at all of a brief process.
+# Nothing acts on these figures, so the costly ones are read seldom, and never for a short-lived process.
 _READ_EVERY, _BRIEF = 60.0, 5.0
 _LINES_AN_HOUR = 5
 
 
 def judge(pool: Pool, member: Member, step: Step) -> None:
-    """For a member that is neither a worker nor a job."""
+    """Check the memory of a member that is neither a worker nor a job."""
     owner = pool.owner_of(member)
     rules = [rule for rule in pool.config.rules if rule.kind.is_memory and rule.kind.scope == "worker"]
-    if owner:  # its worker answers for it, or is on its way out
+    if owner:  # skip the rules that charge it to its worker, and all rules if that worker is already an offender
         counted = {rule.kind for rule in rules if rule.descendants}
         rules = [rule for rule in rules if rule.kind not in counted and not owner.verdict.offence]
     for rule in rules:
@@ -48,7 +48,7 @@ def _size_above(limit: float, rule: Rule, member: Member, step: Step) -> int | N
 
 
 def _reason(member: Member, owner: Member | None) -> str:
-    """It offers a way to a signal only where that signal goes to a proven worker."""
+    """Why the process is left alone. `descendants: true` is suggested only if its owner is known to be a worker."""
     if member.role is not Role.CHILD:
         return f"{member.placement.why or 'a master is never recycled'}. max_pool_memory counts it"
     if owner and (owner.runtime or owner.report):

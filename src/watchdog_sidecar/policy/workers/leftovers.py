@@ -1,12 +1,12 @@
-"""Follows the processes that a recycled worker leaves behind: ends its useless helpers, and names what is large.
+"""Follows the processes that a recycled worker leaves behind: ends useless helpers, and logs large leftovers.
 
-Anything else that a worker has started may be work, which must go on. So helpers are ended only when none of them uses
-the CPU, and there is one of two proofs for each:
+Any other process that a worker started may be doing work, which must go on. So helpers are ended only when none of them
+uses the CPU, and each is shown to be useless in one of two ways:
 
-- It waits to read from a pipe, as a pool's process does for its next task. The writer has gone.
-- The worker's replacement has started its own copy, and it is a service or was started as the worker booted.
+- It waits to read from a pipe whose writer has gone, as a process pool's member waits for its next task.
+- It is a service or was started while the worker booted, and the worker's replacement has started its own copy.
 
-What has a session of its own, or had lost its parent while the worker still ran, was detached, and is never ended.
+A process is detached if it has its own session, or lost its parent while the worker still ran. It is never ended.
 """
 
 import re
@@ -35,7 +35,7 @@ _MOST_FAMILIES = 200
 @dataclass(slots=True)
 class _Left:
     process: Process
-    top: Process | None  # the worker's child that it is, or is below; None if it is never ended
+    top: Process | None  # the worker's child that this process is or descends from; None if it is never ended
     activity: Activity | None = None
     read_at: float = -inf
     is_idle: bool = False
@@ -51,7 +51,7 @@ class _Family:
     left: dict[int, _Left]
     looked_at: float = -inf
     kill_at: float = inf
-    pipe_readers: set[str] = field(default_factory=set)  # the kinds of process that were seen to read one
+    pipe_readers: set[str] = field(default_factory=set)  # the `_kind` of each process seen reading a pipe
 
 
 class Leftovers:
@@ -134,7 +134,7 @@ def _is_useless(one: _Left, family: _Family, pool: Pool, step: Step) -> bool:
     is_current = one.read_at >= family.looked_at and step.now < one.read_at + _LOOKS_APART[0]
     if not (one.activity and one.is_idle and one.top and is_current):
         return False
-    # Of a pool's processes one reads the pipe, and the others wait for its lock.
+    # In a process pool, one member reads the pipe and the others wait for the pipe's lock.
     if one.activity.waits_for and _kind(one.process) in family.pipe_readers:
         return True
     top = family.left.get(one.top.pid)
@@ -155,12 +155,12 @@ def _is_useless(one: _Left, family: _Family, pool: Pool, step: Step) -> bool:
 
 
 def _kind(process: Process) -> str:
-    """Its command line without numbers, such as a port."""
+    """The process's command line without numbers, so that copies with different ports compare equal."""
     return re.sub(r"\d+", "", process.cmdline)
 
 
 def _booted_at(pool: Pool, worker: Member) -> float:
-    """What it started before this time was not started by a job."""
+    """When the worker finished booting. A process that it started earlier was not started by a job."""
     longest = pool.config.boot_time if worker.runtime else _PLAIN_BOOT
     return min(worker.readiness.ready_at, worker.process.started + longest)
 

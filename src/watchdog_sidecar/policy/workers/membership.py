@@ -36,7 +36,7 @@ def keeps_its_part(member: Member, pool: Pool, placement: Placement) -> bool:
 
 
 def move(pool: Pool, member: Member, placement: Placement, step: Step) -> None:
-    """It has changed in some way that leaves it its part."""
+    """Update a member whose placement has changed, but whose pool, role and master have not."""
     if placement.orphan and not member.placement.orphan:
         _tell_orphan(pool, member, step)
     _unlink(pool, member)

@@ -1,4 +1,4 @@
-"""Whether a worker has booted, and the close looks that its runtime needs to tell that and its role."""
+"""Tells whether a worker has booted, and asks for the inspections that its runtime needs."""
 
 from watchdog_sidecar.discovery.tree import Tree
 from watchdog_sidecar.messages.events import Advice
@@ -32,7 +32,7 @@ def check_readiness(pool: Pool, worker: Member, step: Step) -> None:
     readiness.ready = sign or (sign is None and overdue)
     if readiness.ready:
         readiness.ready_at = min(readiness.ready_at, step.now)
-    # One that never gets ready has a baseline too, so that it can be seen to grow on.
+    # A worker that never gets ready needs a baseline too, so that its further growth can be seen.
     if (readiness.ready and was_booting) or ((readiness.ready or overdue) and readiness.baseline is None):
         readiness.baseline = worker.rss
         step.save(_BASELINE_SAVED_WITHIN)
@@ -54,7 +54,10 @@ def stop_plan(worker: Member, tree: Tree) -> StopPlan:
 
 
 def inspect_since(worker: Member, moment: float, step: Step) -> bool:
-    """A stop plan may rest on facts that change. True if they were read after `moment`; if not, they are asked for."""
+    """Whether the worker was inspected after `moment`. If not, an inspection is asked for.
+
+    A stop plan may rest on facts that change, so they must be recent.
+    """
     runtime = worker.runtime
     if not runtime or not runtime.marker or worker.samples.read_at(INSPECTION) >= moment:
         return True
@@ -63,7 +66,10 @@ def inspect_since(worker: Member, moment: float, step: Step) -> bool:
 
 
 def keep_inspecting(member: Member, step: Step) -> None:
-    """Each pause is a tenth of its age, so that a process that stays in doubt costs ever less."""
+    """Inspect a process again while its role or readiness is in doubt.
+
+    Each pause is a tenth of the process's age, so one that stays in doubt costs less and less.
+    """
     runtime, report = member.runtime, member.report
     if not runtime or not runtime.inspects:
         return
@@ -81,7 +87,10 @@ def keep_inspecting(member: Member, step: Step) -> None:
 
 
 def look_for_handler(pool: Pool, worker: Member, step: Step) -> None:
-    """Nothing else tells how a program that no runtime knows, and that does not report, takes its stop signal."""
+    """Warn if a worker has no handler for its stop signal.
+
+    Only for a worker with no runtime and no report, where nothing else shows how it takes that signal.
+    """
     if worker.role is not Role.WORKER or worker.runtime or worker.report:
         return
     if not worker.samples.has(INSPECTION):

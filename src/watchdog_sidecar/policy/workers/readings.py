@@ -1,4 +1,4 @@
-"""Files a reading with its process, and tells whoever keeps a tally of it."""
+"""Stores each reading with its process, and updates the totals that depend on it."""
 
 from typing import Any
 
@@ -47,7 +47,8 @@ def take_reading(pool: Pool, member: Member, figure: Figure[Any], value: Any, st
         trims.note_answer(pool, member, value, step)
     elif figure is SMAPS:
         pool.memory.note_answer(member)
-    elif figure is CGROUP and not isinstance(value, Failure) and member.role is Role.WORKER:  # it may be one no more
+    # Its role may have changed.
+    elif figure is CGROUP and not isinstance(value, Failure) and member.role is Role.WORKER:
         for pid in pool.cgroups.note(member.pid, value, step.now):
             step.wake(pid, step.now)
     elif figure is MAY_SIGNAL and not value and member.role in (Role.WORKER, Role.JOB):
@@ -71,7 +72,7 @@ def _note_adapter_stays_out(pool: Pool, member: Member, report: Report, step: St
 
 def _take_report(pool: Pool, worker: Member, report: Report, step: Step, began: float) -> None:
     progress = worker.progress
-    # What was done before the watchdog started would look like a burst of jobs after each restart.
+    # Do not count jobs from before the watchdog started: they would look like a burst after each restart.
     was_there_before = not worker.process.started_since(began) and step.now < began + step.interval
     old = progress.report or (report if was_there_before else Report(0))
     jobs, gc_runs = max(report.jobs - old.jobs, 0), max(report.gc_runs - old.gc_runs, 0)

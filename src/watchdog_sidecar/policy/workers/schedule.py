@@ -12,13 +12,13 @@ from watchdog_sidecar.policy.workers.readiness import has_adapter
 from watchdog_sidecar.policy.workers.slack import slack_of
 from watchdog_sidecar.runtimes.model import Role
 
-# A steady worker is looked at often enough to catch a sudden leak of this many bytes a second...
+# A steady worker is looked at often enough to catch a sudden leak of this many bytes a second.
 SUDDEN_LEAK = 200e6
-# ...but no more often than this, since workers can sit just below their limit for days.
+# The shortest period for a steady worker, since workers can sit just below their limit for days.
 _PARKED_FLOOR = 1 / 4
-# ...and a large pool, in which one worker's overshoot matters less, gets no more looks than this for it.
+# Caps the looks at a whole pool's steady workers. In a large pool, one worker's overshoot matters less.
 _STEADY_LOOKS_A_SECOND = 400
-STEADY_FLOOR = 1 / 8  # for what is about to change
+STEADY_FLOOR = 1 / 8  # seconds; sets the pace of looks at what is about to change
 GROWING_FLOOR = 1 / 128
 _SMALL_JOB_AGE = 10.0
 
@@ -33,11 +33,11 @@ def schedule(pool: Pool, member: Member, step: Step) -> None:
     if is_changing:
         wanted = min(wanted, 2 * STEADY_FLOOR if member.life.has_turn or member.readiness.ready else STEADY_FLOOR / 2)
     if (footprint := (owner or member).verdict.footprint) and footprint.recent_gain > TOLERANCE * footprint.kept:
-        wanted = min(wanted, PEAK_SECONDS / 8)  # or one peak after another would look like one that lasts
-        if owner:  # nothing else would slow the looks at a child down again
+        wanted = min(wanted, PEAK_SECONDS / 8)  # or a series of short peaks would look like one long one
+        if owner:  # judge the child again later, or it would stay at this fast pace
             step.wake(member.pid, step.now + interval)
     for figure, left, rate in ((RSS, headroom, member.samples.rss_rate), (REPORT, jobs_left, member.progress.job_rate)):
-        # Half the time that it would take to reach the limit, for as long as the figure keeps moving.
+        # While the figure keeps moving, look again in half the time that it would take to reach the limit.
         if rate > 0 and (soon := max(left / rate / 2, GROWING_FLOOR)) < min(wanted, interval):
             moved_at = member.samples.read_at(figure)
             if not step.passed(member.pid, moved_at + max(4 * soon, STEADY_FLOOR)):
@@ -54,7 +54,10 @@ def schedule(pool: Pool, member: Member, step: Step) -> None:
 
 
 def _small_job(pool: Pool, worker: Member, step: Step) -> SmallJob | None:
-    """Within these bounds a job is an interval or more away from every limit. None where each job counts."""
+    """The size and age below which a job process is at least an interval away from every limit.
+
+    None if the host must report every job process.
+    """
     if worker.role is not Role.WORKER or worker.life.has_turn or not has_adapter(worker) or pool.verdict.headroom < inf:
         return None
     if pool.cgroups.pressures and any(pressure.over_at for pressure in pool.cgroups.pressures.values()):
@@ -72,7 +75,7 @@ def _small_job(pool: Pool, worker: Member, step: Step) -> SmallJob | None:
 
 
 def _headroom(pool: Pool, member: Member, owner: Member | None) -> float:
-    """To the next size at which something must be done."""
+    """How many bytes the process can grow before something must be done."""
     verdict, least = member.verdict, pool.verdict.headroom
     limits = verdict.limits + verdict.job_limits
     if owner:

@@ -10,11 +10,12 @@ from watchdog_sidecar.policy.state.pool import Pool
 from watchdog_sidecar.policy.state.step import Step
 from watchdog_sidecar.runtimes.model import Role
 
-_MOST_BYTES = 2**20  # so that a job's growth can still be laid on it
+_MOST_BYTES = 2**20  # small, so that growth can still be charged to the job that caused it
 _MOST_JOBS = 2**60
-# Of the way that is left to a limit. Under a shared one, the slack of all members adds up, and must stay within noise.
+# The slack is this share of the distance to a limit. The share is smaller for a shared limit, because the slack of all
+# members adds up.
 _OWN_SHARE, _COMMON_SHARE = 1 / 16, 1 / 64
-_FIRST_JOBS = 10  # what each of these does to a worker's size tells a warm-up from a leak
+_FIRST_JOBS = 10  # each of the first jobs is reported, since their effect on size tells a warm-up from a leak
 
 
 def slack_of(pool: Pool, member: Member, headroom: float, jobs_left: float, step: Step) -> Slack:
@@ -30,7 +31,7 @@ def slack_of(pool: Pool, member: Member, headroom: float, jobs_left: float, step
 
 
 def _is_uneventful(pool: Pool, member: Member, step: Step) -> bool:
-    """Whether it only works, and nothing but the distance to its limits depends on its figures."""
+    """Whether the worker is just serving, so that its figures matter only for the distance to its limits."""
     verdict = member.verdict
     if member.role is not Role.WORKER or not member.serving or member.descendants:
         return False
@@ -53,5 +54,5 @@ def _jobs(worker: Member, jobs_left: float, step: Step) -> int:
 
 
 def _power_of_two_below(amount: float) -> int:
-    """A slack that changed with each reading would have to be passed to the host each time."""
+    """Round down, so that the slack seldom changes. Each change has to be passed to the host."""
     return 1 << int(amount).bit_length() >> 1

@@ -22,7 +22,7 @@ def needs_a_starter(pool: Pool, worker: Member) -> bool:
 
 
 def advise(pool: Pool, worker: Member, step: Step) -> bool:
-    """Read what starts this worker, and log that for the first in its pool. False while a reading is out."""
+    """Read what restarts this worker, and log that once for the pool. False while a reading is awaited."""
     if not needs_a_starter(pool, worker):
         return True
     if not all(_is_read(figure, pool, worker, step) for figure in readings_for(worker, step.discovery.tree)):
@@ -36,12 +36,12 @@ def advise(pool: Pool, worker: Member, step: Step) -> bool:
 
 def _is_read(figure: Figure[Any], pool: Pool, worker: Member, step: Step) -> bool:
     samples, is_due = worker.samples, worker.verdict.offence is not None
-    if figure is STARTERS and is_due:  # a hold rests on it, and a parent may wait for something else by now
+    if figure is STARTERS and is_due:  # a hold depends on it, and the parent's state may have changed
         samples.has_fresh(worker.process, figure, _ASKED_EVERY, step)
         return samples.read_at(figure) > worker.verdict.offending_since - _ASKED_EVERY
     if figure is RESTART and pool.restart_advice:
         return True
-    # A busy systemd is asked again, but a recycle does not wait for that.
+    # If systemd gave no answer it is asked again, but a recycle does not wait for that.
     if not samples.has(figure) or (figure is RESTART and not samples.value(RESTART) and not is_due):
         samples.has_fresh(worker.process, figure, _ASKED_EVERY, step)
         return False
