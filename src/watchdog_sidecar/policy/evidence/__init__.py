@@ -1,1 +1,1 @@
-"""Why did it grow, or where does it hang? What is asked of adapters, and what their answers mean (docs/why.md)."""
+"""Finds out why a worker grew or where it hangs, by asking its adapter (docs/why.md)."""

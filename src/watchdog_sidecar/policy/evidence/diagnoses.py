@@ -7,11 +7,11 @@ from watchdog_sidecar.policy.state.member import Member
 from watchdog_sidecar.units import show_size
 
 _LEAST_GROWTH = 8 * 2**20  # less is a worker's usual warm-up
-# Of the growth: a holder is named from this share on, and any other cause from that one.
+# The share of the growth that a holder must explain to be named, and the share that any other cause must.
 _HOLDERS_SHARE, _CAUSES_SHARE = 0.2, 0.5
-_ESTIMATED_WITHIN = 1.5  # a holder's size, as a factor
+_ESTIMATED_WITHIN = 1.5  # a holder's estimated size may be off by this factor
 _FEW_JOBS = 10
-_LONG_JOB = 0.1  # seconds. A shorter one may only have happened to be the oldest when another's memory showed
+_LONG_JOB = 0.1  # seconds. A shorter job may just have been the oldest when another job's memory showed
 
 
 def has_hardly_grown(reply: Reply) -> bool:
@@ -20,7 +20,11 @@ def has_hardly_grown(reply: Reply) -> bool:
 
 
 def of_a_leak(reply: Reply, in_a_new_worker: Sequence[Holder] | None) -> Diagnosis | None:
-    """Without a new worker's holders, any of these may have been as large at the start as all that it then had."""
+    """The diagnosis of a leak, if some holders have grown enough to explain the worker's growth.
+
+    Their starting sizes come from `in_a_new_worker`. Without that, each is assumed to have been as large as all the
+    memory in use when the worker got ready.
+    """
     if not reply.memory or not reply.fresh:
         return None
     growth, at_start = reply.memory.heap - reply.fresh.heap, reply.fresh.in_use
@@ -35,7 +39,7 @@ def of_a_leak(reply: Reply, in_a_new_worker: Sequence[Holder] | None) -> Diagnos
 
 
 def possible_leaks(reply: Reply) -> list[Holder]:
-    """The holders that are large enough to explain the growth, and small enough to be true."""
+    """The holders that are large enough to explain the growth, but not implausibly larger than the heap."""
     if not reply.memory or not reply.fresh or has_hardly_grown(reply):
         return []
     least = _HOLDERS_SHARE * (reply.memory.heap - reply.fresh.heap)
@@ -45,7 +49,7 @@ def possible_leaks(reply: Reply) -> list[Holder]:
 
 
 def from_outside(worker: Member, now: float) -> Diagnosis | None:
-    """What needs no answer."""
+    """A diagnosis that needs no answer from the adapter: child processes, or one large job."""
     own = (worker.rss or 0) - (worker.readiness.baseline or 0) - worker.evidence.gained_in_walks
     in_children = sum(one.heap - worker.heap * one.process.forked for one in worker.descendants.values())
     offence = worker.verdict.offence
@@ -58,7 +62,7 @@ def from_outside(worker: Member, now: float) -> Diagnosis | None:
     is_long = (now if job is worker.evidence.job else job.seen_at) - job.began >= _LONG_JOB
     doubtful = 0 if is_long else job.just_before
     before, others = job.jobs_before - doubtful, job.others + doubtful
-    # It may only have been there while the others leaked, unless jobs kept much less before it came.
+    # The job may just have been running while many others leaked. Blame it only if jobs kept much less before it.
     if others > _FEW_JOBS and (before <= _FEW_JOBS or job.gained / others < 4 * (own - job.gained) / before):
         return None
     name = job.name if job.name and (is_long or not others) else "one whose name was not seen"
@@ -75,7 +79,7 @@ def by_make_up(reply: Reply, why_no_holder: str) -> Diagnosis:
     grown = MakeUp(growth, now.objects - fresh.objects, now.buffers - fresh.buffers, now.free - fresh.free)
     if grown.free >= _CAUSES_SHARE * growth:
         return Diagnosis("freed", f"freed memory that the allocator keeps: {show_size(grown.free)}")
-    # Objects keep their strings and tables in malloc's memory too. Only a whole walk shows that none holds it.
+    # Objects keep their strings and tables in malloc's memory too. So buffers count as native only after a whole walk.
     native = grown.other + (grown.buffers if reply.walk == "whole" and grown.objects < growth / 10 else 0)
     if native >= _CAUSES_SHARE * growth:
         return Diagnosis("native", f"native memory: {show_size(native)} outside the app's objects")

@@ -29,7 +29,10 @@ def is_wanted(pool: Pool, member: Member, offence: Offence) -> bool:
 
 
 def is_complete(pool: Pool, member: Member, offence: Offence, step: Step) -> bool:
-    """Call it until it is. A cause that has become more urgent ends the wait at once."""
+    """Ask for the evidence, and tell whether the wait for it is over. Call this until it returns True.
+
+    If the offence becomes too urgent for questions, the wait ends at once.
+    """
     since = member.life.since
     if _is_about_a_job(offence):
         within = _FOR_STACKS_OF_A_LARGE_JOB if offence.rule.kind.is_memory else _FOR_STACKS
@@ -54,7 +57,7 @@ def _is_about_a_job(offence: Offence) -> bool:
 
 
 def stacks_to_show(member: Member, since: float) -> list[Stack]:
-    """Those of its jobs, and others that are in the app's code. Where there are none, the deepest."""
+    """The stacks of the process's jobs, and any others in the app's code. If there are none, the deepest stack."""
     replies = (questions.reply_to(member, question, since) for question in (HOLDERS, WHY, DUMP))
     stacks = next(filter(None, replies), Reply("")).stacks
     telling = [stack for stack in stacks if stack.frames and (stack.job is not None or stack.is_in_the_app)]
@@ -73,7 +76,7 @@ def stack_lines(member: Member, since: float) -> list[str]:
 
 
 def diagnose_for_recycle(pool: Pool, worker: Member, offence: Offence, step: Step) -> Diagnosis | None:
-    """None unless it goes for its memory."""
+    """Why the worker grew. None unless it is recycled for its memory."""
     if not (pool.config.explain and offence.rule.kind.is_about_size and worker.role is Role.WORKER):
         return None
     since, seen = worker.verdict.offending_since, pool.evidence
@@ -97,7 +100,7 @@ def diagnose(pool: Pool, worker: Member, since: float, step: Step) -> Diagnosis:
 
 
 def _earlier(pool: Pool, step: Step) -> Diagnosis | None:
-    """Walks are rare, and workers of one pool mostly grow alike."""
+    """Reuse the diagnosis of the pool's last heap walk. Walks are rare, and a pool's workers mostly grow alike."""
     seen = pool.evidence
     if (
         not seen.walked
@@ -130,7 +133,7 @@ def _why_no_answer(pool: Pool, worker: Member) -> str:
 
 
 def compare_with_a_new_worker(pool: Pool, step: Step) -> None:
-    """Settles what a recycle has left undecided."""
+    """Settle an `Undecided` diagnosis by walking a new worker's heap and comparing the holders."""
     if not (undecided := pool.evidence.undecided):
         return
     new, is_late = pool.members.get(undecided.asked), step.passed(pool.name, undecided.since + _NEW_WORKER_WITHIN)
@@ -149,7 +152,7 @@ def compare_with_a_new_worker(pool: Pool, step: Step) -> None:
 
 
 def _settled(undecided: Undecided, of_new: Reply | None) -> Diagnosis:
-    """A walk that ran out of time counts too: it takes the same way in each worker."""
+    """A walk that ran out of time can be compared too, since it follows the same path in each worker."""
     if not of_new:
         holder = diagnoses.possible_leaks(undecided.reply)[0]
         return diagnoses.unknown(f"{holder}, but no new worker could show whether that is usual")

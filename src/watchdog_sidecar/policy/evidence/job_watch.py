@@ -5,10 +5,10 @@ from watchdog_sidecar.policy.state.evidence import SeenJob, WorkerEvidence
 from watchdog_sidecar.policy.state.member import Member
 from watchdog_sidecar.policy.state.pool import Pool
 
-# A job is far older than usual at this many times the usual time, and never before the shortest.
+# A job is far older than usual at _FAR_OLDER times the usual time, but never before _SHORTEST_HANG seconds.
 _FAR_OLDER, _SHORTEST_HANG = 3, 10.0
 _MOST_NAMES = 256
-_FADES = 0.9  # with each job of that name, so that one hang that came to an end does not hide the next
+_FADES = 0.9  # a name's longest time shrinks with each job, so that one past hang does not hide the next
 
 
 def follow(pool: Pool, worker: Member, now: float) -> None:
@@ -38,7 +38,7 @@ def follow(pool: Pool, worker: Member, now: float) -> None:
 
 
 def _skip_untold_jobs(pool: Pool, worker: Member, count: int) -> None:
-    """The host has passed over reports up to this count. Each job in them was over by the next look."""
+    """Catch up on the jobs up to `count`, whose reports the host held back. Each was over by the next look."""
     seen = worker.evidence
     if count > seen.jobs_done:
         pool.evidence.jobs += count - seen.jobs_done
@@ -48,7 +48,7 @@ def _skip_untold_jobs(pool: Pool, worker: Member, count: int) -> None:
 
 
 def _job_that_gained(seen: WorkerEvidence, earlier: SeenJob | None, gain: int) -> SeenJob | None:
-    """A job that was growing, and has just ended, is likelier to have taken that than one that has just begun."""
+    """The job to charge a gain to. A growing job that has just ended is likelier than one that has just begun."""
     was_growing = earlier is not None and earlier is seen.largest_job
     return earlier if was_growing and gain > 0 else seen.job or earlier
 
@@ -80,7 +80,7 @@ def is_far_older_than_usual(pool: Pool, worker: Member, now: float) -> bool:
         return False
     if seen.jobs:
         usual = max(seen.job_seconds / seen.jobs, seen.longest_job.get(job.name, 0))
-    elif done := worker.evidence.jobs_done:  # before the watchdog came. They cannot have taken longer than this
+    elif done := worker.evidence.jobs_done:  # jobs from before the watchdog started; their mean is at most this
         usual = (job.began - worker.process.started) / done
     else:
         return False

@@ -14,13 +14,13 @@ _WALK_TAKES = 24 * 2**20
 
 
 def takes(pool: Pool, member: Member, question: Figure[Reply]) -> bool:
-    """A job's process has its worker's handlers, if it is a plain fork of that."""
+    """Whether the process can be asked this question. A forked job process has its worker's handlers."""
     worker = pool.owner_of(member) if member.role is Role.JOB and member.process.forked else member
     return bool(worker and worker.report and f",{question.name}:" in f",{worker.report.asks}")
 
 
 def ask_once(member: Member, question: Figure[Reply], since: float, step: Step) -> float:
-    """Returns when it was asked, which is now unless that has been done since that moment."""
+    """Ask the question, unless it has been asked since `since`. Returns when it was asked."""
     asked_at = member.evidence.asked_at
     if asked_at.get(question, -inf) < since:
         asked_at[question] = step.now
@@ -29,7 +29,7 @@ def ask_once(member: Member, question: Figure[Reply], since: float, step: Step) 
 
 
 def is_over(member: Member, question: Figure[Reply], since: float, within: float, step: Step) -> bool:
-    """Asks it if need be. True once the answer is in, or has had its time."""
+    """Ask the question if need be. True once the answer is in, or `within` seconds have passed."""
     deadline = ask_once(member, question, since, step) + within
     return not member.samples.is_open(question) or step.passed(member.pid, deadline)
 
@@ -39,9 +39,9 @@ def reply_to(member: Member, question: Figure[Reply], since: float) -> Reply | N
 
 
 def has_told_its_stacks(pool: Pool, member: Member, since: float, within: float, step: Step) -> bool:
-    """Like `is_over`. A worker that cannot run a handler, since it is stuck in C, is dumped from outside Python.
+    """Like `is_over`, for the stacks. A worker that is stuck in C cannot answer, so it is dumped from outside Python.
 
-    That could crash a process whose threads are moving, so it is done only if no job has begun or ended meanwhile.
+    A dump could crash a process whose threads are running, so it is made only if no job has begun or ended meanwhile.
     """
     if is_over(member, WHY, since, within, step) or reply_to(member, DUMP, since):
         return True
@@ -53,7 +53,7 @@ def has_told_its_stacks(pool: Pool, member: Member, since: float, within: float,
 
 
 def has_room_for_a_walk(pool: Pool, worker: Member, step: Step) -> bool | None:
-    """Whether it would break no further limit. None while that is being read.
+    """Whether a heap walk would fit without breaking another limit. None while the figures are being read.
 
     A walk touches the objects that a fork shares with its master, which copies them.
     """

@@ -14,9 +14,9 @@ from watchdog_sidecar.units import show_duration, show_size
 
 _WAITED_FOR = 0.5
 _LONGEST_PAUSE = 1.0
-_ONE_PART_IN = 20  # of a worker's time may go into trims. If it needs more, it is recycled
-_SAVED_UP = 5.0  # seconds without a trim count towards the next ones
-_WORTH_IT = 0.1  # of the worker's size
+_ONE_PART_IN = 20  # trims may take 1/20 of a worker's time. A worker that needs more is recycled
+_SAVED_UP = 5.0  # up to this many seconds without a trim add to that time budget
+_WORTH_IT = 0.1  # a trim is worth it if it frees this share of the worker's size
 _AFTER_A_POOR_ONE = 60.0
 
 
@@ -46,7 +46,7 @@ def note_answer(pool: Pool, worker: Member, reply: Reply, step: Step) -> None:
     worker.evidence.may_trim_at = paid_until if is_worth_it else max(paid_until, step.now + _AFTER_A_POOR_ONE)
     pool.cgroups.note_freed(worker.pid, step.now)
     if is_worth_it:
-        pool.back_off.forget_strikes_for_size()  # however soon they break the limit, a trim is all that they need
+        pool.back_off.forget_strikes_for_size()  # however soon workers break the limit, a trim is all they need
         if pool.notices.within_quota(step, "trim", 1, 60.0):
             message = f"{worker} gave back {show_size(reply.freed)} of freed memory in {show_duration(reply.seconds)}"
     step.events.append(Trimmed(pool.name, message, worker.pid, reply.freed))

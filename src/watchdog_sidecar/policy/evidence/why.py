@@ -16,7 +16,7 @@ _SHOWN_HOLDERS = 5
 
 
 def answer(pool: Pool, worker: Member, since: float, step: Step) -> Answer:
-    """It is asked for again, with the same `since`, for as long as it lists the worker's pid."""
+    """The client repeats its request, with the same `since`, for as long as the answer lists the worker's pid."""
     if not _is_complete(pool, worker, since, step):
         return Answer(pids=[worker.pid])
     return Answer(list(_lines(pool, worker, since, step)))
