@@ -1,1 +1,1 @@
-"""What crosses a layer: readings from the host, actions for it, and events for the reports. Plain values."""
+"""The plain values that pass between layers: readings from the host, actions for it, and events for the reports."""

@@ -9,14 +9,14 @@ from watchdog_sidecar.messages.readings import Figure, Identity, Process, SurgeN
 
 
 class SmallJob(NamedTuple):
-    """A worker's forks need not be told of while each is younger than `age`, and together they are below `rss`."""
+    """The host need not report a worker's forks while each is younger than `age` and together they are below `rss`."""
 
     rss: float
     age: float
 
 
 class Slack(NamedTuple):
-    """Changes of a busy worker that can wait until the host catches up, since no decision depends on them."""
+    """Changes in a busy worker that the host may report later, since no decision depends on them."""
 
     rss: int = 0  # a change by fewer bytes than this
     jobs: int = 0  # a report of further short jobs, while their count stays below this
@@ -24,12 +24,12 @@ class Slack(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Watch:
-    """Look at this process's RSS every `period`, and at `reporter`'s counter file; tell only of changes."""
+    """Read this process's RSS every `period`, and `reporter`'s counter file. Report only changes."""
 
     process: Process
     period: float
     reporter: Process | None
-    report_is_urgent: bool  # else it is read once an interval, and when RSS has changed
+    report_is_urgent: bool  # if False, the counter file is read once an interval, and when RSS has changed
     small_job: SmallJob | None
     slack: Slack
 
@@ -50,20 +50,20 @@ class Measure:
 class Send:
     process: Process
     signal: str
-    about: int  # the pid that is told of a refusal
+    about: int  # if the signal is refused, that is reported under this pid
     if_delivered: tuple[Event, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class CutStreams:
-    """Ask a draining worker's adapter to end the responses that have promised no end."""
+    """Ask a draining worker's adapter to end its streaming responses of unknown length."""
 
     process: Process
 
 
 @dataclass(frozen=True, slots=True)
 class StopSampling:
-    """Leave word for a worker's leak sampler that it is not wanted."""
+    """Tell a worker's leak sampler to stop sampling."""
 
     process: Process
 
@@ -83,7 +83,7 @@ class RunHook:
     answer_to: Process | None = None
 
 
-TRAFFIC_GONE_AFTER = 5.0  # an eviction. The shipped preStop hook waits this long
+TRAFFIC_GONE_AFTER = 5.0  # seconds after an eviction. The shipped preStop hook waits this long
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,13 +92,13 @@ class Evict:
 
     grace_seconds: int
     answer_to: Process
-    hold_back_term: bool  # the kubelet's, until that process has gone
+    hold_back_term: bool  # delay the kubelet's TERM until `answer_to` has exited
     drain_first: tuple[Process, ...] = ()  # workers to ask for a drain, before the kubelet's TERM
 
 
 @dataclass(frozen=True, slots=True)
 class Save:
-    state: dict[str, Any]  # as JSON can hold it
+    state: dict[str, Any]  # only values that JSON can hold
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,14 +31,14 @@ class Progress:
     """Asks which of these workers are still to be recycled or replaced."""
 
     pids: list[int]
-    pool: str | None = None  # once they all have been, whether this pool's workers are ready
-    waited: float = 0.0  # for that, in seconds
+    pool: str | None = None  # once `pids` is empty, ask whether this pool's workers are ready
+    waited: float = 0.0  # seconds spent so far waiting for them to get ready
 
 
 @dataclass(frozen=True)
 class Why:
     pid: int
-    is_repeat: bool = False  # it only asks whether the answer is in
+    is_repeat: bool = False  # a poll for the answer to an earlier request
 
 
 Command = Recycle | Pause | Resume | Progress | Why
@@ -47,9 +47,9 @@ Command = Recycle | Pause | Resume | Progress | Why
 @dataclass(frozen=True)
 class Answer:
     lines: list[str] = field(default_factory=list)
-    pids: list[int] = field(default_factory=list)  # of the workers for which it is not done
-    failed: bool = False  # not all will be done without someone's help, and the lines say why
-    pool: str | None = None  # whose workers must be ready for it to be done; None once they are
+    pids: list[int] = field(default_factory=list)  # the workers for which the command is still under way
+    failed: bool = False  # the command cannot finish without an operator's help; `lines` says why
+    pool: str | None = None  # the pool whose workers still have to get ready; None once they are
 
 
 def parse_command(name: str, fields: dict[str, Any]) -> Command:

@@ -26,7 +26,7 @@ HOLD_CAUSES = (
     "unsafe",
     "veto",
 )
-EXIT_CAUSES = ("oom", "crash", "exit")  # killed by the kernel; in the middle of a job; any other
+EXIT_CAUSES = ("oom", "crash", "exit")  # killed by the kernel; exited in the middle of a job; any other exit
 ERROR_KINDS = ("counter_file", "hook", "no_counter_file", "orphan", "permission", "stuck", "unreadable")
 
 
@@ -62,7 +62,7 @@ class Held(Event):
 
 @dataclass(frozen=True, slots=True)
 class Blind(Event):
-    reason: str  # of the rule that cannot be judged
+    reason: str  # names the rule that cannot be judged
     name = "blind"
     level = "error"
 
@@ -85,13 +85,13 @@ class Recycled(Event):
     age: float
     offence: str
     suspects: tuple[Suspect, ...]
-    verdict: Diagnosis | None = None  # where it goes for its memory
+    verdict: Diagnosis | None = None  # why it grew, if it is recycled for its memory
     name = "recycled"
 
 
 @dataclass(frozen=True, slots=True)
 class Explained(Event):
-    """A verdict that has come after its recycle."""
+    """A verdict on a worker's growth that was reached only after its recycle."""
 
     pid: int
     verdict: Diagnosis
@@ -125,7 +125,7 @@ class Exited(Event):
     role: str
     seconds: float
     interrupted: int | None  # None where the worker does not report its jobs
-    job: str = ""  # the name of one that was interrupted
+    job: str = ""  # the name of one interrupted job
     name = "exited"
 
 
@@ -135,7 +135,7 @@ class ExitedUnasked(Event):
     role: str
     cause: str  # one of EXIT_CAUSES
     rss: int | None
-    job: str  # the one that it was in, if known
+    job: str  # the job that it was running, if known
     age: float
     name = "exited_unasked"
     level = "warning"

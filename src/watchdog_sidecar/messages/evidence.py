@@ -7,7 +7,8 @@ from watchdog_sidecar.protocol import is_library
 from watchdog_sidecar.units import show_size
 
 _LONGEST_NAME = 200
-_OF_A_SCRIPT = "<module>", "<main>", "<top (required)>"  # such as the server's own command, which every stack ends in
+# A script's top-level frame is not app code: every stack ends in the one of the server's own command..
+_OF_A_SCRIPT = "<module>", "<main>", "<top (required)>"
 
 
 class Frame(NamedTuple):
@@ -23,8 +24,8 @@ class Frame(NamedTuple):
 @dataclass(frozen=True)
 class Stack:
     frames: tuple[Frame, ...]  # the innermost first
-    job: str | None = None  # None for a thread or a task that is not known to run one
-    seconds: float = 0.0  # for which that job has run
+    job: str | None = None  # None for a thread or a task that is not known to run a job
+    seconds: float = 0.0  # how long that job has run
 
     @property
     def is_in_the_app(self) -> bool:
@@ -33,12 +34,12 @@ class Stack:
 
 @dataclass(frozen=True)
 class MakeUp:
-    """Of a heap, in bytes."""
+    """What a heap consists of, in bytes."""
 
     heap: int
-    objects: int = 0  # the language's own
+    objects: int = 0  # the language's own objects
     buffers: int = 0  # in use from malloc: long strings, the insides of collections, and what native code takes
-    free: int = 0  # given back to an allocator, which keeps it
+    free: int = 0  # freed by the program, but kept by an allocator
 
     @property
     def in_use(self) -> int:
@@ -64,12 +65,12 @@ class Holder:
 @dataclass(frozen=True)
 class Reply:
     to: str  # the question
-    seconds: float = 0.0  # that the answer took
-    freed: int = 0  # by a trim
+    seconds: float = 0.0  # how long the answer took
+    freed: int = 0  # bytes freed by a trim
     stacks: list[Stack] = field(default_factory=list)
     memory: MakeUp | None = None
-    fresh: MakeUp | None = None  # when it got ready
-    walk: Literal["whole", "cut", ""] = ""  # of its heap: to the end, out of time, or not made
+    fresh: MakeUp | None = None  # the heap when the worker got ready
+    walk: Literal["whole", "cut", ""] = ""  # the heap walk finished, ran out of time, or was not made
     holders: list[Holder] = field(default_factory=list)  # the largest first
 
 

@@ -8,19 +8,19 @@ from typing import NamedTuple
 class Cgroup:
     name: str
     ceiling: int
-    used: int  # what it is charged, less what the kernel can reclaim
-    tmpfs: int = 0  # two parts of that, which no process's RSS need show
+    used: int  # the memory charged to the cgroup, less what the kernel can reclaim
+    tmpfs: int = 0  # this and `kernel` are parts of `used` that may show in no process's RSS
     kernel: int = 0
     until_kill: int | None = None  # how much more it can take, in memory and swap; None if it is only throttled
-    swap_left: int = 0  # a part of that; read only near the limit
+    swap_left: int = 0  # the part of `until_kill` that is swap; read only near the limit
 
 
 @dataclass(frozen=True, slots=True)
 class Containment:
-    name: str  # of a process's own cgroup
-    limited: tuple[Cgroup, ...]  # those that have a limit, on the way up from it
+    name: str  # the name of the process's own cgroup
+    limited: tuple[Cgroup, ...]  # the cgroups that have a limit, from the process's own upwards
     machine: int
-    available: int | None = None  # of the machine's memory; read only where no cgroup has a limit
+    available: int | None = None  # the machine's available memory; read only where no cgroup has a limit
 
     @property
     def ceiling(self) -> int | None:
@@ -28,21 +28,21 @@ class Containment:
 
     @property
     def fullness(self) -> float:
-        """Of the fullest cgroup or else of the machine, from 0 to 1."""
+        """How full the fullest limited cgroup is, from 0 to 1. Without one, how full the machine is."""
         of_machine = 0 if self.available is None else 1 - self.available / self.machine
         return max((cgroup.used / cgroup.ceiling for cgroup in self.limited), default=of_machine)
 
 
 class OomKills(NamedTuple):
     kills: int
-    are_its_own: bool  # else they are of a cgroup above it or of the machine, since it cannot tell
+    are_its_own: bool  # False if the cgroup's own count is unknown, and this is an ancestor's or the machine's
 
 
 @dataclass(frozen=True, slots=True)
 class Held:
     """What a process keeps alive through its descriptors."""
 
-    tmpfs: int  # in files that have no name any more
+    tmpfs: int  # bytes in deleted tmpfs files
     buffers: int  # a count of pipes and sockets
 
 

@@ -24,8 +24,8 @@ class Process:
     uid: int
     name: str
     cmdline: str = field(repr=False)  # may hold passwords
-    forked: bool  # and never exec'd
-    image: int = 0  # drawn anew at each exec and inherited by forks; 0 where it cannot be read
+    forked: bool  # it was forked, and has not exec'd since
+    image: int = 0  # identifies a program run: new at each exec, inherited by forks; 0 if unreadable
     inner_pid: int = 0  # its pid in a nested PID namespace
     cgroup: str = ""  # read only when a match asks for it
 
@@ -56,13 +56,13 @@ class Report:
     kept: str = ""  # memory kept by job name, as written; suspects.py reads it
     drains: bool = True  # False where the adapter does not know this server, and changes nothing
     asks: str = ""  # what its adapter can be asked for, as written; host/asking.py reads it
-    why: str = ""  # its adapter stays out
-    master: int | None = None  # the pid of the process that replaces it, as it sees pids; 0 if none does
+    why: str = ""  # why its adapter stays out, if it does
+    master: int | None = None  # its master's pid, in the worker's own PID namespace; 0 if it has no master
     replaced: str = ""  # whether something would start another in its place: yes, maybe, last or no
-    endless: int = 0  # of `busy`, in a drain: responses that have promised no end
+    endless: int = 0  # during a drain, how many of the `busy` jobs are streams of unknown length
     cut: int = 0  # jobs that its adapter has ended unfinished
-    cut_job: str = ""  # the name of the last of those
-    untold_jobs: int = 0  # the count at the look before this one, if that report was within the slack
+    cut_job: str = ""  # the name of the last job that was cut
+    untold_jobs: int = 0  # the job count at the previous look, if the host held that report back (see `Slack`)
     spares: bool = False  # its uvicorn supervisor has the adapter, and so takes TTIN and TTOU safely
 
 
@@ -72,9 +72,9 @@ class Smaps:
     uss: int
     swap_pss: int
     rss: int  # at the time of the reading
-    clean: int = 0  # of `uss`: file pages that the kernel can drop
+    clean: int = 0  # the part of `uss` that is file pages which the kernel can drop
     shared_dirty: int = 0  # mostly the heap that it shares with the process that forked it
-    mapped: int = 0  # of `rss`: files and shared memory. The rest is its heap
+    mapped: int = 0  # the part of `rss` that is files and shared memory. The rest is the heap
 
     @property
     def heap(self) -> int:
@@ -82,24 +82,24 @@ class Smaps:
 
     @property
     def shared_heap(self) -> int:
-        """What another process has too: the one that forked it, or a fork of its own."""
+        """The heap that is shared with the process that forked this one, or with a fork of this one."""
         return max(self.heap - (self.uss - self.clean), 0)
 
     @property
     def own_beside_heap(self) -> int:
-        """What it has in swap, and what it alone has written to shared memory."""
+        """The process's private memory outside its resident heap: swap, and shared memory that it alone wrote to."""
         return self.swap_pss + max(self.uss - self.clean - self.heap, 0)
 
 
 @dataclass(frozen=True, slots=True)
 class SurgeNote:
-    """A master has been asked for a spare worker, and normally has `workers` of them."""
+    """Records that a master was asked for a spare worker. `workers` is its normal worker count."""
 
     master: Identity
     workers: int
-    lowered: bool = False  # it has been asked to give the spare up again
-    newest: int = 0  # the start of its youngest worker then; a reload leaves none that old
-    other_spares: int = 0  # that are out, apart from the one that it was last asked about
+    lowered: bool = False  # the last signal was TTOU, which gives a spare up again
+    newest: int = 0  # the start of its youngest worker at the last TTIN; a reload leaves no worker that old
+    other_spares: int = 0  # running spares, apart from the one that the last signal was about
 
     @property
     def spares(self) -> int:
@@ -115,7 +115,7 @@ class Activity:
 
     cpu_time: float
     rss: int
-    waits_for: Literal["pipe", "lock", ""]  # its main thread does; "" for anything else
+    waits_for: Literal["pipe", "lock", ""]  # what its main thread is blocked on; "" for anything else
     listens: bool
 
 
@@ -126,7 +126,7 @@ class Restarts(Enum):
     ON_FAILURE = "on failure"
     PERHAPS = "perhaps"
     NEVER = "never"
-    NEVER_NOTICES = "never notices"  # and does not exit with the child either, since it waits for another
+    NEVER_NOTICES = "never notices"  # the parent waits for another child, so it does not exit with this one either
 
 
 class Failure(Enum):
@@ -158,13 +158,13 @@ HELD: Figure[Held] = Figure("what descriptors hold")
 WRITES_FILES: Figure[bool] = Figure("whether it has a file open for writing")
 NEIGHBOURS: Figure[tuple[Neighbour, ...]] = Figure("the largest processes of the cgroup")
 RESTART: Figure[str] = Figure("Restart= of the systemd unit")
-STARTERS: Figure[dict[int, Restarts]] = Figure("what its ancestors restart")  # by pid, of those that could be read
+STARTERS: Figure[dict[int, Restarts]] = Figure("what its ancestors restart")  # by pid, for each readable ancestor
 ACTIVITY: Figure[Activity] = Figure("what it waits for")
 CPU_TIME: Figure[float] = Figure("CPU time")
 THREADS: Figure[int] = Figure("threads")
 FDS: Figure[int] = Figure("open descriptors")
 INSPECTION: Figure[Inspection | None] = Figure("handlers and open files")  # None where there is no /proc
-# The process was read anew, no earlier than this time. Any change arrives in the same observation.
+# The value is a time: the process was read again no earlier than that. Any change arrives in the same observation.
 DESCRIPTION: Figure[float] = Figure("the command line")
 HOOK: Figure[bool] = Figure("the result of the `before` hook")
 EVICTION: Figure[str | None] = Figure("the answer to an eviction")  # why it was refused; None if it was not
@@ -182,12 +182,12 @@ Reading = tuple[int, Figure[Any], Any]  # pid, figure, and its value or a Failur
 @dataclass(slots=True)
 class Observation:
     now: float
-    gone: list[int] = field(default_factory=list)  # a pid may be in both lists; readings are of the one gone
+    gone: list[int] = field(default_factory=list)  # if a pid is also in `processes`, readings are of the exited one
     processes: list[Process] = field(default_factory=list)  # new or changed
     readings: list[Reading] = field(default_factory=list)
     pidfiles: dict[str, Identity | None] = field(default_factory=dict)  # those that changed
     oom_kills: dict[str, OomKills] = field(default_factory=dict)  # new ones, by cgroup; "" where that is not known
-    unread: dict[int, int] | None = None  # pid -> parent, of those that cannot be read; None if unchanged
+    unread: dict[int, int] | None = None  # pid -> parent, for unreadable processes; None if unchanged
 
     @property
     def is_empty(self) -> bool:

@@ -120,7 +120,7 @@ class SavedRecycle(SavedEnd):
     killed: bool = False
     stop_seconds: float | None = None
     interrupted: int | None = None
-    job: str | None = None  # the name of one that was interrupted
+    job: str | None = None  # the name of one interrupted job
     verdict: SavedVerdict | None = None
 
 

@@ -23,7 +23,7 @@ class Suspect:
 
 
 def suspects_in(report: Report | None) -> tuple[Suspect, ...]:
-    """The worst first."""
+    """The suspects that a report lists, the worst first."""
     if not report or not report.kept:
         return ()
     entries = filter(None, map(_ENTRY.fullmatch, report.kept.split(",")[: protocol.MAX_SUSPECTS]))
@@ -31,7 +31,7 @@ def suspects_in(report: Report | None) -> tuple[Suspect, ...]:
 
 
 def worst_first(found: Iterable[Suspect]) -> tuple[Suspect, ...]:
-    """Adds up the entries of each name."""
+    """Add up the entries of each job name, and sort the names by the memory that they kept."""
     totals: dict[str, Suspect] = {}
     for one in found:
         so_far = totals.get(one.name, Suspect(one.name, 0, 0))
