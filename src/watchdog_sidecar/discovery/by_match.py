@@ -38,7 +38,7 @@ class MatchFinder(Finder):
     def notice(self, process: Process, pending: set[int]) -> None:
         super().notice(process, pending)
         if process.pid in self.candidates and not process.forked and not self._matches(process):
-            for twin in self._twins(process):  # the first of them had none yet
+            for twin in self._twins(process):  # an earlier sibling had no twin when it was first noticed
                 super().notice(twin, pending)
 
     def forget(self, process: Process, pending: set[int], killed: bool) -> None:
@@ -51,7 +51,7 @@ class MatchFinder(Finder):
         return not self._owns_children and self._is_spawned_by_a_match(process)
 
     def _is_spawned_by_a_match(self, process: Process) -> bool:
-        """A worker that is no fork has another command line than its master."""
+        """Whether a matched process started this one as a worker. Unless forked, it has a command line of its own."""
         parent = self._tree.parent(process)
         if parent and process.forked:
             parent = self._tree.parent(parent) if is_fork_server(parent) else None
@@ -63,7 +63,7 @@ class MatchFinder(Finder):
         return runs_same_program(process, parent) and bool(was_worker or self._twins(process))
 
     def _twins(self, process: Process) -> list[Process]:
-        """Its exec'd siblings that run the same script. A shell's are the commands of a script, and no workers."""
+        """The process's exec'd siblings that run the same script. A shell's children are commands, not workers."""
         parent, script = self._tree.parent(process), _script(process)
         if not parent or parent.name in WRAPPERS or "-c" in script or "-m" in script:
             return []
@@ -80,12 +80,12 @@ class MatchFinder(Finder):
         if process.ppid in self.candidates and (process.pid in self.candidates or process.forked):
             yield process.ppid
         if above.role is Role.MASTER and len(siblings := self._tree.pids_below(process.ppid)) == 2:
-            yield from siblings  # the first of them had no peer yet
+            yield from siblings  # the first child had no peer when it was placed
 
     def place(self, process: Process, pending: set[int]) -> bool:
         changed = super().place(process, pending)
         if (placement := self.found.get(process.pid)) and placement.role is Role.MASTER:
-            # An exec'd child may be a master too, which its siblings tell.
+            # An exec'd child may be a master too. That depends on its siblings, so place it again.
             pending.update(
                 child.pid
                 for child in self._matched_children(process)
@@ -103,7 +103,7 @@ class MatchFinder(Finder):
             return None
         if above and above.process.pid not in self.candidates:
             above = None
-        if above and before and before.topmost:  # its parent was out of date, and so was the role guessed from that
+        if above and before and before.topmost:  # its last role was guessed from an out-of-date parent
             before = None
         orphan = self._orphaned(process, before)
         if orphan and orphan.supervised:
@@ -151,7 +151,7 @@ class MatchFinder(Finder):
         return not supervised and not self._owns_children and self._supervisors.keeps_children(process)
 
     def _may_be_a_guard(self, process: Process) -> bool:
-        """Some programs, such as django-q, fork one process, and that forks and supervises the workers."""
+        """Whether this may be a guard: a fork of the master that forks and supervises the workers, as in django-q."""
         is_said_to_work = self._owns_children or process.pid in self._tree.adapters
         return not is_said_to_work and self._supervisors.keeps_forks(process)
 
@@ -178,7 +178,7 @@ class MatchFinder(Finder):
             return Role.MASTER
         if _wraps(process, children):
             return Role.WRAPPER
-        if before and before.role in (Role.MASTER, Role.WRAPPER):  # a master between two children is still one
+        if before and before.role in (Role.MASTER, Role.WRAPPER):  # a master stays one while it has no child
             return Role.MASTER if select != "top" and any(child.forked for child in children) else before.role
         if select == "top":
             return Role.WORKER
@@ -186,7 +186,8 @@ class MatchFinder(Finder):
             return Role.MASTER if children else Role.WORKER
         if process.forked:
             return Role.WORKER if process.session == above.process.session or not children else Role.MASTER
-        # An exec'd child of a master: a worker among its like, else a new master or the program of a wrapper.
+        # An exec'd child of a master is a worker if it has peers. Otherwise it may be a new master, or a wrapper's
+        # program.
         if not children and process.cmdline != above.process.cmdline:
             return Role.WORKER
         if any(sibling.forked for sibling in self._matched_children(above.process)):
@@ -199,7 +200,7 @@ class MatchFinder(Finder):
 
 
 def _script(process: Process) -> list[str]:
-    """Its command line up to the first argument that is no option, as in `python -u app.py`."""
+    """The command line up to and including the first argument that is not an option, as in `python -u app.py`."""
     words = process.cmdline.split()
     return words[: next((at for at, word in enumerate(words) if at and word[0] != "-"), len(words)) + 1]
 

@@ -1,4 +1,4 @@
-"""Roles in a pool that has a `runtime`: that says what each process is, and `match` only narrows."""
+"""Roles in a pool that has a `runtime`. The runtime says what each process is, and `match` only narrows the pool."""
 
 from collections.abc import Iterable
 
@@ -19,13 +19,13 @@ def recognises(runtime: Runtime, process: Process, tree: Tree) -> bool:
 
 
 class RuntimeFinder(Finder):
-    """Reports come first. The runtime is asked only about processes that no report speaks for."""
+    """Adapters' reports come first. The runtime is asked only about processes whose role no report settles."""
 
     def __init__(self, config: PoolConfig, tree: Tree, runtime: Runtime) -> None:
         super().__init__(config, tree)
         self._runtime = runtime
         self._narrows = config.match != Match()
-        self._reported_masters: dict[int, Process] = {}  # each stays one while it has no worker
+        self._reported_masters: dict[int, Process] = {}  # each stays a master even while it has no worker
 
     def notice(self, process: Process, pending: set[int]) -> None:
         super().notice(process, pending)
@@ -54,14 +54,14 @@ class RuntimeFinder(Finder):
         named = self._master_in_title(process) or reported_master(self._runtime, process, self._tree)
         if not named and (orphan := self._orphaned(process, before)) and orphan.supervised:
             return orphan
-        if above and process.forked and is_fork_server(above.process):  # it forks on behalf of its own parent
+        if above and process.forked and is_fork_server(above.process):  # a fork server forks for its own parent
             above = self.found.get(above.process.ppid)
         if role := self._reported_role(process, above, named):
             has_master = above and above.role is Role.MASTER and self._tree.named_masters.get(process.pid) != 0
             return self._placement(process, role, named, above if has_master else None, before)
         was_worker = before is not None and before.role is Role.WORKER
         if not above or above.role not in (Role.MASTER, Role.WORKER):
-            if above and process.forked:  # it has the line of a job or a helper, whatever that says
+            if above and process.forked:  # a fork of a job or a helper inherits its command line, so ignore that
                 return Placement(self.config.name, process, Role.CHILD, offspring=above.offspring)
             if process.pid not in self.candidates and not was_worker:
                 return None
@@ -84,7 +84,7 @@ class RuntimeFinder(Finder):
         return Role.WORKER if master or not (is_of_a_job or is_of_a_worker) else None
 
     def _is_embedded_master(self, placement: Placement) -> bool:
-        """An app that starts its server from code may start processes of its own, which look just like workers."""
+        """Whether this master is an app that starts its server from code. Its other children look just like workers."""
         return self._is_reported_master(placement.process) and not self._runtime.finds(placement.process)
 
     def _placement(
@@ -123,7 +123,7 @@ class RuntimeFinder(Finder):
         # In a plain `match`, `exclude` is a way to name the workers without their master.
         if any(matcher.excludes(match, one) for one in (pair if self.config.runtime else [process])):
             return "excluded by `exclude`"
-        # Titles change, so a match that held once still counts.
+        # Titles change, so a worker that has matched once still counts as matching.
         if before and before.role is role is Role.WORKER and not before.left_out:
             return ""
         if any(matcher.holds(match, one) for one in pair):

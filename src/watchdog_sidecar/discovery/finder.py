@@ -20,7 +20,7 @@ class Finder(ABC):
     def __init__(self, config: PoolConfig, tree: Tree) -> None:
         self.config = config
         self.matcher = Matcher(tree)
-        self.candidates: set[int] = set()  # those that are of this pool by their own looks
+        self.candidates: set[int] = set()  # the pids that match by themselves, whatever their relatives
         self.found: dict[int, Placement] = {}
         self.owned: dict[int, set[int]] = {}  # worker -> its descendants
         self._tree = tree
@@ -32,14 +32,17 @@ class Finder(ABC):
 
     @abstractmethod
     def _find(self, process: Process, above: Placement | None, before: Placement | None) -> Placement | None:
-        """`above` is its parent's placement. None means: of this pool only as a worker's descendant, if at all."""
+        """The process's placement, given its parent's (`above`) and its own last one (`before`).
+
+        None means that it belongs to this pool only as a worker's descendant, if at all.
+        """
 
     @abstractmethod
     def _relatives_to_place(self, process: Process, above: Placement) -> Iterable[int]:
-        """Those above and beside a new or changed process whose roles depend on it."""
+        """The parent and siblings whose roles depend on this new or changed process."""
 
     def take_overdue(self) -> Iterable[int]:
-        """Those whose roles may have changed by time alone."""
+        """The pids whose roles may have changed just because time has passed."""
         return ()
 
     def notice(self, process: Process, pending: set[int]) -> None:
@@ -70,7 +73,7 @@ class Finder(ABC):
             pending.add(descendant)
 
     def place(self, process: Process, pending: set[int]) -> bool:
-        """Work out its placement anew. True if that has changed."""
+        """Work out the process's placement again. True if it has changed."""
         pid, last = process.pid, self.found.get(process.pid)
         if not last and pid not in self.candidates and process.ppid not in self.found:
             return False
@@ -84,14 +87,14 @@ class Finder(ABC):
         return True
 
     def _before(self, process: Process) -> Placement | None:
-        """Its last placement, unless it has become another program since."""
+        """The process's last placement, unless it has become another program since."""
         last = self.found.get(process.pid)
         return None if last and last.process is not process and process.has_execed_since(last.process) else last
 
     def _with_owner(
         self, process: Process, found: Placement | None, above: Placement | None, before: Placement | None
     ) -> Placement | None:
-        """Charge a descendant to its worker, also once it has lost the parent in between."""
+        """Charge a descendant to its worker, even after the process between them has exited."""
         if found and found.role not in _BELOW_A_WORKER:
             return found
         if above and above.role is Role.WORKER:
@@ -123,8 +126,8 @@ class Finder(ABC):
             return None
         if not before and self._tree.was_forked_by_the_killed(process):
             return child._replace(offspring=True)
-        # A detached job is adopted before anyone sees it, but it shares its image with the family that it left.
-        # Daemons that one launcher started share theirs too, so an adopted relative counts only as a master.
+        # A detached job is adopted before it is first seen, but it shares its image with the family that it left.
+        # Daemons that one launcher started share an image too, so a forked relative counts only if it is a master.
         for pid in self._founders.get(process.image, ()):
             founder = self.found[pid].process
             if founder.start < process.start and (not founder.forked or founder.session != process.session):

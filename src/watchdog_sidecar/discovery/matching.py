@@ -8,7 +8,7 @@ _COMM_CHARS = 15
 
 
 class Matcher:
-    """A regex that takes too long gives the answer that signals nobody, and its process is noted."""
+    """If a regex times out, the process is left out of the match, so it gets no signal, and is noted in `too_slow`."""
 
     def __init__(self, tree: Tree) -> None:
         self.too_slow: set[int] = set()

@@ -42,7 +42,7 @@ class Discovery:
                 self._pending.update(finder.found)
 
     def observe(self, seen: Observation, killed: Container[int]) -> Changes:
-        """Returns the placements of living processes that have changed. `killed`: those of the gone that we ended."""
+        """Returns the changed placements of living processes. `killed` has the exited pids that the watchdog killed."""
         tree = self.tree
         tree.now = seen.now
         self.unread = self.unread if seen.unread is None else seen.unread
@@ -68,13 +68,13 @@ class Discovery:
         return self._place_pending() if self._pending else {}
 
     def protection(self, process: Process, config: PoolConfig) -> str | None:
-        """Why this process is never stopped, if so."""
+        """Why this process is never stopped, or None if it may be."""
         if process.pid == 1 and not config.allow_pid1:
             return "PID 1, without `allow_pid1: true`"
         return self._own_family.get(process.pid)
 
     def blind_spot(self, pool: str) -> str | None:
-        """Why some process cannot be told to be in the pool or not, if so."""
+        """Why the pool's membership is unknown for some process, or None if it is known for all."""
         if too_slow := self.finders[pool].own.matcher.too_slow:
             return f"a regex of `match` takes too long on process {min(too_slow)}, which is left alone. Simplify it"
         if self.unread:
@@ -106,7 +106,7 @@ class Discovery:
         return reasons
 
     def _is_unrecognised(self, finder: Finder, process: Process) -> bool:
-        """Whether the pool's `match` holds for it, while the pool's runtime has found nothing in or below it."""
+        """Whether the pool's `match` holds for the process, but the runtime recognises neither it nor a descendant."""
         config = finder.config
         if not config.runtime or config.match == Match() or process.pid in self._own_family:
             return False
@@ -119,7 +119,7 @@ class Discovery:
     def _take_readings(self, seen: Observation, touched: set[int]) -> None:
         tree, gone = self.tree, set(seen.gone)
         for pid, figure, value in seen.readings:
-            if pid in gone or pid not in tree.processes:  # a process's last word says nothing of its pid's next owner
+            if pid in gone or pid not in tree.processes:  # an exited process's reading is not of its pid's next owner
                 continue
             if figure is REPORT:
                 if value and (tree.adapters.get(pid), tree.named_masters.get(pid)) != (value.adapter, value.master):
@@ -145,7 +145,7 @@ class Discovery:
         self._own_family = family
 
     def _place_pending(self) -> Changes:
-        """Parents are older than their children, and so come first."""
+        """Place the pending processes, oldest first, so that parents come before their children."""
         processes, more = self.tree.processes, self._pending
         queue: list[tuple[int, int]] = []
         queued: set[int] = set()
@@ -177,7 +177,7 @@ class Discovery:
                 self._pending.update(finder.owned.get(pid, ()))
 
     def _first_claim(self, process: Process) -> Placement | None:
-        """A role in its own right goes before being some worker's descendant."""
+        """The placement in the first pool that takes the process. A role of its own wins over being a descendant."""
         as_descendant = None
         for search in self.finders.values():
             if not (found := search.placement(process.pid)) or found.left_out:

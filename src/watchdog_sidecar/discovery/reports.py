@@ -1,7 +1,7 @@
 """What an adapter's report proves: that a process is a worker, and which process is its master.
 
-A worker speaks for itself, since its counter file must belong to its own user. What it says of another process is
-checked, since a master is sent signals too.
+A report is trusted about the worker itself, since the counter file must belong to the worker's user. What it says about
+the master is checked, since a master is sent signals too.
 """
 
 from watchdog_sidecar.discovery.supervisors import is_well_known
@@ -28,7 +28,7 @@ def reported_master(runtime: Runtime, worker: Process, tree: Tree) -> Process | 
         starter = tree.parent(starter)
     if not starter or (is_well_known(starter) and not is_pm2(starter)):  # pm2 is the primary of its apps' clusters
         return None
-    # A fork may have become another user. Any other child cannot speak for a parent that is not its user's.
+    # A fork may have switched to another user. Any other child is trusted only if it has its parent's user.
     is_its_fork = worker.forked and bool(worker.image) and worker.image == starter.image
     if not is_its_fork and starter.uid != worker.uid:
         return None

@@ -1,4 +1,4 @@
-"""One pool's finders. A plain `match` gains one for each runtime that recognises a process that it matches."""
+"""One pool's finders. A pool with a plain `match` gains a finder for each runtime that recognises a matched process."""
 
 from collections.abc import Iterator
 
@@ -38,7 +38,7 @@ class Search:
                 self._recognise(parent, pending)
 
     def placement(self, pid: int) -> Placement | None:
-        """What a runtime says goes before what follows from the `match`."""
+        """The process's placement. A runtime's finding wins over what follows from the `match`."""
         found = self.own.found.get(pid)
         for finder in self._finders[1:]:
             if (known := finder.found.get(pid)) and self._overrides(known, finder, found):

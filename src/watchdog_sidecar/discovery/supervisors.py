@@ -28,7 +28,8 @@ SUPERVISORD = program("supervisord")
 # These may restart a daemon that is not their child, going by its pidfile.
 DAEMON_WATCHERS = program(r"monit|god|systemd|cron|crond", "^bluepilld: ", "^eye monitoring ")
 _OTHERS = program(r"runsvdir|s6-svscan", PM2.pattern, r"^\S+: master process\b")
-# A child is kept, and not run for one job, if it has lived for half of its parent's life, within these bounds.
+# A child counts as kept, rather than run for one job, once it has lived half as long as its parent. These are the least
+# and the most seconds that this takes.
 _KEPT_AFTER = 1.0, 600.0
 _RESTARTED_WITHIN = 60.0
 
@@ -39,7 +40,7 @@ def is_well_known(process: Process) -> bool:
 
 
 def is_shell(process: Process) -> bool:
-    """One that runs a script with `#!` has the script's name."""
+    """Checks the command line too, since a shell that runs a `#!` script has the script's name."""
     return process.name in SHELLS or _program(process) in SHELLS
 
 
@@ -51,10 +52,13 @@ class Supervisors:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._kept: dict[Identity, set[str]] = {}  # supervisor -> the command lines of its children
-        self._waits: dict[Identity, float] = {}  # judged again then, as when a child has exited and may come back
+        self._waits: dict[Identity, float] = {}  # when to judge each again, as an exited child may come back
 
     def keeps_children(self, process: Process) -> bool:
-        """One kept child of another program is more likely a worker's helper, such as a browser."""
+        """Whether the process seems to supervise children that it keeps running.
+
+        A single kept child that runs another program does not count. It is more likely a helper, such as a browser.
+        """
         children = [child for child in self._tree.children(process) if not is_tracker(child)]
         kept = [child for child in children if self._is_kept(child, process)]
         if len(kept) > 1 or (kept and (process.name in WRAPPERS or runs_same_program(kept[0], process))):
@@ -84,7 +88,7 @@ class Supervisors:
             self._waits[parent.identity] = self._tree.now + _RESTARTED_WITHIN
 
     def take_overdue(self) -> list[int]:
-        """Those to judge again."""
+        """The pids that are due to be judged again."""
         overdue = [identity for identity, until in self._waits.items() if until <= self._tree.now]
         for identity in overdue:
             del self._waits[identity]

@@ -16,10 +16,10 @@ class Tree:
         self.now = 0.0
         self.processes: dict[int, Process] = {}
         self.pidfiles: dict[str, Identity | None] = {}
-        self.adapters: dict[int, str] = {}  # of the processes that have a counter file, which may name none
-        self.named_masters: dict[int, int | None] = {}  # `Report.master` of each of those
+        self.adapters: dict[int, str] = {}  # pid -> adapter name, for each counter file; the name may be empty
+        self.named_masters: dict[int, int | None] = {}  # pid -> `Report.master`, for each counter file
         self.inspections: dict[int, Inspection | None] = {}
-        self._children: dict[int, dict[int, None]] = {}  # half the size of sets
+        self._children: dict[int, dict[int, None]] = {}  # dicts take half the memory of sets
         self._killed: dict[int, tuple[int, float]] = {}  # image -> start of the process, and time of its exit
 
     def put(self, process: Process) -> None:
@@ -82,11 +82,11 @@ class Tree:
         return found
 
     def attached(self, process: Process) -> list[Process]:
-        """Its descendants, less those that have detached themselves by starting a session, and all below those."""
+        """The process's descendants that are still in its session. The others have detached themselves."""
         return [one for one in self.subtree(process)[1:] if one.session == process.session]
 
     def is_adopted(self, process: Process) -> bool:
-        """Whether it is a fork of some other process than its present parent."""
+        """Whether the process was forked by a process other than its present parent."""
         if not (process.forked and process.image):
             return False
         parent = self.parent(process)
@@ -108,7 +108,8 @@ class Tree:
         if own := self.processes.get(self.own_pid):
             family |= {process.pid: "an ancestor of the watchdog" for process in self.ancestors(own)}
             for child in self.children(own):
-                # A hook leads a session. A server does not, in an entry point like `server & exec watchdog`.
+                # A hook leads its own session, and is spared with all its descendants. A server that an entry point
+                # like `server & exec watchdog` started does not, so its workers can still be recycled.
                 spared = self.subtree(child) if child.session == child.pid else [child]
                 family |= {process.pid: "started by the watchdog" for process in spared}
         return family | {self.own_pid: "the watchdog itself"}
