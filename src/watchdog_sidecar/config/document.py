@@ -95,14 +95,14 @@ class Value:
 
 
 def _suggest(word: str, choices: Collection[str]) -> str:
-    from difflib import get_close_matches  # the daemon needs its memory only if the config is wrong
+    from difflib import get_close_matches  # imported late, to save memory while the config is valid
 
     close = get_close_matches(word.lower(), choices, 1, 0.75)
     return f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(choices)}"
 
 
 class _ShallowLoader(yaml.SafeLoader):
-    """PyYAML's time for each token grows with the brackets that are open."""
+    """Refuses deep nesting early, since PyYAML's time for each token grows with the number of open brackets."""
 
     def fetch_flow_collection_start(self, token_class: type[yaml.Token]) -> None:
         if self.flow_level > MAX_DEPTH:

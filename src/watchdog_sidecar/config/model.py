@@ -61,11 +61,11 @@ class PoolConfig:
     match: Match = Match()
     select: str = "auto"
     allow_pid1: bool = False
-    rules: tuple[Rule, ...] = ()  # of workers and of the pool
+    rules: tuple[Rule, ...] = ()  # the rules on workers and on the whole pool
     # Job name -> rule key -> levels, where no levels means `off`. The name "" has the pool's own limits.
     jobs: Mapping[str, Mapping[str, tuple[Rule, ...]]] = field(default_factory=dict)
     runaway: float | None = 2.0
-    stop: Steps | None = None  # in place of the runtime's
+    stop: Steps | None = None  # overrides the runtime's stop sequence
     job_stop: Steps = JOB_STOP
     max_unavailable: Share = Share(1)
     max_defer: float = 10.0
@@ -109,7 +109,7 @@ class PoolConfig:
 
     @cached_property
     def has_backstop(self) -> bool:
-        """A percentage implies a KILL just before the kernel's own, as a size implies `runaway`."""
+        """Whether the watchdog sends KILL just before the kernel would. Percentage limits imply this backstop."""
         return bool(self.runaway) and any(rule.percent and not rule.log_only for rule in self.rules)
 
     @property
@@ -118,7 +118,7 @@ class PoolConfig:
 
     @cached_property
     def implied_job_rules(self) -> dict[Rule, Rule]:
-        """The default `max_job_rss` of a job's own process, each level with the worker's rule that it comes from."""
+        """The default `max_job_rss` levels for a job's process, each mapped to the worker's rule that it comes from."""
         implied = {}
         for rule in self.rules:
             if self.runaway and rule.kind.key in ("max_rss", "max_pss", "max_uss") and not rule.log_only:
@@ -130,7 +130,7 @@ class PoolConfig:
 
     @cached_property
     def rules_on_forks(self) -> tuple[Rule, ...]:
-        """All that look at a job's process, other than as part of the pool."""
+        """All the rules that measure a job's process, apart from the limits on the whole pool."""
         of_workers = (rule for rule in self.rules if rule.descendants or rule.kind.key == "hard_rss")
         return (*of_workers, *self.written_job_rules, *self.implied_job_rules)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-# Seconds of CPU time for one search. A pattern that has used them up once gets less, since it may do so often.
+# Seconds of CPU time for one search. A pattern that has timed out once gets less, since it may do so often.
 _FIRST_ALLOWANCE, _LATER_ALLOWANCE = 0.05, 0.005
 # With one repeat, of a single character, a search is quadratic at worst: milliseconds on a text this long.
 _SHORT_TEXT = 1000
@@ -29,7 +29,7 @@ class Pattern:
         self._is_tame = len(repeats) <= 1 and ")" not in "".join(repeats)
 
     def is_in(self, text: str) -> bool:
-        """Raises TimeoutError."""
+        """Whether the pattern is found in the text. Raises TimeoutError if the search takes too long."""
         if self._is_tame and len(text) <= _SHORT_TEXT:
             return self._compiled.search(text) is not None
         try:
@@ -40,9 +40,9 @@ class Pattern:
 
     @cached_property
     def _interruptible(self) -> Any:
-        import regex  # unlike `re` it can give up, but it takes 1.5 MiB
+        import regex  # unlike `re` it has a time-out, but it takes 1.5 MiB, so it is imported only when needed
 
         try:
             return regex.compile(self._compiled.pattern)
-        except regex.error:  # it gives a meaning to a few things that `re` takes literally, such as `{e<}`
+        except regex.error:  # `regex` gives a meaning to a few things that `re` takes literally, such as `{e<}`
             raise TimeoutError from None

@@ -21,7 +21,7 @@ from watchdog_sidecar.units import (
 
 
 class Urgency(IntEnum):
-    """How soon an offender must go. A kind of rule sets the least, and policy/urgency.py may raise that."""
+    """How soon an offender must be stopped. Each kind of rule sets a minimum, which policy/urgency.py may raise."""
 
     ROUTINE = 0  # age, job count, by hand
     OVER = 1  # other graceful rules
@@ -47,7 +47,7 @@ class Kind:
 
     @cached_property
     def is_about_size(self) -> bool:
-        """Whether a worker breaks it by growing, alone or with others."""
+        """Whether a worker breaks this rule by growing, alone or together with others."""
         return self.scope != "job" and (self.is_memory or self.gauge == "growth")
 
     @cached_property
@@ -79,7 +79,7 @@ KINDS = {
         Kind("max_job_rss", "job_rss", SIZE, "job rss", Urgency.NOW, "job"),
     )
 }
-# No key of the config: the causes that `watchdog recycle` gives.
+# These are not config keys. They are the causes that `watchdog recycle` gives.
 MANUAL = Kind("recycle", "manual", COUNT, "asked by hand", Urgency.ROUTINE)
 MANUAL_NOW = Kind("recycle --now", "manual", COUNT, "asked by hand, with --now", Urgency.NOW)
 JOB_KEYS = tuple(key for key, kind in KINDS.items() if kind.scope == "job")
@@ -90,7 +90,7 @@ class Rule:
     kind: Kind
     low: float
     high: float
-    percent: bool = False  # of a cgroup's ceiling
+    percent: bool = False  # the limit is a percentage of a cgroup's ceiling
     held_for: float = 0.0
     times: tuple[int, int] | None = None
     every: float = 0.0
@@ -99,7 +99,7 @@ class Rule:
     descendants: bool = False
 
     def scaled(self, limit: float, ceiling: int | None) -> float | None:
-        """One of its limits in the gauge's own unit. None for a percentage of an unknown ceiling."""
+        """Convert one of the rule's limits to the gauge's unit. None for a percentage of an unknown ceiling."""
         if not self.percent:
             return limit
         return limit * ceiling / 100 if ceiling else None
