@@ -40,7 +40,7 @@ def _role(seen: Evidence) -> Role | None:
         if not seen.inspection:
             return Role.UNSURE
         return Role.WORKER if "INT" in seen.inspection.ignored else Role.HELPER
-    if not _CELERY.search(cmdline) or "PoolWorker-" in cmdline:  # the latter was forked by a task
+    if not _CELERY.search(cmdline) or "PoolWorker-" in cmdline:  # a task forked such a PoolWorker
         return None
     return Role.WORKER if _CELERY_ONE_PROCESS.search(cmdline) else Role.MASTER
 

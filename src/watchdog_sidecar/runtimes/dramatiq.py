@@ -43,7 +43,7 @@ def _role(seen: Evidence) -> Role | None:
         return role
     if not seen.inspected:
         return Role.UNSURE
-    # A middleware's own process, such as the Prometheus exporter, has one thread. So has a worker under gevent.
+    # A middleware's own process, such as the Prometheus exporter, has one thread. But so does a gevent worker.
     is_green = seen.parent and "dramatiq-gevent" in seen.parent.cmdline
     return Role.HELPER if seen.inspection and seen.inspection.threads == 1 and not is_green else Role.WORKER
 

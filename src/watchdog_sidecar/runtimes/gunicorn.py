@@ -43,7 +43,7 @@ def _role(seen: Evidence) -> Role | None:
 
 
 def _top_role(seen: Evidence) -> Role:
-    """A job that a request detached has the same line as a daemonised master, but a worker's handlers."""
+    """A job that a request detached has the same command line as a daemonised master, but a worker's handlers."""
     if not seen.process.forked or seen.process.cmdline.startswith("gunicorn: master "):
         return Role.MASTER
     if not seen.inspected:
@@ -64,9 +64,12 @@ def _booted(seen: Evidence) -> bool | None:
 
 
 def _worker_class(seen: Evidence) -> str:
-    """One of sync, gthread, gevent and other. A title or a config may hide the name, so what it does comes first."""
+    """One of sync, gthread, gevent and other.
+
+    A title or a config may hide the class's name, so the worker's behaviour is checked first.
+    """
     facts = serving(seen)
-    if seen.catches("USR1") and not seen.catches("WINCH"):  # uvicorn alone drops that handler
+    if seen.catches("USR1") and not seen.catches("WINCH"):  # only uvicorn's worker class drops the WINCH handler
         return "other"
     if facts.pollers:
         wakers = facts.pollers[0]

@@ -9,5 +9,5 @@ UNSURE_ADVICE = "If it is still starting, raise boot_time. If not, start the ser
 
 
 def serves(seen: Evidence) -> bool | None:
-    """It has set up its handlers, and runs an event loop, as a master does not."""
+    """Whether the process serves: it has a TERM handler and runs an event loop. A master runs no event loop."""
     return seen.catches("TERM") and seen.inspection.marker_mtimes != () if seen.inspection else None

@@ -55,7 +55,7 @@ class Evidence:
         return self.process.pid == self.process.pgid and self.process.pgid != self.process.session
 
     def catches(self, *signals: str) -> bool | None:
-        """Whether it has a handler for each. Without titles, handlers tell what it is and whether it has booted."""
+        """Whether the process has a handler for each signal. Without titles, handlers show its role and readiness."""
         return self.inspection.caught.issuperset(signals) if self.inspection else None
 
 
@@ -67,7 +67,7 @@ class Worker:
     report: Report | None
     ready: bool
     has_master: bool
-    has_adapter: bool  # its runtime's, and that adapter can drain it
+    has_adapter: bool  # it has its runtime's adapter, and that adapter can drain it
 
     @property
     def can_be_asked(self) -> bool:
@@ -82,20 +82,21 @@ class Hold(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class StopPlan:
-    """Under a wait or a hold, the steps are taken only for a runaway."""
+    """How to stop a worker. If `wait` or `hold` is set, the steps are taken only for a runaway."""
 
     steps: Steps
     wait: bool = False  # it is still booting, and would lose the signal
     hold: Hold | None = None
     presumed_busy: bool = False  # without a report, `idle` waits for as long as it may
-    # The steps take it out of service, which ends a leak in requests, and a KILL would end the whole server.
+    # Keep the waits even for a runaway that keeps growing. The steps take it out of service, which ends a leak in
+    # requests, and a KILL would end the whole server.
     outwaits_runaway: bool = False
-    is_never_replaced: bool = False  # that is what its hold is about, so not even a runaway is stopped
-    doubt: str = ""  # why it is not known to be safe, though it is not held
+    is_never_replaced: bool = False  # the hold is because nothing would replace it, so not even a runaway is stopped
+    doubt: str = ""  # why the stop is not known to be safe, though it is not held
 
 
 def when_booted(worker: Worker, steps: Steps, hold: Hold | None = None) -> StopPlan:
-    """The usual plan. Most servers exit as soon as they are idle, so one that is still there has work."""
+    """The usual plan. Most servers exit as soon as they are idle, so a worker that is still there is presumed busy."""
     return StopPlan(steps, wait=not worker.ready, hold=hold, presumed_busy=True)
 
 
@@ -103,7 +104,7 @@ def when_booted(worker: Worker, steps: Steps, hold: Hold | None = None) -> StopP
 class Adapter:
     name: str  # in the counter file
     advice: str = "Start the server with `watchdog exec -- COMMAND`"
-    is_shared: bool = False  # by several servers, so its report does not say whose worker a process is
+    is_shared: bool = False  # several servers use this adapter, so a report does not say which one runs the worker
     # Whether the parent of a worker whose report has no `master` field is its master.
     implies_master: Callable[[Process], bool] = lambda worker: False
 
@@ -124,9 +125,10 @@ class JobProcesses:
 class Spare:
     """For a master that adds a worker on TTIN, and retires one on TTOU."""
 
-    # Whether that is safe, going by a worker's report. Without an adapter, TTOU may cut the retired worker's requests.
+    # Whether a spare is safe, going by a worker's report. Without an adapter, TTOU may cut the retired worker's
+    # requests.
     is_safe: Callable[[Report | None], bool] = lambda report: True
-    retires_a_draining_worker: bool = False  # then the spare can stay, and no other worker has to boot
+    retires_a_draining_worker: bool = False  # TTOU retires a draining worker, so the spare can stay as its replacement
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,15 +142,15 @@ class Runtime:
     stop_plan: Callable[[Worker], StopPlan]
     # The steps of its usual plan, for `watchdog check`.
     stop: Steps = STOP
-    # Its own sign of readiness, for a worker without the adapter. None means "cannot tell".
+    # The runtime's own sign of readiness, for a worker without the adapter. None means "cannot tell".
     booted: Callable[[Evidence], bool | None] = lambda seen: None
-    # Whether a signalled worker has finished its jobs and takes no more, for one that then waits for a second signal.
+    # Whether a signalled worker has finished its jobs and takes no more. For servers that then need a second signal.
     quiet: Callable[[Process, Report | None], bool] | None = None
-    # Whether a `parent:` step makes the master replace all its workers, so that one such signal does for them all.
+    # Whether a `parent:` step makes the master replace all its workers, so that one signal recycles them all.
     reloads: bool = False
     # Whether a master keeps its port open while it has no worker.
     master_listens: bool = True
-    # Whether it wants an Inspection. That is repeated while a process is unsure or booting.
+    # Whether the runtime needs an Inspection. It is repeated while a process is unsure or booting.
     inspects: bool = False
     # Found in the paths of the open files that its Inspection should look at.
     marker: re.Pattern[str] | None = None

@@ -1,4 +1,4 @@
-"""Node: a cluster, pm2 or one process. Any script may be a server, so its adapter says which are, and their master."""
+"""Node: a cluster, pm2 or one process. Any script may be a server, so the adapter names workers and their master."""
 
 import re
 from dataclasses import replace
@@ -14,7 +14,7 @@ _ADAPTER = Adapter("node")
 _RISK = "on TERM, Node exits at once, and an app's own handler drops clients that are about to send a request"
 _FORK_AGAIN = "Have the primary call `cluster.fork()` in `cluster.on('exit')`"
 _NOT_SEEN_YET = "the primary has yet to replace a worker. See that it forks one after any exit, even with the code 0"
-# By the `replaced` field of its report.
+# The holds for a worker that would not be replaced, by the `replaced` field of its report.
 _NOT_REPLACED = {
     "no": Hold("unsafe", f"nothing would replace this worker. {_FORK_AGAIN}, or under pm2 turn `autorestart` on"),
     "last": Hold(

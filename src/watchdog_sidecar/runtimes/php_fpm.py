@@ -12,7 +12,7 @@ _STOP = parse_steps("QUIT, idle 1h, 30s, KILL")
 
 def _role(seen: Evidence) -> Role | None:
     title = re.match(r"php-fpm[\d.]*: (master|pool) ", seen.process.cmdline)
-    if seen.forked_by_master:  # a worker takes its title after its signal handlers
+    if seen.forked_by_master:  # a worker sets its title only after it has set up its signal handlers
         return Role.WORKER if title and title[1] == "pool" else Role.HELPER
     return Role.MASTER if title and title[1] == "master" else None
 

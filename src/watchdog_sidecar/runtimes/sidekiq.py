@@ -13,7 +13,7 @@ _ADAPTER = Adapter("sidekiq")
 # The 1s is for a job that was fetched, but not yet counted. The 2m is to outlast `-t`, after which Sidekiq requeues
 # what still runs.
 _STOP = parse_steps("TSTP, idle 1h, 1s, TERM, 2m, KILL")
-# Until it has its handlers, TSTP would suspend it.
+# Until Sidekiq has set up its handlers, TSTP would suspend it.
 _STOP_WHILE_BOOTING = parse_steps("TERM, 30s, KILL")
 
 

@@ -17,7 +17,7 @@ def is_spawned(process: Process) -> bool:
 
 
 def is_fork_server(process: Process) -> bool:
-    """Its forks have the same command line, and are workers of its parent."""
+    """A fork server's forks have its command line, and are workers of the fork server's parent."""
     return not process.forked and bool(_FORK_SERVER.search(process.cmdline))
 
 

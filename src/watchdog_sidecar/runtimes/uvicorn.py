@@ -37,7 +37,7 @@ def _role(seen: Evidence) -> Role | None:
         return None if seen.process.forked else role_below_master(seen)
     if not _UVICORN.search(line):
         return None
-    # WEB_CONCURRENCY asks for workers too, and then only its handlers give a supervisor away.
+    # WEB_CONCURRENCY also asks for workers. Then only the TTIN handler shows that this is a supervisor.
     if _SEVERAL_WORKERS.search(line) or _RELOADER.search(line) or seen.catches("TTIN"):
         return Role.MASTER
     return Role.WORKER if serves(seen) else Role.UNSURE

@@ -55,7 +55,8 @@ def _is_async(seen: Evidence) -> bool:
         return False
     if any(number(seen, option, 0) > 1 for option in ("async", "asyncio", "tornado", "coroae")):
         return True
-    # Under a title: the usual loop of a recent version waits on that pipe, and gevent's on an eventfd.
+    # A title may hide the options, so go by the epolls. In a recent version the usual loop waits on the stop pipe, and
+    # gevent's on an eventfd.
     is_recent = (facts.version or ()) >= _SAFE_THREADS
     return is_recent and any(not wakers & {"pipe", "eventfd"} for wakers in facts.pollers or ())
 

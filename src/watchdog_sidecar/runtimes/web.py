@@ -10,7 +10,7 @@ def serving(seen: Evidence) -> Serving:
 
 
 def changed_code(seen: Evidence) -> str | None:
-    """A file of the app that has changed since this worker started. Its replacement would be the first to try it."""
+    """An app file that has changed since this worker started. A replacement would be the first to load that code."""
     newest = serving(seen).newest_code
     return newest[1] if newest and newest[0] > seen.process.started + CLOCK_SLACK else None
 
