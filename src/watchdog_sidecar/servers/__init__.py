@@ -1,1 +1,1 @@
-"""What runs here, found without a config: for `watchdog ps` to list, and for `watchdog init` to write a config for."""
+"""Finds the running servers without a config, for `watchdog ps` to list and `watchdog init` to write a config for."""

@@ -1,7 +1,7 @@
 """Sorts workers into apps, and finds the `match` that tells each app from the others of its runtime.
 
-A match must hold again after a restart, and must show no password. So of a command line it takes only what is known
-to name an app, and never just a word in which two of them differ.
+A match must hold again after a restart, and must not reveal a password. So it uses only those parts of a command line
+that are known to name an app, and never just any word in which two command lines differ.
 """
 
 import pwd
@@ -15,13 +15,13 @@ from typing import NamedTuple
 from watchdog_sidecar.runtimes.model import Runtime
 from watchdog_sidecar.servers.finding import Found
 
-SAME_SIZE = 1.5  # up to this factor
+SAME_SIZE = 1.5  # sizes within this factor of each other count as the same
 _OPTIONS = "-[AQqcCrb]|--(?:app|module|wsgi-file|name|tag|queues?|config|ini|require|chdir|bind)"
-# No option, as in Huey's `-q -f`; no URL, which may hold a password; no count, as in Celery's `-c 4`; no code, as in
-# `python -c from ...`.
+# An option's value. It must not be another option (Huey's `-q -f`), a URL, which may hold a password, a count (Celery's
+# `-c 4`) or code (`python -c from ...`).
 _VALUE = r"(?!-|\S*://|\d+\b(?!\.\d)|from |import )[\w./,:-]+"
 _APP_OBJECT = r":(?:\w+_)?(?:app|application|api|server|[aw]sgi)|\.(?:[aw]sgi|tasks|huey)"
-# The best first. The group is the name, and all that is matched goes into the config.
+# Patterns that name an app, the best first. The group is the name, and the whole match goes into the config.
 _NAMES = (
     re.compile(r"(?:(?<=^gunicorn: master )|(?<=\) ))\[([^(\[\]=@]+)[(\]]"),  # or puma 6 (tcp://...) [shop]
     re.compile(r"(?<=\d) ([^\s=@]+) \[(?=\d+ of \d+ busy)"),  # sidekiq 7.3.9 shop [0 of 5 busy]
@@ -37,12 +37,12 @@ _NAMES = (
 _PORT = re.compile(r"(?:(?<=:)|(?<=--port[ =]))\d+")
 # /system.slice/system-mail.slice/mail@1.service
 _UNIT = re.compile(r"/(?!user@)([^/@]+)(?:@(?=[^/]*\.service$)|\.service$)")
-# A release's folder, a commit or a transient unit: the next start will have another.
+# Text that changes at the next start: a release's folder, a commit or a transient unit.
 _PASSING = re.compile(r"\d{6}|(?=[a-f]*\d)[\da-f]{7}|\d{4}-\d\d-\d\d|/releases/|^/run-")
 
 
 class Sign(NamedTuple):
-    """Something about a process that a key of `match` can hold for."""
+    """A fact about a process that one key of `match` can test."""
 
     key: str
     value: str
@@ -66,7 +66,7 @@ class App:
 
 
 def sort_into_apps(found: list[Found]) -> list[App]:
-    """In the order for a config, where a process belongs to the first pool that takes it."""
+    """The apps in the order that a config needs, since a process belongs to the first pool that takes it."""
     alike: dict[Runtime, Groups] = {}
     for one in found:
         alike.setdefault(one.runtime, {}).setdefault(tuple(dict.fromkeys(_signs(one))), []).append(one)
@@ -102,7 +102,7 @@ def _regex_for(text: str) -> str:
 
 
 def _join_instances(groups: Groups) -> Groups:
-    """Copies of one app, each on its own port or in its own unit, take turns only if they are in one pool."""
+    """Merge the copies of one app that differ in port or unit. They take turns only if they are in one pool."""
     copies: dict[tuple[str, Sign], Groups] = {}
     for signs, found in groups.items():
         copies.setdefault((_PORT.sub("", signs[0].value), signs[-1]), {})[signs] = found
@@ -118,7 +118,10 @@ def _join_instances(groups: Groups) -> Groups:
 
 
 def _tell_apart(runtime: Runtime, groups: Groups) -> Iterator[App]:
-    """An app that nothing tells from another may be told once that other has a pool ahead of it."""
+    """The apps, each with a match that tells it from those that follow.
+
+    An app with no sign of its own may still get a match, once the pools ahead of it have taken the others.
+    """
     left = dict(groups)
     while len(groups) > 1 and (tie := next(_ties(left), None)):
         signs, chosen = tie
@@ -131,12 +134,12 @@ def _tell_apart(runtime: Runtime, groups: Groups) -> Iterator[App]:
 
 
 def _tells_apart(chosen: Signs, signs: Signs, groups: Groups) -> bool:
-    """The last app that is left is tied by any sign, even by a user that all the apps share."""
+    """False if the only chosen sign is a user that all apps share. Any sign fits the last app that is left."""
     return chosen != signs[-1:] or any(other[-1] != signs[-1] for other in groups)
 
 
 def _ties(groups: Groups) -> Iterator[tuple[Signs, Signs]]:
-    """Each group's signs, with one or two of them that hold for all of it and for nothing of the other groups."""
+    """Each group's signs, with one or two of them that match all its processes and none of the other groups'."""
     for size in (1, 2):
         for signs, own in groups.items():
             others = [one for other, found in groups.items() if other != signs for one in found]
@@ -147,7 +150,7 @@ def _ties(groups: Groups) -> Iterator[tuple[Signs, Signs]]:
 
 
 def _label(signs: Signs) -> str:
-    """The last words of their names, as many as fit in 40 characters."""
+    """A label for a pool's name: the last words of the signs' names, as many as fit in 40 characters."""
     words = re.findall(r"[A-Za-z\d_]+", " ".join(sign.name for sign in signs))
     while len(words) > 1 and len("-".join(words)) > 40:
         del words[0]

@@ -21,17 +21,17 @@ from watchdog_sidecar.survey import Survey
 # A server older than this that has no ready worker is not about to have one.
 _BOOTS_WITHIN = 120.0
 _STARTS_NEXT_WITHIN = 1.5  # a master starts its workers one after another
-_WITHOUT_WORKERS = (Role.MASTER, Role.UNSURE, Role.PROTECTED)  # what stands for a server that shows none
+_WITHOUT_WORKERS = (Role.MASTER, Role.UNSURE, Role.PROTECTED)  # the roles that represent a server with no workers
 
 
 @dataclass(frozen=True)
 class Found:
-    """A worker; or, of a server that shows no worker, what there is of it."""
+    """A worker or, for a server that shows no worker, the process that represents the server."""
 
     runtime: Runtime
     view: ProcessView
     processes: tuple[Process, ...]  # itself and its master: a pool's `match` may hold for either
-    relatives: tuple[ProcessView, ...]  # its master, and that one's helpers
+    relatives: tuple[ProcessView, ...]  # its master, and the master's helpers
     smaps: Smaps | None
     containment: Containment | None
     descendants: tuple[ProcessView, ...] = ()
@@ -42,7 +42,7 @@ class Found:
 
     @property
     def helpers(self) -> list[ProcessView]:
-        """What it has started, such as a process pool or a browser. Where each job has a process, those are jobs'."""
+        """What the worker has started, such as a process pool or a browser. Empty if its runtime has job processes."""
         return [] if self.runtime.job_processes else [one for one in self.descendants if one.rss]
 
     @property
@@ -110,12 +110,12 @@ def _is_booting(pool: Pool, now: float) -> bool:
 
 
 def _of_pool(pool: Pool, views: dict[int, ProcessView]) -> Iterator[Found]:
-    below: dict[int, list[ProcessView]] = {}  # by master or worker, all that is no worker
+    below: dict[int, list[ProcessView]] = {}  # the pid of a master or worker -> the non-workers below it
     for one in pool.members.values():
         if one.role is not Role.WORKER and (above := one.placement.owner or (one.placement.master or (0,))[0]):
             below.setdefault(above, []).append(views[one.pid])
     with_workers = {master[0] for master, group in pool.groups.items() if master and group.workers}
-    # What has started such a master, as uWSGI's Emperor does, is no server of its own.
+    # The parent of a master with workers, such as uWSGI's Emperor, is not a server of its own.
     with_workers |= {pool.members[master].process.ppid for master in with_workers & pool.members.keys()}
     for one in sorted(pool.members.values(), key=lambda one: one.pid):
         master = pool.members.get(one.placement.master[0]) if one.placement.master else None

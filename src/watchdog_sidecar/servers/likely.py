@@ -23,7 +23,7 @@ _HAS_LAUNCHER = (
 
 
 def likely_servers(discovery: Discovery) -> list[str]:
-    """A line for each. What such a program has started is not named again."""
+    """A hint for each likely server. Its descendants get no hints of their own."""
     lines: dict[int, str] = {}
     for process in sorted(_unrecognised(discovery), key=lambda one: one.start):
         if len(lines) < _MOST_HINTS and not any(above.pid in lines for above in discovery.tree.ancestors(process)):

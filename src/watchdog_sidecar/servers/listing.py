@@ -1,4 +1,4 @@
-"""What `watchdog ps` shows without a config. It has the shape of the listing with one, and the names of `init`."""
+"""What `watchdog ps` shows without a config: the usual listing, with the pool names that `init` would choose."""
 
 from typing import Any
 

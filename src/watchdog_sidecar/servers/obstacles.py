@@ -1,4 +1,4 @@
-"""What keeps a server from being recycled safely as it runs now, or from being known to."""
+"""What keeps a running server from being recycled safely, and what leaves that in doubt."""
 
 from watchdog_sidecar.runtimes import WEB_SERVERS
 from watchdog_sidecar.servers.apps import App, user_name
@@ -37,14 +37,14 @@ def _closes_its_port(app: App) -> bool:
 
 
 def obstacle(app: App) -> str:
-    """The step that is missing, or "". Workers that are still booting speak only where no others do."""
+    """What the user must do before the app can be recycled, or "". Booting workers count only if none is ready."""
     ready = [one for one in app.workers if one.view.ready]
     return next(filter(None, map(_obstacle_of, ready or app.workers or app.found)), "")
 
 
 def _obstacle_of(found: Found) -> str:
     view = found.view
-    if view.may_signal is False:  # what else is known of it may be wrong, since it cannot be inspected either
+    if view.may_signal is False:  # this comes first: it cannot be inspected either, so other findings may be wrong
         return f"it runs as {user_name(found.processes[0].uid)}. Run the watchdog as that user, or as root"
     if view.role == "protected":
         return f"its worker is {view.why}, and is never signalled. Start the watchdog apart from it"

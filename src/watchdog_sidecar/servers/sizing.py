@@ -1,7 +1,7 @@
 """First limits for an app, from one measurement.
 
 An idle app may be a fraction of its warm size, so a worker's limit is only a guess. Breaking it leads to a graceful
-recycle and nothing worse. What guards the memory is the limit on the cgroup or the machine, which is no guess.
+recycle and nothing worse. The real guard is the limit on the cgroup or the machine, which is not a guess.
 """
 
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ class Setting(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """Of the machine."""
+    """The machine's memory, in bytes."""
 
     total: int
     available: int
@@ -60,7 +60,7 @@ def _worker_limit(app: App, ready: list[Found]) -> Setting:
         reason += " in the largest of these servers (name each one, and it gets a pool of its own)"
     if by_uss:
         reason += f", of which {show_size(shared)} is shared, so the limit is on the rest, which a recycle frees"
-    # Its whole size also under max_uss, since a healthy worker may come to write to every page that it shares.
+    # Allow growth by the whole RSS even under max_uss, since a healthy worker may write to every page that it shares.
     growth = max(rss, _LEAST_GROWTH)
     reason += f". Each may grow by {show_size(growth)}."
     limit = usual + growth
@@ -74,7 +74,7 @@ def _worker_limit(app: App, ready: list[Found]) -> Setting:
 
 
 def _limit_with_helpers(app: App) -> Setting:
-    """From the largest, since a worker may start its helpers only when it first needs them."""
+    """Sized from the largest worker, since a worker may start its helpers only when it first needs them."""
     rss, helpers = max(
         (sum(view.rss or 0 for view in (one.view, *one.helpers)), len(one.helpers)) for one in app.workers
     )
