@@ -7,7 +7,7 @@ from watchdog_sidecar.protocol import is_library
 from watchdog_sidecar.units import show_size
 
 _LONGEST_NAME = 200
-# A script's top-level frame is not app code: every stack ends in the one of the server's own command..
+# A script's top-level frame does not count as app code, since every stack ends in the server's own script.
 _OF_A_SCRIPT = "<module>", "<main>", "<top (required)>"
 
 
