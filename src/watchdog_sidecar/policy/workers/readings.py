@@ -47,7 +47,7 @@ def take_reading(pool: Pool, member: Member, figure: Figure[Any], value: Any, st
         trims.note_answer(pool, member, value, step)
     elif figure is SMAPS:
         pool.memory.note_answer(member)
-    # Its role may have changed.
+    # Check the role, since the process may have stopped being a worker after the reading was asked for.
     elif figure is CGROUP and not isinstance(value, Failure) and member.role is Role.WORKER:
         for pid in pool.cgroups.note(member.pid, value, step.now):
             step.wake(pid, step.now)
