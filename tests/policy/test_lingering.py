@@ -7,7 +7,7 @@ import pytest
 from harness.simulation import MIB, Machine
 from watchdog_sidecar.messages.commands import Progress, Recycle
 from watchdog_sidecar.messages.memory import Cgroup, Containment
-from watchdog_sidecar.messages.readings import Report
+from watchdog_sidecar.messages.readings import SMAPS, Report, Smaps
 
 RSS = "runtime: gunicorn, max_rss: 100MiB"
 
@@ -146,6 +146,18 @@ def limited(server, ceiling):
 def test_there_is_no_spare_that_could_not_grow_to_the_limit_beside_the_others():
     server = limited(Server(), 500).run(5)
     server.hold(server.first[:1], 300).run(30)
+    assert (len(server.recycles), server.master.signals) == (1, [])
+
+
+@pytest.mark.parametrize("rules", [RSS, f"{RSS}, max_pool_memory: 95%"])
+def test_what_a_worker_shares_with_its_own_fork_is_no_room_for_a_spare(rules):
+    server = limited(Server(rules, count=1), 300).run(5)
+    [worker] = server.hold(server.first, 300, rss=90).first
+    server.fork(worker, rss=worker.rss)
+    worker.figures[SMAPS] = lambda: Smaps(0, 2 * MIB, 0, worker.rss)
+    server.run(15)
+    worker.rss = 150 * MIB
+    server.run(30)
     assert (len(server.recycles), server.master.signals) == (1, [])
 
 

@@ -76,10 +76,10 @@ class _Judgement:
         # A pool that signals nothing is judged apart, or the others would wait for a recycle that never comes.
         idle = {pool for pool in self._inside if pool.is_dry(step) or pool.orders.paused_until > step.now}
         for pools in ([pool for pool in self._inside if pool not in idle], *([pool] for pool in idle)):
-            graceful = {pool: one for pool in pools if (one := self._worst(offences[pool], hard=False))}
+            graceful = {pool: one for pool in pools if (one := self._worst(pool, offences[pool], hard=False))}
             if graceful:
                 self._recycle(graceful, may_choose)
-            hard = {pool: one for pool in pools if (one := self._worst(offences[pool], hard=True))}
+            hard = {pool: one for pool in pools if (one := self._worst(pool, offences[pool], hard=True))}
             if pressure.read_at >= pressure.valid_after:
                 self._kill(pools, hard, mark)
         if pressure.floor > mark and not pressure.victims:  # a peak can hide for a moment why nobody goes
@@ -112,14 +112,14 @@ class _Judgement:
         is_whole = pool.is_at_strength and all(worker.verdict.footprint for worker in self._inside[pool])
         return is_whole and self._pressure.read_at > pool.loaded_at
 
-    def _worst(self, offences: list[Offence], *, hard: bool) -> Offence | None:
+    def _worst(self, pool: Pool, offences: list[Offence], *, hard: bool) -> Offence | None:
         """The worst hard or graceful offence.
 
         A graceful one is marked as pressed once the cgroup would soon be full, or has used a third of the room that it
         had when it passed the limit.
         """
         offence, pressure = worst([one for one in offences if one.is_hard == hard]), self._pressure
-        if offence and not hard and self._is_a_peak_that_swap_can_take(offence.limit):
+        if offence and not hard and self._may_wait_out_a_peak(pool, offence):
             return None
         if not offence or hard or payers.grown(list(self._pool_of)) <= payers.NOISE * self._cgroup.ceiling:
             return offence
@@ -141,8 +141,11 @@ class _Judgement:
         # A leak that has only just been seen looks like a peak. So no more is taken off than a peak has given back.
         return used - min(passing + pressure.ended_peak, self._largest_peak())
 
-    def _is_a_peak_that_swap_can_take(self, limit: float) -> bool:
-        return self._cgroup.swap_left > self._largest_peak() > 0 and self._at_rest() <= limit
+    def _may_wait_out_a_peak(self, pool: Pool, offence: Offence) -> bool:
+        """Whether only a peak breaks the limit, and either swap can take it or a trial is about to tell more."""
+        if not (peak := self._largest_peak()) or self._at_rest() > offence.limit:
+            return False
+        return self._cgroup.swap_left > peak or (futility.is_learning(pool, offence) and not self._is_crowded())
 
     def _is_crowded(self) -> bool:
         """Whether there is too little room for leeway, at rest or with the largest peak that has been seen on top."""

@@ -55,7 +55,11 @@ def spare_fits(pool: Pool, group: Group, worker: Member, step: Step) -> bool | N
     needed = worker.readiness.early_peak or rss
     if stop and stop.cause.rule.kind.is_memory:  # while this worker lingers, the others may leak up to its size
         needed = max(needed, rss) + sum(max(rss - (other.rss or 0), 0) for other in group.serving())
-    needed -= smaps.rss - smaps.uss if smaps else 0
+    # A spare shares what this worker shares with its master. A fork of the worker's own makes that look like all of it.
+    if smaps and not any(one.process.forked for one in worker.descendants.values()):
+        needed -= smaps.rss - smaps.uss
+    if footprint := worker.verdict.footprint:
+        needed = max(needed, footprint.kept) + pool.verdict.largest_peak
     if (containment := pool.cgroups.of(worker.pid)) and containment.available is not None:
         room = containment.available
     return min(room, pool.verdict.headroom) > _ROOM_FOR_A_SPARE * needed
