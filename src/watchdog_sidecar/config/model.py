@@ -88,7 +88,8 @@ class PoolConfig:
 
     @property
     def adapter_advice(self) -> str:
-        return self.runtime.adapter.advice if self.runtime and self.runtime.adapter else "Have the worker write one"
+        adapter = self.runtime and self.runtime.adapter
+        return adapter.advice if adapter else "Have the worker write a counter file"
 
     @property
     def may_surge(self) -> bool:

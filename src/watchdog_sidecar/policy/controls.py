@@ -95,7 +95,7 @@ def _recycle(pool: Pool, workers: list[Member], step: Step, *, at_once: bool) ->
     step.events.append(event := Event(pool.name, f"asked by hand to recycle {_show(workers)}"))
     lines.append(f"{pool.name}: {event.message}")
     if pool.orders.paused_until > step.now:
-        lines.append(f"{pool.name}: it is paused, so that waits until the pause ends")
+        lines.append(f"{pool.name}: the pool is paused, so the recycle waits until the pause ends")
     return Answer(lines, [worker.pid for worker in workers], failed=bool(barred), pool=pool.name)
 
 
@@ -116,7 +116,7 @@ def _show(workers: list[Member]) -> str:
 
 def _pause(pool: Pool, command: Pause, step: Step) -> str:
     if not 0 < command.seconds <= LONGEST_PAUSE:
-        raise Refused(f"a pause lasts over 0s, and {show_duration(LONGEST_PAUSE)} at most")
+        raise Refused(f"a pause must last over 0s, and {show_duration(LONGEST_PAUSE)} at most")
     pool.orders.paused_until, pool.orders.pauses_hard_limits = step.now + command.seconds, command.hard_limits_too
     rest = "hard limits too" if command.hard_limits_too else "hard limits go on"
     step.events.append(event := Advice(pool.name, f"paused by hand for {show_duration(command.seconds)}; {rest}"))

@@ -122,7 +122,7 @@ def _why_no_holder(pool: Pool, worker: Member, reply: Reply, step: Step) -> str:
     if worker.verdict.urgency >= Urgency.RUNAWAY:
         return "its stop is too urgent to search for their holder"
     if questions.has_room_for_a_walk(pool, worker, step):
-        return f"a pool's heaps are searched only once in {show_duration(_WALKS_APART)}. `watchdog why` does it at once"
+        return f"a pool's heaps are searched only once in {show_duration(_WALKS_APART)}. `watchdog why` searches now"
     return "memory is too short to search for their holder"
 
 

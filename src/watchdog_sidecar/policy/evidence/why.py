@@ -48,7 +48,7 @@ def _lines(pool: Pool, worker: Member, since: float, step: Step) -> Iterator[str
         yield from _memory(reply)
     yield ""
     if pool.is_dry(step):
-        yield "Its adapter was not asked, since an observed pool gets no signal."
+        yield "Its adapter was not asked, since nothing is signalled in an observed pool or a dry run."
     elif reply or not questions.reply_to(worker, DUMP, since):
         yield f"Verdict on its memory: {_verdict(pool, worker, reply, since, step)}"
     else:

@@ -49,7 +49,7 @@ class Parents:
         if not parent or parent.identity not in self._refused:
             return ""
         return (
-            f"may not signal process {parent.pid}, the parent that a step of `stop` is for. "
+            f"may not signal process {parent.pid}, which a `parent:` step of `stop` is for. "
             "Run the watchdog as its user, or as root with CAP_KILL"
         )
 

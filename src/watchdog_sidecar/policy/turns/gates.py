@@ -201,7 +201,7 @@ def _while_others_linger_briefly(request: Request, capacity: Capacity, until: fl
     That is normal in a pool of one: the successor can be due before the old worker has exited.
     """
     slow_at = min(until, capacity.group.last_lingered_at + SLOW_STOP)
-    return request.wait("turn", "as many workers linger as the pool has", slow_at)
+    return request.wait("turn", "the pool has all the spares that it may have", slow_at)
 
 
 def _another_serves(request: Request) -> Wait | None:

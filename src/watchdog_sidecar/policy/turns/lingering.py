@@ -39,7 +39,7 @@ def bound(pool: Pool, group: Group, last: Member | None, step: Step) -> None:
     if not (nobody_serves or last) or spares.can_be_had(pool, group, drains[-1], step):
         return
     if lingering and (not last or last.verdict.urgency >= Urgency.RUNAWAY):
-        kill_now(pool, lingering[0], "no more spares can be had, and the pool is too weak", step)
+        kill_now(pool, lingering[0], "no further spare can be started, and too few workers serve", step)
     elif not pool.config.stop:  # a configured `stop` already says how long work may take
         _cut_oldest_streams(pool, drains, step)
 
@@ -76,7 +76,7 @@ def _cut_oldest_streams(pool: Pool, drains: list[Member], step: Step) -> None:
         return
     message = (
         f"cutting {counted(_endless(oldest), 'stream')} of unknown length in {oldest}, since no spare can serve in its "
-        "place and the pool is too weak. To let streams take longer, set the pool's `stop`"
+        "place and too few workers serve. To let streams take longer, set the pool's `stop`"
     )
     pool.notices.once(step, "cut", Advice(pool.name, message), oldest.pid)
     if pool.notices.within_quota(step, "asking to cut", 1, _ASKED_EVERY):

@@ -59,7 +59,9 @@ def obstacle(pool: Pool, group: Group, worker: Member, step: Step) -> Hold | Non
     if group.surge and group.surge.phase is Phase.ASKED:
         return None
     if is_at_bound(group):
-        return Hold("surge", "as many workers linger as the pool has. A shorter `stop` would end them sooner")
+        return Hold(
+            "surge", "the pool has all the spares that it may have. A shorter `stop` would end slow drains sooner"
+        )
     if recycle_cost.spare_fits(pool, group, worker, step) is False:
         return Hold("no_room", f"there is no memory for a spare beside {worker}. Raise its cgroup's limit")
     return None
@@ -100,7 +102,7 @@ def give_back(note: SurgeNote, pool: str, step: Step) -> SurgeNote | None:
         step.actions.append(KeepNote(note.master, None))
         return None
     note = note.with_spares(note.spares - 1, lowered=True)
-    _signal(note, "TTOU", "for one worker fewer again", pool, step)
+    _signal(note, "TTOU", "to retire a spare worker", pool, step)
     return note
 
 
@@ -266,7 +268,7 @@ def _retire_one(surge: Surge, pool: Pool, step: Step) -> None:
     if surge.note.lowered and not step.passed(pool.name, surge.asked_at + SIGNALS_APART):
         return
     surge.note = surge.note.with_spares(surge.note.spares - 1, lowered=True)
-    _send(surge, Change.TTOU_SENT, "TTOU", "for one worker fewer again", pool, step)
+    _send(surge, Change.TTOU_SENT, "TTOU", "to retire a spare worker", pool, step)
 
 
 def _send(surge: Surge, change: Change, signal: str, what: str, pool: Pool, step: Step) -> None:

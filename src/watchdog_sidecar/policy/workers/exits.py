@@ -53,7 +53,7 @@ class Exits:
         what = "was OOM-killed" if cause == "oom" else "exited unasked"
         message = f"{member} {what}, {size}after {show_duration(age)}{where}"
         if cause == "exit":
-            message += ". Servers do that routinely, so for an hour more such exits are only counted"
+            message += ". Servers do that routinely, so for the next hour such exits are only counted"
         said = pool.notices.within_quota(step, f"exit {cause}", *_LINES[cause])
         step.events.append(
             ExitedUnasked(

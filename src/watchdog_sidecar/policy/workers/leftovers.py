@@ -113,7 +113,7 @@ def _tend(family: _Family, pool: Pool, step: Step) -> None:
                 del family.left[one.process.pid]
     elif may_signal and helpers and all(_is_useless(one, family, pool, step) for one in helpers):
         size = show_size(sum(one.activity.rss for one in helpers if one.activity))
-        message = f"ending {counted(len(helpers), 'helper')} ({size}) that worker {family.worker.pid} left useless"
+        message = f"ending {counted(len(helpers), 'helper')} ({size}) that worker {family.worker.pid} left idle"
         step.events.append(Event(pool.name, message))
         _send(pool, helpers, "TERM", step)
         family.kill_at = step.now + _KILL_AFTER
