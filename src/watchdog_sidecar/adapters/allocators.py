@@ -1,6 +1,6 @@
-"""Calls into glibc's malloc and Python's own allocator. Each figure is 0 where this platform cannot tell it.
+"""Calls into glibc's malloc and Python's own allocator. Each figure is 0 where the platform cannot report it.
 
-All is looked up at import, which is mostly in a master, so that its workers share the memory that this takes.
+The C functions are looked up at import. That usually happens in a master, so its workers share the memory it takes.
 """
 
 import re
@@ -33,11 +33,11 @@ with suppress(ImportError, OSError):  # this Python is built without ctypes, or 
 
 
 def of_malloc() -> tuple[int, int]:
-    """The bytes that are in use, and those that are not."""
+    """The bytes that malloc has handed out, and the bytes that it holds free."""
     if not _mallinfo2:
         return 0, 0
     fields: list[int] = _mallinfo2().fields[:]
-    return fields[4] + fields[7], fields[8]  # hblkhd, in mappings of their own, and uordblks; fordblks
+    return fields[4] + fields[7], fields[8]  # in use: hblkhd (mmapped blocks) + uordblks. Free: fordblks
 
 
 def trim_malloc() -> None:
@@ -47,7 +47,10 @@ def trim_malloc() -> None:
 
 
 def of_small_objects() -> tuple[int, int]:
-    """The bytes that they take, and those of the arenas that they are in. Python tells them only as a printed table."""
+    """The bytes in Python's small objects, and the bytes in the arenas that hold them.
+
+    Python reports these figures only as a printed table, so that table is parsed.
+    """
     if not _print_table:
         return 0, 0
     table = _Table()

@@ -33,7 +33,7 @@ class Answerer:
         os.register_at_fork(after_in_child=self._forget_threads)
 
     def listen(self, free_signals: Iterator[int]) -> list[str]:
-        """Returns the entries for `asks`: as many as there are signals for."""
+        """Give each question a free signal, while any are left. Returns the entries for the report's `asks` field."""
         self._close_file()
         self.fresh, entries = make_up(), []
         for question, number in zip(_QUESTIONS, free_signals, strict=False):
@@ -49,7 +49,10 @@ class Answerer:
         return entries
 
     def _keep_file(self) -> None:
-        """faulthandler needs no GIL, but for that it needs a descriptor that is open beforehand."""
+        """Keep the answer file open.
+
+        faulthandler can dump without the GIL, but only to a descriptor opened beforehand.
+        """
         if not self._file.exists():
             self._close_file()
             self._file.create()
@@ -71,19 +74,22 @@ class Answerer:
             return
         atexit.register(self._stop)
         try:
-            with suppress(Exception):  # the watchdog takes silence for an answer
+            with suppress(Exception):  # the watchdog copes with a missing answer
                 from watchdog_sidecar.adapters.evidence.answers import answer_to
 
                 line = answer_to(question, self, greenlet)
-                if reporter.on_file_check:  # else this is a fork, and the file its worker's
-                    reporter.announce()  # which makes sure of the file
+                if reporter.on_file_check:  # unset in a forked job process, which writes to its worker's file
+                    reporter.announce()  # a report creates the answer file again if it is gone
                 self._file.append(line)
         finally:
             atexit.unregister(self._stop)
             lock.release()
 
     def _stop(self) -> None:
-        """Python never finalizes what a living thread refers to, so the app's open files would not be flushed."""
+        """At exit, end a running heap walk and wait for its thread.
+
+        Python never finalizes objects that a live thread refers to, so the app's open files would not be flushed.
+        """
         self.is_exiting = True
         self._locks["holders"].acquire(timeout=1)
 

@@ -13,7 +13,7 @@ from watchdog_sidecar.adapters.detached_tasks import DetachedTasks
 from watchdog_sidecar.adapters.drain import POLL_SECONDS, Drain, Request, promises_an_end
 from watchdog_sidecar.adapters.reporter import reporter
 
-# For the app to see that its websocket has closed, before it is cancelled.
+# Time for the app to see that its websocket has closed, before its task is cancelled.
 GOODBYE_SECONDS = 0.5
 _EVENT_SOURCE = (b"accept", b"text/event-stream")
 _SERVICE_RESTART = 1012
@@ -27,7 +27,7 @@ class _AsgiRequest(Request):
 
     cancelled = False
     bursts: Bursts | None = None
-    _headers: Any = None  # of its response, until the last part is sent
+    _headers: Any = None  # the response's headers, until its last part is sent
 
     def __init__(self, drain: Drain, scope: MutableMapping[str, Any], send: Any, loop: Any) -> None:
         self._drain, self._scope, self._send, self._loop = drain, scope, send, loop
@@ -69,7 +69,7 @@ class _AsgiRequest(Request):
     async def _close(self) -> None:
         # uvicorn would wait for ever to send the rest to a client that has stopped reading.
         transport = getattr(getattr(self._send, "__self__", None), "transport", None)
-        if transport and not self.is_http2():  # whose connection carries other requests too
+        if transport and not self.is_http2():  # an HTTP/2 connection carries other requests too
             self._loop.call_later(GOODBYE_SECONDS, transport.abort)
         if self._scope["type"] == "websocket":
             with suppress(Exception):  # it has closed already, and servers differ in what they raise
@@ -79,7 +79,7 @@ class _AsgiRequest(Request):
             self.cancelled = self.task.cancel()
 
     async def end_event_stream(self) -> None:
-        """Any other response is left unfinished, so that its client sees that it was cut."""
+        """End an event stream cleanly. Any other response is left unfinished, so its client sees that it was cut."""
         if self._headers is not None and self.reconnects:
             await self._send({"type": "http.response.body", "body": b""})
 
@@ -111,7 +111,7 @@ def counted(app: Any, drain: Drain, loop: asyncio.AbstractEventLoop | None = Non
         try:
             if more:
                 return await app(scope, receive, request.send, *more)
-            return await app(scope, receive, request.send)  # which Python calls much faster
+            return await app(scope, receive, request.send)  # Python makes a call without `*more` much faster
         except asyncio.CancelledError:
             if not request.cancelled:
                 raise
@@ -143,9 +143,10 @@ async def stop_accepting(servers: Iterable[Any]) -> None:
 
 
 async def _until_quiet(listeners: list[int]) -> None:
-    """The last process to close a listener resets the clients in its backlog.
+    """Wait for a moment when it is safe to close the listeners.
 
-    So wait until there are none, and the loop's turns are too short for one to come before the close.
+    The last process to close a listener resets the clients in its backlog. So the backlog must be empty, and the loop
+    must be turning too quickly for a client to arrive before the close.
     """
     backlog, deadline = select.poll(), monotonic() + _QUIET_WITHIN
     for listener in listeners:
@@ -157,7 +158,10 @@ async def _until_quiet(listeners: list[int]) -> None:
 
 
 def drain_when_asked(drain: Drain, run: Callable[[], Awaitable[None]]) -> int:
-    """Call it on the loop. `run` returns when there is nothing more to wait for. Returns the signal that asks."""
+    """Run `run` when the watchdog asks for a drain, and return the signal that asks.
+
+    Call this on the event loop. `run` must return when the drain has nothing more to wait for.
+    """
     loop, tasks = asyncio.get_running_loop(), []  # a task that nobody holds may be collected
 
     async def run_and_hand_over() -> None:
@@ -176,6 +180,6 @@ def drain_when_asked(drain: Drain, run: Callable[[], Awaitable[None]]) -> int:
 
 
 def keep_closing_streams(drain: Drain) -> None:
-    """Close them now and for as long as the loop runs, since the server's own shutdown would wait for them."""
+    """Close streams now and for as long as the loop runs, since the server's own shutdown would wait for them."""
     drain.close_streams()
     asyncio.get_running_loop().call_later(POLL_SECONDS, keep_closing_streams, drain)

@@ -14,9 +14,10 @@ from watchdog_sidecar.protocol import SPARE_SIGNALS
 def listen_for_drain(
     begin_drain: Callable[[], None], in_place_of: str = "TERM", cut_streams: Callable[[], None] | None = None
 ) -> int:
-    """Call it in the worker's main thread. Returns the signal, and raises LookupError if none is free.
+    """Install the handler for drain requests, and return its signal. Raises LookupError if no signal is free.
 
-    Both functions run as signal handlers, `begin_drain` for the first request only.
+    Call this in the worker's main thread. Both callbacks run as signal handlers. `begin_drain` runs only the first time
+    that the watchdog asks.
     """
     free = filter(_is_free, SPARE_SIGNALS)
     if (number := next(free, None)) is None:
@@ -39,13 +40,16 @@ def listen_for_drain(
 
 
 def listen_for_questions() -> None:
-    """For a worker whose own stop signal drains it. Outside the main thread it cannot listen, and is never asked."""
+    """Listen for questions only, in a worker whose own stop signal already drains it.
+
+    Outside the main thread no handler can be set, so the watchdog never asks.
+    """
     with suppress(ValueError):
         reporter.announce(asks=",".join(answerer.listen(filter(_is_free, SPARE_SIGNALS))))
 
 
 def _is_free(number: int) -> bool:
-    """A program may run one server after another, and then the later one takes over the signal."""
+    """Whether the signal has no handler, or one of ours. Ours may be left from a server that ran earlier."""
     handler = signal.getsignal(number)
     module = getattr(getattr(handler, "func", handler), "__module__", None)
     return handler == signal.SIG_DFL or module in (__name__, answerer.__module__)

@@ -1,7 +1,8 @@
-"""Spares an event loop that serves hundreds of requests a second the two reports of each.
+"""Saves a busy event loop the cost of two reports for each request.
 
-For 10 ms at a time, the requests that begin are reported as one job, with the name of the latest. So a request that
-blocks the loop still shows. Then a timer adds those that have ended to the count, and reports the others one by one.
+During a burst, which lasts 10 ms, all requests that begin are reported as one job, named after the latest request. So a
+request that blocks the loop still shows. After the burst, a timer adds the finished requests to the count, and reports
+the running ones one by one.
 """
 
 from asyncio import AbstractEventLoop
@@ -37,13 +38,16 @@ class Bursts:
             reporter.rename(self, name)
 
     def rename(self, name: str, token: object) -> bool:
-        """False if the reporter knows of it, and is still to be told."""
+        """Rename a request in the current burst. False if it is not in the burst: the caller must tell the reporter."""
         if is_in_burst := token in self._running:
             self.begin(name, token)
         return is_in_burst
 
     def end(self, token: object) -> str | None:
-        """Returns its name. None if the reporter knows of it, and is still to be told."""
+        """End a request in the current burst, and return its name.
+
+        None means that the request is not in the burst, so the caller must tell the reporter.
+        """
         if name := self._running.pop(token, None):
             self._ended += 1
         return name

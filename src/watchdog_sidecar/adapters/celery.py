@@ -38,7 +38,7 @@ def _why_not() -> str:
 
 
 def _check(**_: object) -> None:
-    """In the main process, so that its children need not."""
+    """Check Celery once in the main process, so that forked children inherit the cached result."""
     if _why_not():
         say_why("celery", _why_not())
 
@@ -56,15 +56,15 @@ def _serve(retire: Callable[[], None]) -> None:
 
 
 class _Child:
-    """Stands in for a pool child's wait for its next task, which is also the end of its last one.
+    """Replaces a pool child's wait for its next task. The start of that wait marks the end of the previous task.
 
-    It leaves between tasks as --max-tasks-per-child does, so the parent hands a task that was already
-    sent to this child to another.
+    A retired child exits between tasks, as with --max-tasks-per-child. If a task was already sent to the child, the
+    parent hands it to another child.
     """
 
     def __init__(self, worker: Any) -> None:
         self._receive, self._workloop = worker.wait_for_job, worker.workloop
-        # With some brokers all children read one pipe, under a lock. It must now cover the poll too.
+        # With some brokers all children read one pipe, under a lock. The lock must cover our poll as well as the read.
         self._pipe_lock = worker.inq._rlock
         self._pipe = select.poll()
         self._pipe.register(worker.inq._reader, select.POLLIN)
@@ -103,7 +103,7 @@ class _Child:
 
 
 def _watch_child(**_: object) -> None:
-    """The solo pool sends this signal too, from the main process."""
+    """Handles `worker_process_init`. The solo pool sends that signal too, but from the main process."""
     if _why_not():
         stay_out("celery", _why_not())
     elif isinstance(worker := getattr(billiard.current_process(), "_target", None), billiard.pool.Worker):

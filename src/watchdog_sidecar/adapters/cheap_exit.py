@@ -15,13 +15,14 @@ _FORKED_WITHOUT_EXEC = 0x40  # among the flags in /proc/self/stat
 
 
 def leave_the_heap_at_exit() -> None:
-    """Exit handlers still run. Python then collects no garbage, so objects that are left get no `__del__`."""
+    """Skip garbage collection at exit. Exit handlers still run, but leftover objects get no `__del__` call."""
     atexit.register(_freeze)
 
 
 def _freeze() -> None:
     with suppress(OSError):  # without /proc, it exits as usual
-        # A file that the app never closes is flushed by its finalizer. Looking for such objects would copy them all.
+        # A file that the app never closes is flushed only by its finalizer, so exit as usual if one is open. Ask /proc,
+        # since a search of the heap for file objects would copy the shared pages.
         if _is_forked() and not has_written_files("/proc/self", os.getpid(), flushed_anyway=_log_descriptors()):
             gc.freeze()
 

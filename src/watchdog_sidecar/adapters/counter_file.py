@@ -8,8 +8,9 @@ from mmap import mmap
 
 from watchdog_sidecar import protocol
 
-# An app may close every descriptor, and then get our number for a file of its own. `pwrite` never moves a
-# file's position, so ours is left at this unlikely one, which is quicker to check than its inode.
+# An app may close every descriptor, and then get our descriptor's number for a file of its own. To detect that, our
+# file is left at this unlikely position, which `pwrite` never moves. Checking the position is quicker than checking the
+# inode.
 _OUR_POSITION = 0x77646F67
 _F_GET_SEALS = 1034  # Pythons that are built for an old C library lack the name
 
@@ -49,7 +50,7 @@ class CounterFile:
     """For a writer that may replace its line many thousands of times a second."""
 
     def __init__(self) -> None:
-        # The file's bytes, where they can be written without a system call. Else it is empty.
+        # The file's memory mapping, for writes without a system call. Empty if the file is not mapped.
         self.memory: mmap | bytearray = bytearray()
         self._fd = -1
         self._may_map = False
@@ -62,7 +63,7 @@ class CounterFile:
             self.ensure_exists()
         try:
             os.pwrite(self._fd, line, 0)
-            # Only now: a write to a mapping ends the process with SIGBUS, if the file's page is still to be found.
+            # Map only after a real write has allocated the page. Otherwise a full tmpfs would cause SIGBUS.
             if self._may_map and len(line) > len(self.memory):
                 self.memory = mmap(self._fd, 0)
         except (OSError, ValueError):
@@ -83,7 +84,7 @@ class CounterFile:
         if self._descriptor_is_ours():
             with suppress(OSError):
                 os.close(self._fd)
-        elif self.memory:  # a mapping closes a descriptor of its own when it is dropped, and the app may have that too
+        elif self.memory:  # dropping the mapping would close its own descriptor, which the app may have reused
             self._abandoned.append(self.memory)
         self._fd, self.memory = -1, bytearray()
 
@@ -113,7 +114,10 @@ def _create(path: str, flags: int = 0) -> int:
 
 
 def _is_in_memory(descriptor: int) -> bool:
-    """Only files in a tmpfs have seals. A mapped file on a disk can raise SIGBUS when the disk fills up or fails."""
+    """Whether the file is in a tmpfs, which is the only place where files have seals.
+
+    Only such a file is safe to map: a mapped file on disk can raise SIGBUS when the disk fills up or fails.
+    """
     try:
         return sys.platform == "linux" and fcntl.fcntl(descriptor, _F_GET_SEALS) >= 0
     except OSError:

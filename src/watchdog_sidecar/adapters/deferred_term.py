@@ -9,12 +9,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-# How long a thread that has finished is kept from its next job. Not for ever: a running job may be waiting for it.
+# After TERM, a thread that finishes a job waits this long before its next. The wait is limited because a running job
+# may depend on that thread.
 _PAUSE_SECONDS = 10
 
 
 def _term_is_unhandled() -> bool:
-    # Python does not know of a handler that C code has set since its start, as uWSGI's is.
+    # `signal.getsignal` misses a handler that C code, such as uWSGI, set after Python started. /proc shows it.
     with suppress(OSError), open("/proc/self/status", "rb") as status:
         caught = int(status.read().partition(b"SigCgt:")[2].split()[0], 16)
         if caught >> (signal.SIGTERM - 1) & 1:
@@ -25,15 +26,15 @@ def _term_is_unhandled() -> bool:
 class DeferredTerm:
     def __init__(self, on_wait: Callable[[], None]) -> None:
         self._on_wait = on_wait
-        self._threads: dict[object, int] = {}  # of the running jobs, by token
-        self._first_job = [True]  # popped, which only one thread can do
+        self._threads: dict[object, int] = {}  # the thread of each running job, by token
+        self._first_job = [True]  # a list, since `pop` is atomic: only one thread gets the item
         self._catching = self._received = False
         os.register_at_fork(after_in_child=self._reset)
 
     def job_began(self, token: object) -> None:
         self._threads[token] = threading.get_ident()
         if self._first_job:
-            with suppress(IndexError, OSError, RuntimeError):  # also with no descriptor or thread to spare
+            with suppress(IndexError, OSError, RuntimeError):  # another thread won, or no descriptor or thread is free
                 self._catching = self._first_job.pop() and _term_is_unhandled()
                 if self._catching:
                     self._catch()
@@ -51,7 +52,7 @@ class DeferredTerm:
         try:
             signal.signal(signal.SIGTERM, self._on_term)
         except ValueError:
-            # Only the main thread may do that. Any thread may have faulthandler write to a pipe on a signal.
+            # Only the main thread may set a handler. But any thread may have faulthandler write to a pipe on a signal.
             reader, writer = os.pipe()
             threading.Thread(target=self._wait_for_term, args=(reader,), name="watchdog-sidecar", daemon=True).start()
             faulthandler.register(signal.SIGTERM, writer, all_threads=True)
@@ -64,7 +65,7 @@ class DeferredTerm:
 
     def _on_term(self, *_: object) -> None:
         if signal.getsignal(signal.SIGTERM) not in (self._on_term, signal.SIG_DFL):
-            return  # the app has since set a handler, which calls the one before it
+            return  # the app has since set its own handler, which has chained to ours
         self._received = True
         if self._threads:
             self._on_wait()
@@ -72,18 +73,18 @@ class DeferredTerm:
             self._die()
 
     def _die(self) -> None:
-        """By TERM, as it would have: some supervisors do not restart a program that exits 0."""
+        """Die of TERM, as the program would without us. Some supervisors do not restart a program that exits 0."""
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
                 stream.flush()
         if not self._uncatch():
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)  # it calls `_on_term` again
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)  # the main thread runs `_on_term`
             time.sleep(_PAUSE_SECONDS)
         os.kill(os.getpid(), signal.SIGTERM)
         os._exit(128 + signal.SIGTERM)  # PID 1 gets no signal that it does not catch
 
     def _uncatch(self) -> bool:
-        """False if that takes the main thread, and this is another."""
+        """Remove our TERM handler. Returns False if only the main thread may do so, and this is another thread."""
         try:
             if signal.getsignal(signal.SIGTERM) == self._on_term:
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)

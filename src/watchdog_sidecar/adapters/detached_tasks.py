@@ -1,7 +1,7 @@
 """The asyncio tasks that outlive the response of the request that began them. A drain waits for these.
 
-Marking them as they are made would add to the cost of every request. So they are told from the tasks that run for the
-app's whole life only in the drain, by their age and their code.
+Marking tasks as they are made would slow every request. So only during a drain are they told apart from the tasks that
+run for the app's whole life, by their age and their code.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from watchdog_sidecar.adapters.reporter import reporter
 
 TASK_SECONDS = 60  # a task is waited for until it is this old
 _LOOK_EVERY = 10
-# A task that begins in one of these modules serves a connection, and ends with that.
+# A task that begins in one of these modules serves a connection, and ends when the connection does.
 _SERVERS = (
     *("uvicorn.", "hypercorn.", "gunicorn.", "granian.", "tornado.", "aiohttp.web_", "websockets."),
     *("asyncio.streams", "asyncio.locks", "asyncio.queues", "watchdog_sidecar."),
@@ -33,7 +33,10 @@ class DetachedTasks:
         self._deadline = inf
 
     def watch(self, loop: asyncio.AbstractEventLoop) -> None:
-        """Call it in the loop's thread, before the first request. The tasks that it has by then are the app's own."""
+        """Call this in the loop's thread, before the first request.
+
+        A drain never waits for tasks that exist by then.
+        """
         reporter.loops.append(loop)
         self._look(loop, seen_at=-inf)
 
@@ -63,7 +66,7 @@ class DetachedTasks:
 
 
 def _name_if_it_ends(task: Any) -> str:
-    """The name of its function, or "" if it is the server's, or is in a function that has no way to return."""
+    """A job name for the task, or "" if it belongs to the server or is inside a function that can never return."""
     frames = list(_frames(task.get_coro()))
     if not frames or frames[0].f_globals.get("__name__", "").startswith(_SERVERS):
         return ""

@@ -1,13 +1,13 @@
 """The drain of a web worker, whatever its server: what it waits for, and what it closes.
 
 A worker drains only when the watchdog asks. At the end it sends itself the server's own stop signal, which then finds
-nothing left to lose. If somebody else stops the server meanwhile, the drain closes nothing more, gives silent
-connections their moment, and leaves the rest to the server and its time-outs.
+nothing left to lose. Somebody else may stop the server meanwhile. Then the drain closes nothing more, waits briefly for
+silent connections, and leaves the rest to the server and its time-outs.
 
 In a recycle, a request takes as long as it needs. The watchdog's stop sequence is the limit for that. But some
 responses never end, and would keep the worker for all of that time:
 
-- The client of a websocket or an EventSource reconnects. These are no jobs, and are closed when the drain is over.
+- The client of a websocket or an EventSource reconnects. These are not jobs, and are closed when the drain is over.
 - Any other response of unknown length may or may not end. These are reported, and are cut when the watchdog asks.
 """
 
@@ -28,7 +28,7 @@ from watchdog_sidecar.adapters.whole import stay_out
 # How long a drain keeps a silent connection, for a request that its client may be about to send.
 LINGER_SECONDS = 2
 POLL_SECONDS = 0.02
-# For slow clients to read replies that the app has finished. The app's shutdown code must run before the usual KILL.
+# Time for slow clients to read finished replies. It is limited so that the app's shutdown code runs before KILL.
 LAST_BYTES_SECONDS = 20
 
 
@@ -43,7 +43,10 @@ def promises_an_end(header_names: Iterable[str]) -> bool:
 
 
 def repeat_in_thread(work: Callable[[], None]) -> None:
-    """Until the process exits. A signal handler may call it, since it takes none of the locks that `threading` does."""
+    """Call `work` over and over in a new thread, until the process exits.
+
+    This is safe in a signal handler, since it takes none of the locks that `threading` does.
+    """
     to_do, running = [work], allocate_lock()
 
     def repeat() -> None:
@@ -54,7 +57,10 @@ def repeat_in_thread(work: Callable[[], None]) -> None:
                 sleep(POLL_SECONDS)
 
     def stop() -> None:
-        """Python never finalizes what a living thread refers to, so the app's open files would not be flushed."""
+        """End the thread at exit.
+
+        Python never finalizes objects that a live thread refers to, so the app's open files would not be flushed.
+        """
         to_do.clear()
         running.acquire(timeout=1)
 
@@ -90,7 +96,7 @@ class Drain:
         self.begun = False
         self.server_stops = False  # for a reason of its own, such as a deploy
         self.handed_over = False
-        self.answers_http2 = False  # since it began
+        self.answers_http2 = False  # an HTTP/2 request has been answered since the drain began
         self._adapter, self._on_leaving = adapter, on_leaving
         self.report_tasks: Callable[[], None] | None = None  # for a server with an asyncio loop
         self._awaits_tasks = self._cut_is_due = False
@@ -104,7 +110,7 @@ class Drain:
         return self.server_stops or self._has_given_up
 
     def listen(self, start: Callable[[], object]) -> int:
-        """`start` runs in a signal handler, when the watchdog asks. Returns that signal."""
+        """Have a signal handler call `start` when the watchdog asks for a drain. Returns the signal that asks."""
         self._start = start
         return listen_for_drain(self.ask, cut_streams=self._ask_for_cut)
 
@@ -126,14 +132,14 @@ class Drain:
         return self.handed_over or not self.begun
 
     def hand_over(self) -> None:
-        """By a real signal, since the app may have a handler of its own for it."""
+        """Start the server's own stop. This sends a real TERM, since the app may have its own handler for TERM."""
         if not self.handed_over:
             self._own_term_is_due = self.handed_over = True
             os.kill(os.getpid(), signal.SIGTERM)
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
-        """Around the adapter's own code. After an error there, the worker is left to the server's own stop."""
+        """Wrap the adapter's own code in this. After an error there, the worker is left to the server's own stop."""
         try:
             yield
         except Exception as error:
@@ -147,7 +153,7 @@ class Drain:
             self.hand_over()
 
     def request_began(self, request: Request, method: str, path: str, reconnects: bool, carrier: Any = None) -> None:
-        """`carrier` is what the app's framework gets of it, such as its environ."""
+        """`carrier` is the mapping in which the app's framework gets the request, such as the WSGI environ."""
         if reconnects:
             request.reconnects = True
             self._reconnecting.add(request)
@@ -163,7 +169,7 @@ class Drain:
             reporter.end(request)
 
     def requests(self) -> dict[Request, str]:
-        """Those in progress that are jobs, with their names."""
+        """The requests in progress that count as jobs, with their names."""
         return {token: name for token, name in reporter.names().items() if isinstance(token, Request)}
 
     def poll(self, connections: int) -> bool:
@@ -181,20 +187,20 @@ class Drain:
         if in_use and not has_lingered and now - self._quiet_since < LINGER_SECONDS:
             return True
         if self.report_tasks and not self._awaits_tasks and not self.server_stops:
-            self.close_streams()  # first, since they have tasks too
+            self.close_streams()  # close streams first, or their tasks would be waited for too
             self._awaits_tasks = True
             return True
         return False
 
     def close_streams(self) -> None:
-        """Call it over and over once there is nothing more to wait for, since the server would wait for them."""
+        """Close the streams that the server would wait for. Call this repeatedly once `poll` returns False."""
         if not self.server_stops:
             self._tend_endless_responses()
             for request in self._reconnecting.copy():
                 self._close(request)
 
     def count_cut(self, name: str) -> None:
-        """Of work that the drain ends unfinished."""
+        """Report a request or task that the drain has ended unfinished."""
         self._cut += 1
         reporter.announce(cut=self._cut, cut_job=encoded(name))
 

@@ -34,11 +34,11 @@ class Heap(NamedTuple):
 
 
 def make_up() -> dict[str, int]:
-    """Bytes of the heap: in all, in Python's small objects, in use from malloc, and freed but kept by either."""
+    """The heap's bytes: the total, Python's small objects, malloc's blocks in use, and freed memory that is kept."""
     heap, (buffers, unused), (objects, arenas) = own_rss(), allocators.of_malloc(), allocators.of_small_objects()
     objects = objects or sys.getallocatedblocks() * _TYPICAL_BLOCK
     arenas = arenas or objects
-    # What malloc has given back to the kernel, it still counts as unused.
+    # malloc's unused figure includes pages that it has returned to the kernel, so cap it by what is resident.
     free = arenas - objects + max(min(unused, heap - arenas - buffers), 0)
     return {"heap": heap, "objects": objects, "buffers": buffers, "free": free}
 

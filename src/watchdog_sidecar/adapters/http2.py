@@ -5,7 +5,7 @@ from typing import Any
 from weakref import WeakSet
 
 # The first GOAWAY of a graceful shutdown (RFC 9113, section 6.8): it names the highest stream there can be, so requests
-# that are on their way are still served. It goes past the h2 library, which would send nothing more after its own.
+# that are on their way are still served. It bypasses the h2 library, which sends nothing after its own GOAWAY.
 GOAWAY = bytes.fromhex("000008 07 00 00000000 7fffffff 00000000")  # length, type, flags, stream; last stream, no error
 
 

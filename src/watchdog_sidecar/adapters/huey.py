@@ -24,7 +24,7 @@ _REPLACE_ME = 75
 
 
 class _Recycle:
-    """Of this process."""
+    """The recycle state of this process."""
 
     def __init__(self) -> None:
         self.asked = False
@@ -60,7 +60,7 @@ def _stop(stock: Callable[..., None], consumer: Any, *arguments: Any, **keywords
         reporter.announce(draining=1)
     stock(consumer, *arguments, **keywords)
     if _recycle.asked:
-        consumer._restart = False  # after HUP it would keep its pid, and the watchdog would end it with KILL
+        consumer._restart = False  # a restart after HUP keeps the pid, so the watchdog would end up sending KILL
 
 
 def _loop(stock: Callable[..., Any], consumer: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -68,7 +68,7 @@ def _loop(stock: Callable[..., Any], consumer: Any, *arguments: Any, **keywords:
     if _forks(consumer):
         children = [consumer.scheduler, *(child for _, child in consumer.worker_threads)]
         if any(child.exitcode == _REPLACE_ME for child in children) and not consumer.stop_flag.is_set():
-            consumer.check_worker_health()  # by itself it would do that within 10 s, or never
+            consumer.check_worker_health()  # by itself, Huey would check within 10 s, or never
     elif _recycle.asked and not _recycle.working:
         consumer.stop(graceful=True)
     return stock(consumer, *arguments, **keywords)
@@ -86,7 +86,7 @@ def _create_process(stock: Callable[..., Any], consumer: Any, worker: Any, *argu
 
 
 def _next_task_in_thread(loop: Callable[..., None], stop_flag: Any, *arguments: Any) -> None:
-    _recycle.working.add(loop)  # before the look at `asked`, so that the consumer cannot miss a task
+    _recycle.working.add(loop)  # before checking `asked`, so that the consumer cannot miss a task
     try:
         if not _recycle.asked:
             loop(*arguments)

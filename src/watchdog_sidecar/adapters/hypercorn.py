@@ -67,9 +67,9 @@ class _Worker:
         return server
 
     async def _until_stopped(self, dismissal: Any) -> None:
-        """hypercorn awaits this once it serves, and shuts down when it returns.
+        """hypercorn awaits this once it is serving, and shuts down when it returns.
 
-        A `dismissal` is the master's, or that of an app which awaits its server and handles signals itself.
+        `dismissal` is the stock shutdown trigger. It comes from the master, or from an app that handles signals itself.
         """
         loop, self._stopped = asyncio.get_running_loop(), asyncio.Event()
 
@@ -95,7 +95,7 @@ class _Worker:
             self._stopped.set()
 
     def _on_term(self) -> None:
-        """TERM ends a stock worker at once. The master sends it to all that are left, when the first has gone."""
+        """TERM ends a stock worker at once. In a shutdown, the master sends TERM to the rest when one worker exits."""
         if self._drain.handed_over:
             self._stop()
         elif self._drain.begun:
@@ -106,7 +106,10 @@ class _Worker:
             asyncio.get_running_loop().call_later(_DISMISSAL_SECONDS, self._on_term_without_dismissal)
 
     def _on_term_without_dismissal(self) -> None:
-        """A TERM for this worker alone would end the whole server. It is how a watchdog that cannot ask recycles."""
+        """Take a TERM for this worker alone as a request to drain, since dying of it would end the whole server.
+
+        A watchdog that cannot ask for a drain recycles a worker with such a TERM.
+        """
         if self._drain.server_stops and not self._drain.begun:
             _die_of_term()
         self._drain.ask()
@@ -125,7 +128,7 @@ class _Worker:
 
 
 async def _ignore_max_requests(_context: Any) -> None:
-    """On reaching that limit, a draining worker would stop as in a deploy."""
+    """Replaces `mark_request` in a drain, where reaching `max_requests` would stop the worker as in a deploy."""
 
 
 def _die_of_term() -> None:
@@ -147,13 +150,16 @@ async def _go_away(protocol: Any) -> None:
 
 
 def _without_lock(event: Any) -> Any:
-    """A worker that is killed while it looks at this event would keep its lock, and every other worker would hang."""
+    """Read the shutdown event without its lock.
+
+    A worker that was killed while holding the lock would hang every other worker.
+    """
     is_clear = getattr(getattr(getattr(event, "_flag", None), "_semlock", None), "_is_zero", None)
     return SimpleNamespace(is_set=lambda: not is_clear(), event=event) if is_clear else event
 
 
 def _watched(stock_worker: Any) -> Any:
-    @wraps(stock_worker)  # the master sends it to the worker by name
+    @wraps(stock_worker)  # the master pickles this function by name
     def run(*arguments: Any, **keywords: Any) -> None:
         if why := _why_out():
             stay_out("hypercorn", why)

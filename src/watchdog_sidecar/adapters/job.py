@@ -19,7 +19,7 @@ class job:
 
     def __init__(self, name: str = "") -> None:
         self._name = name
-        self._callers: dict[object, object] = {}  # for the token of each running job, the frame of its `with`
+        self._callers: dict[object, object] = {}  # the frame that ran the `with`, by the token of each running job
 
     def __enter__(self) -> None:
         if not reporter.has_reported:
@@ -34,7 +34,10 @@ class job:
         _term.job_ended(token)
 
     def _take_token(self, caller: object) -> object:
-        """The caller's own. Through an ExitStack the frames differ, and then it is the oldest."""
+        """Take the token of the job that `caller` began.
+
+        Under an ExitStack the frames differ, so take the oldest job.
+        """
         running = self._callers.copy()
         for token in reversed(running):
             if running[token] is caller and self._callers.pop(token, None):

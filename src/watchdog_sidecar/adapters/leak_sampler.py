@@ -13,11 +13,11 @@ _MS = 1_000_000
 _SECOND = 1000 * _MS
 _GROWTH_STEP = 2**20
 _MIN_WATCH = 60 * _SECOND
-_ONE_PART_IN = 100  # of the time that passes may be spent here
-_SAVED_UP = 30 * _MS  # and this much at a stretch, so that a fast leak is sampled before it ends the worker
+_ONE_PART_IN = 100  # sampling may take one part in this many of the elapsed time
+_SAVED_UP = 30 * _MS  # the largest saved-up time budget, so that a fast leak is sampled before it ends the worker
 _LONGEST_PAUSE = 50 * _MS
 _SLOW_READINGS = 3
-# A sample pauses the worker, so only the first jobs of each name are all sampled, and the rest ever more rarely.
+# A sample pauses the worker. So each name's first jobs are all sampled, and later jobs more and more rarely.
 _FIRST_OF_A_NAME, _FIRST_IN_ALL, _MIN_GAP = 12, 400, 20
 _FEW_OBJECTS = 2000  # the most that any Python lets its youngest generation grow to, by default
 
@@ -39,14 +39,14 @@ class LeakSampler:
         self._samples = SamplesByName()
         self._lock = allocate_lock()  # never waited for
         self._born = self._look_at = self._watch_until = self._peak_rss = 0
-        self._origin: tuple[int, Heap] | None = None  # RSS and heap when it first grew
+        self._origin: tuple[int, Heap] | None = None  # RSS and heap at the first verdict
         self._paid_until = 0
         self._slow_readings = 0
         self._collections_at_start = _older_collections()
         self._verdict_due = False
         self._firsts: dict[str, int] = {}
         self._firsts_left = _FIRST_IN_ALL
-        self._sample_at = 0  # a job count
+        self._sample_at = 0  # the job count at which the next sample is due
         self._open: tuple[int, Heap] | None = None  # the job count at the end of the sampled job; the heap before it
         self._gain: tuple[str, int] | None = None
 
@@ -95,7 +95,7 @@ class LeakSampler:
             self._firsts_left -= 1
         if done >= self._sample_at:
             gap = max(isqrt(done) // 3, _MIN_GAP)
-            self._sample_at = done + gap // 2 + hash((now, done)) % gap  # uneven, or jobs that take turns could hide
+            self._sample_at = done + gap // 2 + hash((now, done)) % gap  # random, or jobs that alternate could hide
 
     def _record(self, name: str, gain: int, before: Heap, after: Heap) -> None:
         until_next = after.since(before)
@@ -113,16 +113,17 @@ class LeakSampler:
             # The older the worker, the slower the leak that this step may belong to.
             self._peak_rss, self._watch_until = rss, now + max(age, _MIN_WATCH)
         if self._origin and self.suspects and 2 * (rss - self._origin[0]) < self.suspects[0][1]:
-            self.suspects = []  # it has been given back
+            self.suspects = []  # the memory has been given back
         self._verdict_due = self.watching = (
             now < self._watch_until and self._slow_readings < _SLOW_READINGS and not is_sampling_off()
         )
 
     def _collect_fresh_garbage(self) -> None:
-        """Cycles that the last job dropped are not kept memory.
+        """Collect the cycles that the last job dropped, so that they do not count as kept memory.
 
-        Only the youngest generation is collected, and only while it is small. Even that brings the next generation's
-        turn forward, which would copy what the worker shares with its master: so not before it has had a turn anyway.
+        Only the youngest generation is collected, and only while it is small. Even that brings the next older
+        collection forward, which copies the pages shared with the master. So wait until an older collection has run
+        anyway.
         """
         small = gc.get_count()[0] <= _FEW_OBJECTS and 0 < gc.get_threshold()[0] <= _FEW_OBJECTS
         if small and gc.isenabled() and _older_collections() > self._collections_at_start:

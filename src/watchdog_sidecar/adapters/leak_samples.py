@@ -8,13 +8,16 @@ _STANDARD_ERRORS = 3
 _MIN_SHARE = 0.2  # of the worker's growth
 _MIN_BYTES = 4 * 2**20
 _OWN_BYTES = 512  # a sample also sees the few objects that hold it
-# What seems to keep more than the heap has gained must be losing it again, later than a sample looks.
-_MAX_CLAIM = 2  # times the gain, for one name
-_MAX_PROVEN = 1.25  # for the lower bounds of all suspects together
+# A job cannot keep more than the heap has gained. If it seems to, its memory is freed after the sample ends.
+_MAX_CLAIM = 2  # the most that one name may claim, as a multiple of the heap's gain
+_MAX_PROVEN = 1.25  # the same multiple, for the lower bounds of all suspects together
 
 
 class Samples:
-    """A sample stands for all jobs of its name since the last one, as early jobs are sampled far more densely."""
+    """The samples of one job name.
+
+    Each sample stands for all jobs since the previous one, since early jobs are sampled far more densely.
+    """
 
     def __init__(self) -> None:
         self.jobs = self.taken = 0
@@ -25,7 +28,7 @@ class Samples:
         self._extremes: list[tuple[int, int]] = []  # left out, since one import or one cache flush proves nothing
 
     def add(self, during: int, until_next: int) -> None:
-        """What the heap gained during a job, and from its start to the next one's."""
+        """Add one sample: the heap's gain during a job, and its gain from that job's start to the next job's start."""
         weight = max(self.jobs - self.sampled_jobs, 1)
         self.taken += 1
         self.sampled_jobs += weight
@@ -45,7 +48,10 @@ class Samples:
 
     @property
     def at_least(self) -> float:
-        """What the samples prove that a job keeps. Unweighted, or one heavy sample would void all the others."""
+        """A lower bound on the bytes that one job keeps.
+
+        Unweighted, so that one heavy sample cannot void the others.
+        """
         mean = self._sum / self._count
         variance = (self._squares - self._count * mean**2) / (self._count - 1)
         return min(mean - _STANDARD_ERRORS * sqrt(max(variance, 0) / self._count), self.mean)
@@ -67,7 +73,7 @@ class SamplesByName(dict[str, Samples]):
             jobs, mean = samples.jobs, samples.mean
             if not name or not 0 < _MIN_SHARE * heap_growth <= mean * jobs <= _MAX_CLAIM * heap_growth:
                 continue
-            # What every job keeps, as through a middleware or the server itself, is no one's fault.
+            # Memory that every job keeps, as through a middleware or the server itself, is not blamed on any one job.
             others = sorted(other.around / other.sampled_jobs for other in known.values() if other is not samples)
             common = max(others[(len(others) - 1) // 2] if others else 0, _OWN_BYTES)
             kept = round(min((mean - common) * jobs, heap_growth, rss_growth))

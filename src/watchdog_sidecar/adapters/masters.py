@@ -4,7 +4,7 @@ import multiprocessing
 
 
 def master_if_started_with(function: str) -> int | str:
-    """The pid of the process that started this one to run that function. Else "", for no field."""
+    """The parent's pid if this process was started to run `function`. Otherwise "", which leaves the field out."""
     parent, target = multiprocessing.parent_process(), getattr(multiprocessing.current_process(), "_target", None)
     name = f"{getattr(target, '__module__', '')}.{getattr(target, '__name__', '')}"
     return parent.pid if parent and parent.pid and name == function else ""

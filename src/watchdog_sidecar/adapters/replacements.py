@@ -18,7 +18,7 @@ _RETRY_SECONDS = 2
 
 def is_surging() -> bool:
     """Whether a TTOU is the watchdog's, which gives a spare worker back."""
-    # Any master's note will do: in a nested PID namespace, this one does not know the pid that names its own.
+    # Any master's note will do. In a nested PID namespace, a master does not know the outer pid that names its note.
     return bool(glob.glob("*.surge", root_dir=protocol.counter_dir()))
 
 
@@ -34,7 +34,11 @@ def marks_later_workers(spawn_workers: Callable[..., None]) -> Callable[..., Non
 
 @contextmanager
 def retried(has_booted: Callable[[], bool], exit_status: int, is_replacement: bool = False) -> Iterator[None]:
-    """Around a worker's run. `exit_status` is one that makes its master start another."""
+    """Wrap a worker's run in this.
+
+    If a replacement worker fails to boot, it waits and exits with `exit_status`. That status must be one that makes the
+    master start another worker.
+    """
     is_replacement |= os.environ.get(_MASTER) == str(os.getppid())
     try:
         yield

@@ -71,11 +71,11 @@ class Reporter:
         return self._sampler.watching
 
     def names(self) -> dict[object, str]:
-        """Of the jobs in progress, by token."""
+        """The names of the jobs in progress, by token."""
         return {token: begun[2] for token, begun in self._running.copy().items()}
 
     def jobs(self) -> list[tuple[object, str, float, int]]:
-        """Those in progress, the oldest first: token, name, when it began, and in which thread."""
+        """The jobs in progress, oldest first, as (token, name, start time, thread)."""
         return [(token, name, since / 1000, thread) for token, (since, _, name, thread) in self._running.copy().items()]
 
     @property
@@ -122,14 +122,14 @@ class Reporter:
                 self._write(monotonic_ns())
 
     def end_several(self, token: object, jobs: int) -> None:
-        """End a job that has stood for this many."""
+        """End a reported job that stood for several, and add `jobs` to the count."""
         with self._lock:
             if self._running.pop(token, None):
                 self._done += jobs
                 self._write(monotonic_ns())
 
     def tell_sampler(self, name: str) -> None:
-        """Of one of the jobs that `end_several` is going to count."""
+        """Tell the leak sampler that a job has ended, when `end_several` is going to count that job."""
         self._sampler.job_ended(name, self._done, running=1)
 
     def _sample_heap(self, now: int, name: str) -> None:

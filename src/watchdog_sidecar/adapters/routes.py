@@ -1,7 +1,7 @@
 """Names a web request by its framework's route pattern, so that names are few and hold no user data.
 
-The pattern is known only once the framework has routed the request. Until then it has the pattern of the last request
-with a like path. Where no framework tells its patterns, a request is named by the start of its path.
+The pattern is known only once the framework has routed the request. Until then, the request takes the pattern of the
+last request with a similar path. If no framework gives patterns, a request is named by the start of its path.
 """
 
 import re
@@ -10,7 +10,7 @@ from collections.abc import Callable, MutableMapping
 from functools import lru_cache, wraps
 from typing import Any, Protocol
 
-# In the WSGI environ or the ASGI scope. Both hold plain values, since some apps copy or pickle those.
+# Keys in the WSGI environ or the ASGI scope. Their values are plain, since some apps copy or pickle that mapping.
 _REQUEST, _MOUNTS = "watchdog_sidecar.request", "watchdog_sidecar.mounts"
 
 # A segment that is not a plain word or a version: it has a digit or a symbol, crowded capitals, or is long.
@@ -30,8 +30,8 @@ class Routed(Protocol):
 
 
 _name_by_shape: dict[str, str] = {}
-_noted: set[object] = set()  # the frameworks' methods that tell of routes
-running: dict[int, Routed] = {}  # by id, while a framework may tell of their routes
+_noted: set[object] = set()  # our wrappers around the frameworks' routing methods
+running: dict[int, Routed] = {}  # requests in progress whose route a framework may still report, by id
 
 
 @lru_cache(maxsize=256)
@@ -42,7 +42,10 @@ def _shape_and_start(method: str, path: str) -> tuple[str, str]:
 
 
 def first_name(request: Routed, method: str, path: str, carrier: MutableMapping[str, Any] | None) -> str:
-    """`carrier` is its environ or scope. The caller takes it out of `running` when it ends."""
+    """The request's name until its route is known.
+
+    `carrier` is the request's environ or scope. The caller must remove the request from `running` when it ends.
+    """
     request.method = method
     shape, name = _shape_and_start(method, path)
     if _noted and carrier is not None:

@@ -22,7 +22,7 @@ from watchdog_sidecar.adapters.reporter import reporter
 from watchdog_sidecar.adapters.rq_check import WHY_NOT
 from watchdog_sidecar.adapters.whole import or_stay_out, stay_out
 
-# It moved in RQ 2.6.
+# StopRequested moved to `rq.exceptions` in RQ 2.6.
 _StopRequested = getattr(rq.exceptions, "StopRequested", None) or vars(rq.worker).get("StopRequested", Exception)
 # A blocking dequeue cannot be interrupted safely, so this is how long an idle worker takes to stop.
 _DEQUEUE_SECONDS = 1
@@ -57,7 +57,7 @@ class _Draining(BaseWorker):
     def _install_signal_handlers(self) -> None:
         super()._install_signal_handlers()
         with or_stay_out("rq"):
-            listen_for_drain(lambda: os.kill(os.getpid(), signal.SIGTERM))  # which this class makes safe
+            listen_for_drain(lambda: os.kill(os.getpid(), signal.SIGTERM))  # this class makes TERM safe
         reporter.announce(ready=1)
 
     def execute_job(self, job: Job, *args: Any, **kwargs: Any) -> Any:
@@ -74,15 +74,16 @@ class _Draining(BaseWorker):
         super().request_stop(signum, frame)
 
     def request_force_stop(self, signum: int, frame: FrameType | None) -> None:
-        # RQ kills the job on any second signal, but a deploy's TERM (or the pool's INT) may come second
-        # to the watchdog's. Only Ctrl+C twice still means that.
+        # RQ kills the job on any second signal. But a deploy's TERM, or the pool's INT, may follow the watchdog's
+        # signal. So only a second Ctrl+C kills the job.
         if signum == signal.SIGINT:
             if self._interrupted:
                 super().request_force_stop(signum, frame)
             self._interrupted = True
 
     def _shutdown(self) -> None:
-        # Unless it is "busy", RQ raises from the signal handler, and drops a job that is just dequeued.
+        # RQ's own version raises from the signal handler unless the worker is "busy", and so drops a job that has just
+        # been dequeued.
         self._stop_requested = True
         reporter.announce(draining=1)
         if self.get_state() == WorkerStatus.BUSY:
@@ -108,8 +109,8 @@ class _Draining(BaseWorker):
         super().heartbeat(*args, **kwargs)
 
     def unsubscribe(self) -> None:
-        # RQ wakes its command thread and then tells it to stop. A thread that is quicker goes back to sleep,
-        # and the exit waits a minute for it.
+        # RQ wakes its command thread and only then tells it to stop. If the thread goes back to sleep in between, the
+        # exit waits a minute for it. So tell it first.
         with suppress(AttributeError):  # it has no such thread, or redis-py has changed
             self.pubsub_thread._running.clear()  # type: ignore[attr-defined]
         super().unsubscribe()

@@ -43,7 +43,7 @@ def _watch(worker: Any) -> None:
 
 
 def _replaces(worker_class: type, name: str) -> bool:
-    """Whether a class of the app's has such a method, and that does not go on to call RQ's."""
+    """Whether one of the app's classes overrides this method without calling RQ's."""
     apps = [base for base in worker_class.__mro__ if not base.__module__.startswith("rq.")]
     codes = [getattr(unwrap(vars(base)[name]), "__code__", None) for base in apps if name in vars(base)]
     return any(not code or name not in code.co_names for code in codes)

@@ -31,13 +31,16 @@ def _why_out(server_or_master: Any) -> str:
 
 
 def run(server: Any, *arguments: Any, **keywords: Any) -> Any:
-    """gunicorn's worker does not come this way."""
+    """Replaces `Server.run`. gunicorn's uvicorn worker does not call it."""
     with _watched(server, has_sockets=any((*arguments, *keywords.values()))):
         return _stock_run(server, *arguments, **keywords)
 
 
 async def serve(server: Any, *arguments: Any, **keywords: Any) -> Any:
-    """For an app that awaits its server. One beside another adapter's work, such as a health check, is left alone."""
+    """Replaces `Server.serve`, for an app that awaits its server.
+
+    A server that runs beside another adapter's work, such as a health check, is left alone.
+    """
     with nullcontext() if reporter.has_adapter else _watched(server, has_sockets=False):
         return await _stock_serve(server, *arguments, **keywords)
 

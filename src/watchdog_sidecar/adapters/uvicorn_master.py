@@ -1,6 +1,6 @@
 """Lets uvicorn's supervisor give back a spare worker (docs/surge.md).
 
-On TTOU it would stop a worker as in a deploy, and replace no other until that one has gone.
+By itself, on TTOU the supervisor stops a worker as in a deploy, and replaces no other worker until that one has gone.
 """
 
 import os
@@ -15,7 +15,7 @@ _SUPERVISOR = "WATCHDOG_UVICORN_SUPERVISOR"
 
 
 def is_parent() -> bool:
-    """In a worker. An app may start workers of its own, and TTIN would suspend that app."""
+    """Whether this worker's parent is uvicorn's supervisor. If an app is the parent, TTIN would suspend that app."""
     return os.environ.get(_SUPERVISOR) == str(os.getppid())
 
 
@@ -38,7 +38,7 @@ def adapt(master: Any) -> None:
         _ask_to_drain(worker)
 
     def keep_subprocess_alive() -> None:
-        retired[:] = [worker for worker in retired if worker.process.is_alive()]  # which reaps the others
+        retired[:] = [worker for worker in retired if worker.process.is_alive()]  # `is_alive` reaps those that exited
         for worker in master.processes:
             _ping_unless_draining(worker)
         stock_keep_alive()
@@ -71,7 +71,7 @@ def _report_of(worker: Any) -> dict[str, str]:
 
 
 def _first_to_go(worker: Any) -> tuple[bool, bool, str]:
-    """One that is leaving anyway, else one that is still booting, else the youngest."""
+    """A sort key that ranks a draining worker highest, then one that is still booting, then the youngest."""
     report = _report_of(worker)
     return "draining" in report, report.get("ready") != "1", report.get("start", "").zfill(20)
 

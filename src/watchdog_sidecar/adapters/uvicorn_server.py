@@ -32,7 +32,7 @@ def drain_when_asked(server: Any, drain: Drain, heartbeat: Callable[[], None] = 
             server.config.timeout_graceful_shutdown = LAST_BYTES_SECONDS
 
     async def shutdown(*arguments: Any, **keywords: Any) -> None:
-        if server.should_exit or not drain.begun:  # to reach its limit of requests does not cut a drain short
+        if server.should_exit or not drain.begun:  # reaching the request limit must not cut a drain short
             drain.note_stop()
         while drain.begun and not drain.handed_over:
             await asyncio.sleep(POLL_SECONDS)

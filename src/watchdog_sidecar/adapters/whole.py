@@ -12,7 +12,7 @@ from typing import Any
 
 from watchdog_sidecar.adapters.reporter import encoded, reporter
 
-# What has been said, for the workers that a master starts: they would each say it again.
+# Holds the line last printed. Workers inherit it from their master, so that they do not print it again.
 _SAID = "WATCHDOG_STAYS_OUT"
 
 
@@ -22,7 +22,7 @@ def lacking(names: Iterable[str]) -> str:
 
 
 def say_why(adapter: str, why: str) -> None:
-    """One line for the whole server, if its master is the first to say it."""
+    """Print why the adapter stays out, unless this process or its master has just printed the same line."""
     line = f"watchdog-sidecar: the {adapter} adapter stays out: {' '.join(why.split())}"
     if os.environ.get(_SAID) != line:
         with suppress(OSError, ValueError):  # stderr may be closed
@@ -31,14 +31,17 @@ def say_why(adapter: str, why: str) -> None:
 
 
 def stay_out(adapter: str, why: str) -> None:
-    """Call it in a worker, never in a master: a process that reports is taken for a worker."""
+    """Print and report why the adapter stays out.
+
+    Never call this in a master: a process that reports is taken for a worker.
+    """
     say_why(adapter, why)
     reporter.announce(adapter=adapter, drains=0, asks="", why=encoded(why))
 
 
 @contextmanager
 def or_stay_out(adapter: str) -> Iterator[None]:
-    """Around an adapter's own code in a worker, never the server's or the app's. An error goes no further."""
+    """Catch an error in the adapter's own code in a worker, and stay out. Never wrap the server's or app's code."""
     try:
         yield
     except Exception as error:
@@ -58,7 +61,7 @@ def _exists(name: str) -> bool:
 
 
 def _has_inside(owner: Any, name: str) -> bool:
-    """Whether it is a parameter of this function, or an attribute that this class gives its instances."""
+    """Whether `name` is a parameter of the function `owner`, or an attribute that the class `owner` gives instances."""
     if inspect.isclass(owner):
         methods = (inspect.unwrap(one) for base in owner.__mro__ for one in vars(base).values() if callable(one))
         # An adapter's own method may be in the class already, and proves nothing about the server.

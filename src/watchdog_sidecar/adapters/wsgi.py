@@ -65,7 +65,10 @@ def counted(app: Any, drain: Drain) -> Any:
 
 
 def _stream(drain: Drain, request: _WsgiRequest, body: Any) -> Iterator[bytes]:
-    """Its first part is for the caller to skip. By then the response has started, and closing it ends the request."""
+    """Yield the response's body, after one empty part that the caller must skip.
+
+    Once that part is taken, the response has started, and closing the generator ends the request.
+    """
     try:
         parts = iter(body)
         if request.headers is None:  # an app that is a generator starts its response only with its first part

@@ -42,13 +42,16 @@ class Master:
         return self.slots[-1]
 
     def forget_later_state(self) -> None:
-        """In a forked replacement. The first workers were forked before the master had its log, and its reader."""
+        """In a forked replacement, drop the master's log handlers and log reader.
+
+        The first workers never had these, since they were forked before the master set them up.
+        """
         logging.root.handlers[:] = self._log_handlers
         if self._log_greenlet:
             sys.modules["gevent"].kill(self._log_greenlet)
 
     def _unblock_signals(self, unblock: Callable[[], None]) -> None:
-        """The master calls this when it has set its handlers. Each of them stops the workers."""
+        """Wrap the signal handlers that the master has just set, to note its stop. Each handler stops the workers."""
         if self.slots and os.getpid() == self.pid:
             for number in self.cli.HANDLED_SIGNALS:
                 signal.signal(number, partial(self._on_signal, signal.getsignal(number)))
@@ -59,7 +62,10 @@ class Master:
         own_handler(*arguments)
 
     def _watch_logs(self, watch_logs: Callable[..., None], *arguments: object) -> None:
-        """Under gevent its thread is a greenlet, which lives on in a fork."""
+        """Run the master's log reader.
+
+        Under gevent it is a greenlet, which survives a fork and must be stopped there.
+        """
         if not (monkey := sys.modules.get("gevent.monkey")) or not monkey.is_module_patched("threading"):
             watch_logs(*arguments)
             return
@@ -68,11 +74,11 @@ class Master:
         try:
             watch_logs(*arguments)
         except gevent.GreenletExit:
-            gevent.get_hub().switch()  # for good: `threading` has forgotten it in the fork, and its end would fail
+            gevent.get_hub().switch()  # never resume: in a fork, `threading` would fail when this greenlet ends
 
 
 class _Slot:
-    """What the master takes for one worker process. It ends with the first of its processes that is not replaced."""
+    """Looks like one worker process to the master. It exits only when its current process is not replaced."""
 
     def __init__(self, master: Master, target: Callable[..., None], args: tuple[Any, ...], **options: Any) -> None:
         self._master, self._target, self._options = master, target, options
@@ -88,7 +94,10 @@ class _Slot:
         return getattr(self._process, name)
 
     def join(self, timeout: float | None = None) -> None:
-        """The master waits for each worker in turn, a second at a time. No replacement should wait for its turn."""
+        """Check every slot for a replacement that is due, then wait for this one.
+
+        The master joins its workers in turn, a second each, which would otherwise delay replacements.
+        """
         for slot in self._master.slots:
             slot.replace_if_due()
         self._process.join(timeout)
@@ -101,11 +110,12 @@ class _Slot:
         return 0 if status == worker.REPLACE_ME else status
 
     def replace_if_due(self) -> int | None:
-        """Returns the exit status of a process that has ended for good."""
+        """Replace a recycled or killed process. Returns the exit status if the process has ended for good."""
         status = self._process.exitcode
         if status not in (worker.REPLACE_ME, -signal.SIGKILL):
             return status
-        # A signal must find either the new process, or no reason to start one. The worker unblocks them itself.
+        # Block stop signals, so that each is handled either before the check of `stopping` or after the new process
+        # exists. The new worker unblocks them itself.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._master.cli.HANDLED_SIGNALS)
         try:
             if self._master.stopping:

@@ -21,7 +21,7 @@ REPLACE_ME = 75
 
 
 class _Recycle:
-    """Of a worker that its master can replace."""
+    """The recycle state of a worker that its master can replace."""
 
     def __init__(self) -> None:
         self.master = getattr(multiprocessing.parent_process(), "pid", "")
@@ -37,7 +37,7 @@ class _Recycle:
         listen_for_drain(lambda: _thread.start_new_thread(self._drain, (worker,)))  # type: ignore[arg-type]
 
     def _drain(self, worker: Any) -> None:
-        """Dramatiq's own stop begins in the same way, but gives up after `--worker-shutdown-timeout`."""
+        """Let running messages finish. Dramatiq's own stop does too, but gives up after `--worker-shutdown-timeout`."""
         with or_stay_out("dramatiq"):
             for thread in worker.workers:
                 thread.stop()
@@ -70,7 +70,7 @@ def run(worker_process: Callable[..., None], arguments: tuple[Any, ...], is_repl
 
 
 class Watching(dramatiq.Middleware):
-    """Dramatiq logs an error in a middleware, and goes on."""
+    """Reports each message. It needs no error guard, since Dramatiq logs a middleware's errors and goes on."""
 
     def __init__(self) -> None:
         self._tokens: dict[int, object] = {}
@@ -93,6 +93,6 @@ class Watching(dramatiq.Middleware):
     after_skip_message = after_process_message
 
     def before_consumer_thread_shutdown(self, broker: Any, thread: Any) -> None:
-        """Dramatiq forgets the rest of its last batch from Redis, which then waits for minutes to be recovered."""
+        """Requeue the rest of the last batch from Redis. Dramatiq forgets it, and would take minutes to recover it."""
         if fetched := getattr(thread.consumer, "message_cache", None):
             thread.consumer.requeue([dramatiq.Message.decode(data) for data in fetched if data])

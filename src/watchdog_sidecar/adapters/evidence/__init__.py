@@ -1,1 +1,4 @@
-"""What a Python worker can find out about itself when the watchdog asks (docs/why.md). Never a value or a key."""
+"""What a Python worker can find out about itself when the watchdog asks (docs/why.md).
+
+Answers never include the app's values or keys.
+"""

@@ -27,7 +27,8 @@ def answer_to(question: str, asked: Asked, greenlet: Any) -> bytes:
         answer = {"stacks": stacks.all_stacks(greenlet), "memory": heap.make_up(), "fresh": asked.fresh}
     if question == "holders":
         now, fresh = (one["objects"] + one["buffers"] for one in (answer["memory"], asked.fresh))
-        # Enough is most of what it has gained, if that is more than it can have had from the start.
+        # The walk may stop once it has found 80% of the worker's growth. It must also have found twice a fresh worker's
+        # heap, so that data from start-up is not taken for the leak.
         walk = Walk(
             lambda: asked.is_exiting or monotonic() > began + _WALK_SECONDS, max(0.8 * (now - fresh), 2 * fresh)
         )

@@ -1,4 +1,4 @@
-"""Picks the objects that hold much out of a finished walk, and names them as the app's code would."""
+"""Picks the objects that hold much memory out of a finished walk, and names them as the app's code would."""
 
 import sys
 from collections import defaultdict
@@ -47,7 +47,7 @@ def _paths_to_holders(path: list[Node], below: dict[Node | None, list[Node]]) ->
 
 
 def _has_attributes(path: list[Node]) -> bool:
-    """Else the last node has entries."""
+    """Whether the last node's children are attributes, not the entries of a collection."""
     thing = path[-1].thing
     if len(path) == 1 or objects.entries_in(thing) is None:
         return True
@@ -56,7 +56,7 @@ def _has_attributes(path: list[Node]) -> bool:
 
 
 def _name(path: list[Node]) -> tuple[str, Any]:
-    """The last attribute on the path, and the object that it names. An entry's key is never a part of it."""
+    """A name for the last attribute on the path, and that attribute's value. Names never include an entry's key."""
     name, named, steps = path[0].name, path[0].thing, 0
     for index, node in enumerate(path[1:], 1):
         if type(node.thing) is Tasks:
@@ -104,10 +104,10 @@ def _attribute(owner: Any, thing: Any) -> str:
 
 
 def _variables(function: FunctionType) -> Iterator[tuple[str, Any]]:
-    """Those that outlive a call: its closure, and the defaults of its arguments."""
+    """The function's variables that outlive a call: its closure, and the defaults of its arguments."""
     code = function.__code__
     yield from zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()), strict=False)
     yield from (function.__kwdefaults__ or {}).items()
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # it is empty
+        with suppress(ValueError):  # the cell is empty
             yield name, cell.cell_contents

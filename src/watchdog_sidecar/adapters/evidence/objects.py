@@ -1,6 +1,6 @@
 """Looks at an object without running any of the app's code.
 
-`isinstance`, `len`, `getattr`, `sys.getsizeof` and even the hash of a class can all call it: lazy proxies and
+`isinstance`, `len`, `getattr`, `sys.getsizeof` and even hashing a class can all run app code: lazy proxies and
 metaclasses define them. So only the functions of types that are written in C are used here.
 """
 
@@ -18,9 +18,9 @@ from watchdog_sidecar.protocol import is_library
 _COLLECTIONS = (dict, list, tuple, deque, set, frozenset)
 _GC_HEADER = 16
 _HAS_GC = 1 << 14
-# Entries past this are not sampled in a collection that has no index, since nothing else runs while it is read.
+# A collection without an index is sampled only up to this entry, since the app cannot run while it is read.
 _LONGEST_READ = 200_000
-_OWN_FIELDS = 8  # a type that is written in C has few of them, which come before or after its entries
+_OWN_FIELDS = 8  # a C type lists a few fields of its own, before or after its entries
 
 
 def _of_class(name: str) -> Callable[[type], Any]:
@@ -37,7 +37,7 @@ class Kind:
     """What the objects of one class have in common."""
 
     def __init__(self, cls: type) -> None:
-        self.cls = cls  # so that its id is not used again
+        self.cls = cls  # keep the class alive, so that its id is not reused
         self.refers = bool(_flags(cls) & _HAS_GC)
         self.is_class = issubclass(cls, type)
         self.collection: Any = next((base for base in _COLLECTIONS if issubclass(cls, base)), None)
@@ -49,7 +49,10 @@ class Kind:
         return (size + _GC_HEADER * self.refers + 15) & ~15  # allocators round up
 
     def sample(self, one: Any, most: int) -> tuple[list[Any], float]:
-        """What it refers to or, if that is over twice `most`, a part; and how many each of those stands for."""
+        """The objects that `one` refers to, and how many objects each of them stands for.
+
+        A collection with more than twice `most` entries gives only a sample.
+        """
         base = self.collection
         if base and (length := base.__len__(one)) > 2 * most:
             if base is list or base is tuple:

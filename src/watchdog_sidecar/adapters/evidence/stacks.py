@@ -29,7 +29,7 @@ def all_stacks(greenlet: Any) -> list[dict[str, Any]]:
 
 
 def tasks() -> list[Any]:
-    """Of every asyncio loop that a request of this worker has run on."""
+    """The tasks of every asyncio loop that a request of this worker has run on."""
     asyncio = sys.modules.get("asyncio")
     return [task for loop in reporter.loops.copy() for task in asyncio.all_tasks(loop)] if asyncio else []
 
@@ -43,7 +43,7 @@ def _outwards(frame: FrameType | None) -> Frames:
 
 
 def _awaiting(task: Any) -> Frames:
-    """Empty for a task that is running, and so is on its thread's stack."""
+    """The frames in which a task is waiting. Empty for a running task, whose frames are on its thread's stack."""
     coroutine = task.get_coro() if task else None
     if getattr(coroutine, "cr_running", False):
         return ()
@@ -55,7 +55,10 @@ def _awaiting(task: Any) -> Frames:
 
 
 def _of_greenlets(interrupted: Any) -> Iterator[Frames]:
-    """Their parent is the hub. Unlike a list of all objects, this search writes to no page that a fork shares."""
+    """The stacks of greenlets, found through their common parent, the hub.
+
+    Unlike listing all objects, `gc.get_referrers` does not write to the pages that a fork shares.
+    """
     if interrupted is not None and (parent := interrupted.parent):
         kind = sys.modules["greenlet"].greenlet
         found = [one for one in gc.get_referrers(interrupted, parent) if issubclass(type(one), kind)]

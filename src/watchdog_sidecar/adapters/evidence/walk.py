@@ -18,11 +18,11 @@ from watchdog_sidecar.adapters.evidence.objects import Kind, class_attributes, c
 
 _SAMPLE, _SAMPLE_IN_A_SAMPLE = 64, 16
 _MOST_NODES = 120_000
-_TURN_SECONDS = 0.002  # then the app gets the GIL, which it would otherwise wait 5 ms for
-_NODES_PER_LOOK = 50  # at the clock
+_TURN_SECONDS = 0.002  # yield the GIL this often; otherwise the app would wait 5 ms for it
+_NODES_PER_LOOK = 50  # nodes visited between two checks of the clock
 _MANY_TASKS = 50
 _LARGE = 2**20
-# What `sys.getrefcount` gives in `_add` for an object that one other refers to, and for one that a few do.
+# What `sys.getrefcount` returns in `_add` for an object with one referrer, and for an object with a few.
 _ALONE, _FEW = 4, 8
 
 
@@ -31,9 +31,9 @@ class Node:
 
     def __init__(self, thing: Any, parent: "Node | None", weight: float, size: float, name: str = "") -> None:
         self.thing, self.parent = thing, parent
-        self.weight = weight  # how many like it there are. Over 1 in a sample
-        self.size = size  # of all those; after the walk, with all that was first reached through them
-        self.name = name  # of a root
+        self.weight = weight  # how many objects this node stands for: more than 1 in a sample
+        self.size = size  # bytes in those objects. After the walk, it includes all that was first reached from here
+        self.name = name  # only roots have a name
 
 
 class Tasks(list[Any]):
@@ -42,17 +42,17 @@ class Tasks(list[Any]):
 
 class Walk:
     def __init__(self, must_stop: Callable[[], bool], enough: float) -> None:
-        """It ends early once large collections have been found to hold `enough` bytes."""
+        """The walk ends early once it has found `enough` bytes in large collections."""
         self.nodes: list[Node] = []  # each after its parent
         self._must_stop, self._still_to_find = must_stop, enough
         self._turn_ends_at = 0.0
         self._kinds: dict[int, Kind] = {}
         self._seen = {id(self), id(sys.modules)}
         self._queue: deque[Node] = deque()
-        self._later: deque[Node] = deque()  # libraries, in case the time is too short for all
+        self._later: deque[Node] = deque()  # libraries are walked last, in case time runs out
 
     def run(self) -> bool:
-        """Whether it got to the end."""
+        """Walk the heap. Returns False if the walk stopped early."""
         self._add_roots()
         for number in count():
             queue = self._queue or self._later
@@ -60,7 +60,7 @@ class Walk:
                 break
             if not number % _NODES_PER_LOOK and not self._may_go_on():
                 break
-            with suppress(RuntimeError, IndexError, ZeroDivisionError):  # the app has changed it meanwhile
+            with suppress(RuntimeError, IndexError, ZeroDivisionError):  # the app changed the object meanwhile
                 self._visit(queue.popleft(), queue)
         for node in reversed(self.nodes):
             if node.parent:
@@ -74,7 +74,11 @@ class Walk:
         return len(self.nodes) < _MOST_NODES and not self._must_stop()
 
     def _add_roots(self) -> None:
-        """A module comes after those that it imports, so what several of them name goes to the one that defines it."""
+        """Add each module as a root.
+
+        A module comes after those it imports, so an object that several modules name is credited to the one that
+        defines it.
+        """
         loaded = (one for one in sys.modules.copy().values() if issubclass(type(one), ModuleType))
         modules = {id(module): module for module in loaded}
         self._seen.update(modules, (id(module_globals(module)) for module in modules.values()))
@@ -86,11 +90,14 @@ class Walk:
                 self._add_root(module, name, self._queue if is_the_apps(module) else self._later, list(names.values()))
             if not self._may_go_on():
                 return
-        # These lead to the server, and so to an app that a factory has made.
+        # The signal handlers lead to the server, and so to an app that a factory has made.
         self._add_root(None, "the server", self._later, list(map(signal.getsignal, (signal.SIGTERM, signal.SIGINT))))
 
     def _tasks(self) -> Iterator[tuple[str, Tasks]]:
-        """Tasks that pile up. Other tasks are never entered, since what a running request has is no leak."""
+        """Groups of tasks that pile up.
+
+        Other tasks are skipped, since the memory of a running request is not a leak.
+        """
         by_function: dict[str, Tasks] = {}
         for task in stacks.tasks():
             self._seen.add(id(task))
@@ -120,7 +127,7 @@ class Walk:
                 continue
             kind = kinds.get(id(type(one))) or kinds.setdefault(id(type(one)), Kind(type(one)))
             referrers = sys.getrefcount(one)
-            # What many entries of a sampled collection share must not count once for each.
+            # An object that many entries of a sampled collection share must not be counted once for each entry.
             own_weight = weight if referrers <= _FEW else max(weight / referrers, 1)
             size = kind.size(one) * own_weight
             if own_weight > 1 or size >= _LARGE:
@@ -130,7 +137,7 @@ class Walk:
             if (kind.refers and not (is_plain and queue is self._later)) or size >= _LARGE:
                 seen.add(key)
                 self.nodes.append(node := Node(one, parent, own_weight, size))
-                # A sample is small, and tells most.
+                # Visit sampled objects first: they are few, and stand for the most memory.
                 queue.appendleft(node) if own_weight > 1 else queue.append(node)
             else:
                 parent.size += size

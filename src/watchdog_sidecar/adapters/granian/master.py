@@ -48,7 +48,7 @@ def _why_out(master: Any) -> str:
 
 
 def _stay_out(why: str) -> None:
-    """Has each worker report that, and needs none of granian's names to do so."""
+    """Have each worker report why the adapter stays out, without relying on granian's internals."""
     if _HAS_THREADS:
         stay_out("granian", why)
         return
@@ -70,7 +70,10 @@ def _run_unchanged(why: str, process: BaseProcess) -> None:
 
 
 def _share_one_listener(master: Any, stock_listen: Any) -> None:
-    """Since 2.8, each worker on Linux has its own, and the connections that wait there are reset when it exits."""
+    """Make all workers share one listener.
+
+    Since granian 2.8 each worker on Linux has its own, and connections that wait there are reset when it exits.
+    """
     stock_listen()
     if master._shd is None:
         master._shd, master._ssp = master._ssp.build(), None
@@ -93,7 +96,10 @@ def _watch_processes(master: Any) -> None:
 
 
 def _excuse_exit(master: Any, number: int, process: Any, stock_watcher: Any) -> None:
-    """The master would exit with a worker that is recycled or killed, and take two in a row for a crash loop."""
+    """Have the master replace a worker that was recycled or killed.
+
+    By itself the master would exit with that worker, or take two such exits in a row for a crash loop.
+    """
     process.inner.join()
     if process.inner.exitcode in (0, -signal.SIGKILL):
         master.respawn_failed_workers = True  # not sooner: an app that cannot load at the start must still halt it

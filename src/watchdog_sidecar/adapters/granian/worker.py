@@ -46,7 +46,7 @@ class Worker:
         return asgi.counted(app, self._drain, self._main_loop)
 
     def watch_threads(self, app: Any) -> Any:
-        """Returns the app for them to serve."""
+        """Watch a process whose workers are threads. Returns the app for those threads to serve."""
         self._has_threads = True
         self._prepare("granian.server.mt")
         self._listen()
@@ -61,7 +61,7 @@ class Worker:
             names[server_class] = partial(self._make_server, names[server_class])
 
     def _make_server(self, stock_class: Any, *arguments: Any) -> Any:
-        """The last step of its boot."""
+        """granian calls this as the last step of a worker's boot."""
         with self._drain.guarded():
             if not self._is_wsgi:
                 self._outlast_requests(loop := asyncio.get_event_loop())
@@ -84,7 +84,10 @@ class Worker:
         self._drain.listen(self._begin_drain)
 
     def _outlast_requests(self, loop: Any) -> None:
-        """granian waits only for responses, and the app may go on after one. That matters if it stops early."""
+        """Keep the event loop running until the drain ends, even if granian stops earlier.
+
+        granian waits only for responses, but the app may go on working after a response.
+        """
         stock_run = loop.run_until_complete
 
         def run_until_complete(work: Any) -> Any:
@@ -95,19 +98,19 @@ class Worker:
         loop.run_until_complete = run_until_complete
 
     async def _until_drained(self) -> None:
-        """A task of this module, so that the drain does not take it for one of the app's and wait for it."""
+        """Defined in this module so that the drain does not take it for one of the app's tasks and wait for it."""
         while self._drain.handed_over and not (self._is_drained or self._drain.is_left_to_server):
             await asyncio.sleep(POLL_SECONDS)
 
     def _begin_drain(self) -> None:
-        if loop := self._main_loop:  # which hears of TERM whatever `on_term` says
+        if loop := self._main_loop:  # the loop gets TERM even when `on_term` holds it back
             loop.call_soon_threadsafe(loop.add_signal_handler, signal.SIGTERM, self._on_term_in_loop)
         self._stop_accepting()
         repeat_in_thread(partial(self._go_on_draining, time.monotonic()))
 
     def _on_term_in_loop(self) -> None:
         if self._drain.note_stop():
-            os.kill(os.getpid(), signal.SIGINT)  # granian stops alike on both
+            os.kill(os.getpid(), signal.SIGINT)  # granian stops the same way on INT as on TERM
 
     def _stop_accepting(self) -> None:
         with socket.socket(socket.AF_UNIX) as unreachable:
@@ -132,7 +135,7 @@ class Worker:
 
 
 def _listen_to_nobody(listener: socket.socket) -> None:
-    if sys.platform == "linux":  # with no folder, since a container may have none that can be written to
+    if sys.platform == "linux":  # use no folder, since a container may have no writable one
         listener.bind("")  # the kernel picks a name
         listener.listen()
         listener.shutdown(socket.SHUT_RD)  # connections to that name are refused

@@ -29,7 +29,7 @@ class _AiohttpRequest(Request):
 def _count_requests(drain: Drain, handlers: Any = web.RequestHandler, responses: Any = web.StreamResponse) -> None:
     routes.note_routes_of_frameworks()
     handle_request, prepare_headers = handlers._handle_request, responses._prepare_headers
-    requests: dict[int, _AiohttpRequest] = {}  # by the id of aiohttp's own, which cannot be a key
+    requests: dict[int, _AiohttpRequest] = {}  # by the id of aiohttp's request, which is not hashable
 
     async def counting(handler: Any, incoming: Any, *arguments: Any) -> Any:
         request = requests[id(incoming)] = _AiohttpRequest()

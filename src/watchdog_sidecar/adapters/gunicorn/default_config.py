@@ -30,7 +30,7 @@ def stand_in_for_default_config(adapter: ModuleType) -> None:
         redirect()
         return
 
-    # `watchdog exec` has come first, before that class exists. It does by the time the command line is parsed.
+    # `watchdog exec` imported the adapter before `Application` exists. Wait until the command line is parsed.
     stock_parser = Config.parser
 
     def parser(config: Any) -> Any:

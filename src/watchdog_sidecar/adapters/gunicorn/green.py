@@ -32,7 +32,7 @@ class _Listener:
 
 
 class _StillServing:
-    """Stands in for the worker in its loop over an HTTP/2 connection, which else ends as soon as a drain begins."""
+    """Stands in for the worker in its HTTP/2 connection loop, which would otherwise end as soon as a drain begins."""
 
     def __init__(self, worker: Any) -> None:
         self._worker = worker
@@ -47,8 +47,10 @@ class _StillServing:
 
 
 class WatchedGreenlets(WatchedWsgi):
-    """These classes drain by themselves. But they wait for streams too, and cut all at `graceful_timeout`.
-    So in a recycle that time-out is lifted, and a greenlet beside their wait says when it is over."""
+    """These classes drain by themselves, but they also wait for streams, and cut everything at `graceful_timeout`.
+
+    So a recycle lifts that time-out, and a separate greenlet ends their wait when the drain is over.
+    """
 
     connections = 0
     _overseer: object = None
@@ -98,7 +100,7 @@ class WatchedGreenlets(WatchedWsgi):
     def _oversee(self) -> None:
         deadline = inf
         while self._main is not None:
-            self.notify()  # eventlet sends none while it waits
+            self.notify()  # eventlet sends no heartbeat while it waits
             if self.drain.server_stops:
                 deadline = min(deadline, monotonic() + self._graceful_timeout)
             is_over = monotonic() > deadline
@@ -109,7 +111,10 @@ class WatchedGreenlets(WatchedWsgi):
             self.sleep(POLL_SECONDS)
 
     def _is_stuck(self) -> bool:
-        """With no connection left the class ends by itself, and also waits for those in a TLS handshake."""
+        """Whether the drain is over, but open connections keep the worker waiting.
+
+        With no connection left, the class is left to end by itself, since it also waits for TLS handshakes.
+        """
         if self.drain.server_stops or self.drain.poll(self.connections):
             return False
         self.close_streams()

@@ -9,9 +9,8 @@ from watchdog_sidecar.adapters.relied_on import RELIED_ON
 from watchdog_sidecar.adapters.versions import is_known, unknown_version
 from watchdog_sidecar.adapters.whole import lacking
 
-# By the package and name of a worker class, or of one of its bases. By name, since importing
-# gevent or asyncio into a master that does not use them is not harmless.
-# With each mixin is the word of its list in relied_on.py.
+# Maps a worker class, or one of its bases, to its mixin and to its key in relied_on.py. Classes are given by name,
+# since importing gevent or asyncio can harm a master that does not use them.
 _MIXINS = {
     "uvicorn_worker.UvicornWorker": ("loops.WatchedUvicorn", "uvicorn"),
     "uvicorn.UvicornWorker": ("loops.WatchedUvicorn", "uvicorn"),
@@ -43,7 +42,7 @@ def _unknown_version(package: str) -> str:
 
 @cache
 def why_out() -> str:
-    """Of this gunicorn, whatever its worker class."""
+    """Why the adapter stays out of this gunicorn, whatever its worker class. "" if it can attach."""
     return _unknown_version("gunicorn") or lacking(RELIED_ON["gunicorn"])
 
 
@@ -52,7 +51,7 @@ def speaks_http2(config: Any) -> bool:
 
 
 def can_pause_accepting() -> bool:
-    """Of the gthread worker."""
+    """Whether this gunicorn's gthread worker can pause accepting, as it can from version 24 on."""
     return is_known(_version("gunicorn"), (24, 0), _VERSIONS["gunicorn"][1])
 
 

@@ -36,7 +36,7 @@ class WatchedAsgi(WatchedLoop):
     """gunicorn's own ASGI worker."""
 
     asgi: Any
-    _untold: Any = ()  # HTTP/2 connections
+    _untold: Any = ()  # HTTP/2 connections that have not been sent GOAWAY yet
 
     def run(self) -> None:
         with self.drain.guarded():

@@ -46,7 +46,8 @@ def start(arbiter: Any, original: Callable[..., None]) -> None:
         return original(arbiter)
     # Since gunicorn 24, `reuse_port` gives each worker a listener of its own. Connections then wait for a worker
     # that drains, and are reset when it exits. So the master listens for all of them, as it did before.
-    # It still does on a system without SO_REUSEPORT. The module that makes the listeners still sets that option.
+    # gunicorn still does that where SO_REUSEPORT is missing, so hide `socket` from the arbiter's module. The module
+    # that makes the listeners is not affected, and still sets the option.
     names = vars(sys.modules[Arbiter.__module__])
     socket_module, names["socket"] = names.get("socket"), None
     try:
@@ -81,7 +82,7 @@ def kill_worker(arbiter: Any, original: Callable[..., None], pid: int, sig: int)
 
 
 def handle_ttou(arbiter: Any, original: Callable[..., None]) -> None:
-    """The TTOU that ends a surge takes a worker that is leaving anyway, else the youngest."""
+    """At the end of a surge, make TTOU retire a worker that is already draining, or else the youngest."""
     if is_surging():
         staying = [w for w in arbiter.WORKERS.values() if isinstance(w, Watched) and not w.dismissed]
         if len(staying) >= arbiter.num_workers > 1:

@@ -53,11 +53,11 @@ def _count_requests(drain: Drain, stock: Any = HTTP1Connection) -> None:
 class WatchedTornado(WatchedLoop):
     def run(self) -> None:
         _count_requests(self.drain)
-        IOLoop.current().add_callback(self.notify)  # its own first heartbeat comes a second after it accepts
+        IOLoop.current().add_callback(self.notify)  # the class's own first heartbeat comes a second late
         super().run()
 
     def handle_exit(self, sig: int, frame: object) -> None:
-        """A drain goes on through a deploy, until the master's KILL: this class has no time-out to leave it to."""
+        """Let a drain go on through a deploy's TERM, until the master's KILL. This class has no graceful time-out."""
         if self.drain.handed_over or not self.drain.begun:
             super().handle_exit(sig, frame)
 

@@ -16,7 +16,7 @@ _BOOT_RETRY_SECONDS = 2
 
 
 class SharedByte:
-    """Seen by the process that made it and by all that it forks afterwards."""
+    """One byte that is shared between the process that made it and all its later forks."""
 
     def __init__(self) -> None:
         self._memory = mmap.mmap(-1, 1)
@@ -54,14 +54,14 @@ class Watched(Worker):  # type: ignore[misc]
         super().__init__(*arguments, **keywords)
         self.dismissed = SharedByte()  # stopped by the master itself, not recycled
         self.draining = SharedByte()
-        self.drain_signal = SharedByte()  # once it listens
+        self.drain_signal = SharedByte()  # set once the worker listens for that signal
         self.has_served = False
         self.drain = Drain("gunicorn", self._on_leaving)
 
     def _on_leaving(self) -> None:
         self.draining.set()
         if self.drain.begun:
-            self.max_requests = sys.maxsize  # on reaching that, it would stop as in a deploy
+            self.max_requests = sys.maxsize  # reaching the limit would stop the worker as in a deploy
 
     def listen(self) -> int:
         """Makes the worker drain when the watchdog asks, and returns the signal for that."""
@@ -97,5 +97,5 @@ class Watched(Worker):  # type: ignore[misc]
             self.pool_has_served.set()
             with self.drain.guarded():
                 self.drain_signal.set(number := self.listen())
-                signal.siginterrupt(number, False)  # as gunicorn has TERM, so that it disturbs no request
+                signal.siginterrupt(number, False)  # as gunicorn does for TERM, so no request is disturbed
             reporter.announce(ready=1)

@@ -27,7 +27,7 @@ _GOODBYE_SECONDS = 1
 
 
 def hang_up(connection: Any) -> None:
-    """The app's next read or write on it fails, as it does when a client leaves."""
+    """Shut the connection down. The app's next read or write fails, as it does when a client leaves."""
     with suppress(OSError):
         if isinstance(connection, _socket.socket):
             # A TLS socket's own method drops the encryption first, while another thread may be writing.
@@ -49,9 +49,9 @@ class _WsgiRequest(Request):
 
 
 class WatchedWsgi(Watched):
-    """Counts from where gunicorn makes a response to its last hook. That spans the body, and leaves it untouched."""
+    """Counts a request from `wsgi.create` to the `post_request` hook. That covers the body without wrapping it."""
 
-    http2: Any = None  # its connections of that kind, if it speaks that
+    http2: Any = None  # tracks HTTP/2 connections, if HTTP/2 is enabled
 
     def run(self) -> None:
         routes.note_routes_of_frameworks()
@@ -70,7 +70,7 @@ class WatchedWsgi(Watched):
                 own_post_request(worker, parsed, environ, response)
             finally:
                 if request := getattr(parsed, "watchdog_request", None):
-                    parsed.watchdog_request = None  # or it would keep the response, and that the request, in a cycle
+                    parsed.watchdog_request = None  # break the reference cycle between request and response
                     if not self.is_dying_in_request():
                         drain.request_ended(request)
 
@@ -79,7 +79,7 @@ class WatchedWsgi(Watched):
         super().run()
 
     def is_dying_in_request(self) -> bool:
-        """Then the request stays in its report, so that the exit counts as a crash."""
+        """If True, the request stays in the worker's report, so that the exit counts as a crash."""
         return False
 
     def track_http2(self) -> None:
@@ -108,7 +108,7 @@ class WatchedSync(WatchedWsgi):
 
     def _begin_drain(self) -> None:
         with suppress(RuntimeError):  # no thread can be had
-            repeat_in_thread(self.close_streams)  # the only other one may be in a stream
+            repeat_in_thread(self.close_streams)  # the worker's only thread may be busy with a stream
         self.drain.hand_over()  # on TERM, this class finishes its request
 
     def collect_between_requests(self, after: float) -> None:
@@ -177,7 +177,10 @@ class WatchedThreads(WatchedWsgi):
                     self.poller.unregister(listener)
 
     def _exit_past_stuck_threads(self) -> None:
-        """A thread whose stream is closed may wait for the app's next event for ever, and Python for that thread."""
+        """Exit even if some request threads never end.
+
+        A thread whose stream was closed may wait for ever for the app's next event, and Python would wait for it.
+        """
         busy_at = monotonic()
         while any(thread.is_alive() for thread in self.tpool._threads):
             self.close_streams()
@@ -189,7 +192,7 @@ class WatchedThreads(WatchedWsgi):
 
 
 def _exit_without(stuck: set[threading.Thread]) -> None:
-    """What Python does at exit, but for these threads: it lets the app's own finish, and runs its exit handlers."""
+    """Exit as Python does, but without waiting for `stuck`: join the app's own threads, then run exit handlers."""
     from concurrent.futures import thread as executors
 
     for thread in stuck:

@@ -1,7 +1,7 @@
 """`serve`, which runs a Pub/Sub subscriber's callback, reports its work and drains on TERM (docs/pubsub.md).
 
-It takes messages from an `inbox`, as `watchdog pubsub` does. Neither's loop waits for the network: one
-thread pulls (`puller`), and others send acks and renewals (`leases`).
+It takes messages from an `inbox`, as `watchdog pubsub` does. Neither of the two loops waits for the network: one thread
+pulls (`puller`), and others send acks and renewals (`leases`).
 """
 
 try:

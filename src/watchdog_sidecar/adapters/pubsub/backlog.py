@@ -16,7 +16,7 @@ _FAILURES_REMEMBERED = 10_000
 
 
 def retry_delay(attempt: int, ran_for: float) -> int:
-    # No less than it took, so that a message that always times out leaves the others their share.
+    # Wait at least as long as the task ran, so that a message that always times out cannot crowd out the others.
     return min(MAX_DELAY, max(1 << min(attempt - 1, 10), math.ceil(ran_for)))
 
 
@@ -47,7 +47,8 @@ class Backlog:
     def finish(self, message: Message, ran_for: float, now: float, *, acked: bool) -> None:
         self._busy_keys.discard(message.ordering_key)
         # Slow tasks that were started together also finish together, which is no sign of speed.
-        # What is fetched ahead may have to be released, so that is not done where attempts are limited.
+        # A message fetched ahead may have to be released, which uses up an attempt. So where attempts are limited,
+        # speed is not counted.
         if ran_for < _AHEAD_SECONDS and not message.attempts_limited:
             self._finish_times.append(now)
         self._failures.pop(message.id, None)
@@ -76,7 +77,10 @@ class Backlog:
         return messages
 
     def remove_stale(self, now: float) -> list[Message]:
-        """Those stuck behind tasks that turned slow. A key's messages stay: no one else may run them."""
+        """Remove messages that have waited too long behind slow tasks.
+
+        Messages with an ordering key stay, since no other worker may run them.
+        """
         cutoff = now - MAX_WAIT_SECONDS
         if next(iter(self._waiting.values()), now) >= cutoff:
             return []

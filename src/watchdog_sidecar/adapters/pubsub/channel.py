@@ -34,10 +34,10 @@ def to_google(endpoint: str, key_file: str | None) -> Any:
 
 
 def like_that_of(subscriber: Any) -> Any:
-    """With a SubscriberClient's endpoint and credentials, since its own channel's options cannot be changed.
+    """A new channel with a SubscriberClient's endpoint and credentials, since its own channel's options are fixed.
 
-    The library has no public way to ask for them. Where they are not to be had, as when the app made the
-    channel itself, that channel is used.
+    The library has no public way to read those. If they are missing, as when the app made the channel itself, the
+    client's own channel is used.
     """
     transport = subscriber.transport
     if not (credentials := getattr(transport, "_credentials", None)):

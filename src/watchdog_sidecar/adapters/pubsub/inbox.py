@@ -30,7 +30,8 @@ class Inbox:
         for message in self._puller.collect():
             self._backlog.add(message, now)
         if self.draining:
-            # A release would use up one of its attempts, so such a message runs if a slot is free for it now.
+            # A release would use up one of a message's limited attempts. So such a message stays, to run if a slot is
+            # free now.
             self._release(self._backlog.remove(lambda message: not message.attempts_limited))
 
     def take(self, now: float) -> Message | None:
@@ -47,7 +48,7 @@ class Inbox:
 
     def finish(self, message: Message, ran_for: float, now: float, *, acked: bool) -> None:
         self._backlog.finish(message, ran_for, now, acked=acked)
-        if message.ordering_key and not acked:  # those behind it must not overtake it
+        if message.ordering_key and not acked:  # later messages with this key must not overtake the failed one
             self._release(self._backlog.remove(lambda other: other.ordering_key == message.ordering_key))
 
     def drain(self, now: float) -> None:

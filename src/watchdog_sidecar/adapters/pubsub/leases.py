@@ -30,7 +30,7 @@ _LONGEST_REFUSAL_SECONDS = 60
 _REMINDER_SECONDS = 60
 _IDS_PER_CALL = 1000  # a request may have 512 kB
 _CALLS_PER_RETRY = 8
-_MAX_OUTCOME_CALLS = 32  # under way at once. Renewals never wait for these
+_MAX_OUTCOME_CALLS = 32  # calls under way at once. Renewals do not count, and never wait for these
 
 _random = random.Random()  # not the module's generator, which the app may have seeded
 
@@ -72,14 +72,14 @@ class Leases:
         self._complain_at = 0.0
         self._closed = False
         self._news = threading.Event()
-        self._receipts = ThreadPoolExecutor(1, "pubsub-receipts")  # they run the app's code, which may be slow
+        self._receipts = ThreadPoolExecutor(1, "pubsub-receipts")  # receipts run app code, which may be slow
         threading.Thread(target=self._work, name="pubsub-leases", daemon=True).start()
 
     def hold(self, message: Message) -> bool:
-        """False for a message that is in hand or done already, and came again because its lease ended."""
+        """Keep a message leased. False if it is already in hand or done, and came again because its lease ended."""
         with self._changed:
             outcome = self._outcomes.get(message.id)
-            if outcome and outcome.back_in is not None:  # it is back, which is all that the release was for
+            if outcome and outcome.back_in is not None:  # the message is back, so its release need not be sent
                 self._conclude(outcome, None)
             earlier = self._renewals.get(message.id)
             renewal = self._renewals[message.id] = earlier or _Renewal(message, 0)
@@ -188,7 +188,7 @@ class Leases:
                     self._answered(outcome, errors.get(ack_id), time.monotonic())
 
     def _answered(self, outcome: _Outcome, error: PubSubError | None, now: float) -> None:
-        # A refusal can pass too, as when a token is being replaced, so it is believed only once it has lasted.
+        # A refusal can be temporary, as when a token is being replaced. So give up only once it has lasted.
         outcome.refused_at = min(outcome.refused_at, now) if isinstance(error, Refused) else math.inf
         lasting = now - outcome.refused_at > min(self.seconds, _LONGEST_REFUSAL_SECONDS)
         if error is None or lasting or isinstance(error, LeaseLost):
@@ -214,7 +214,7 @@ def _in_background(call: Callable[[], None]) -> None:
 
 
 def _batches(changes: list[_Change]) -> list[list[_Change]]:
-    """Retries are dealt out at random, so that an id that fails every call it is in soon fails alone."""
+    """Split changes into calls. Retries are shuffled, so that an id that fails its whole call soon fails alone."""
     fresh = [change for change in changes if not change.failures]
     retries = [change for change in changes if change.failures]
     _random.shuffle(retries)

@@ -10,6 +10,6 @@ class Message:
     data: bytes = b""
     attributes: dict[str, str] = field(default_factory=dict)
     ordering_key: str = ""
-    attempt: int = 0  # Pub/Sub counts only under a dead-letter policy
-    attempts_limited: bool = False  # by such a policy, for which a release is an attempt too
+    attempt: int = 0  # Pub/Sub counts attempts only under a dead-letter policy
+    attempts_limited: bool = False  # a dead-letter policy applies, so a release uses up an attempt too
     lease_lost: bool = False

@@ -36,7 +36,7 @@ class Puller:
         self._requests.put(count)
 
     def collect(self) -> list[Message]:
-        """The messages that have arrived, now leased. Raises `Refused` if the first Pull was."""
+        """The messages that have arrived, now leased. Raises `Refused` if the first Pull was refused."""
         if self._replies.empty():
             return []
         self.busy = False
@@ -77,7 +77,10 @@ class Puller:
         return self._still_ours(messages) if messages and self._subscription.exactly_once else messages
 
     def _still_ours(self, messages: list[Message]) -> list[Message]:
-        """A message whose lease ended on its way here may be running elsewhere, and a renewal tells."""
+        """Drop messages whose lease ended on the way here, since they may be running elsewhere.
+
+        A renewal finds them.
+        """
         ack_ids = [message.ack_id for message in messages]
         errors = self._subscription.settle(ack_ids, self._leases.seconds, _CONFIRM_SECONDS)
         return [message for message in messages if not isinstance(errors.get(message.ack_id), LeaseLost)]

@@ -1,6 +1,6 @@
 """The four calls that a worker makes to Pub/Sub.
 
-Pull, not a stream: what is on its way to a stream that closes stays leased to nobody for a minute.
+It uses Pull, not a stream. Messages on their way to a stream that closes would stay leased to nobody for a minute.
 """
 
 import logging
@@ -27,7 +27,7 @@ _PULL_SECONDS = 60
 _CALL_SECONDS = 10
 _RETRY_SECONDS = 0.25
 _DEFAULT_ACK_DEADLINE = 10
-_LEAST_EXACTLY_ONCE_LEASE = 60  # as in Google's client: there, an ack that comes late is refused
+_LEAST_EXACTLY_ONCE_LEASE = 60  # as in Google's client, since exactly-once delivery refuses a late ack
 
 
 class Subscription:
