@@ -7,7 +7,7 @@ from watchdog_sidecar.protocol import NODE_SIGNALS, SPARE_SIGNALS
 
 def drain_signal(asks: str, in_place_of: str) -> int | None:
     """The signal that asks for a drain, going by the `asks` field of a report."""
-    if in_place_of == "KILL":  # nothing that a worker writes may spare it that
+    if in_place_of == "KILL":  # nothing that a worker writes may replace KILL
         return None
     return _signal_in(asks, rf"drain:([0-9]{{1,2}}):{in_place_of}")
 
@@ -22,7 +22,10 @@ def _signal_in(asks: str, entry: str) -> int | None:
 
 
 def listens(pid: int, number: int) -> bool:
-    """Without a handler, a spare signal would end the process at once. Where /proc cannot tell, its report stands."""
+    """Whether the process has a handler for the signal. Without one, a spare signal would end it at once.
+
+    If /proc cannot tell, the worker's own report is trusted.
+    """
     try:
         with open(f"/proc/{pid}/status", "rb") as status:
             caught = status.read().partition(b"\nSigCgt:")[2].split()

@@ -8,7 +8,7 @@ from queue import SimpleQueue
 from time import monotonic
 from typing import Any
 
-SLOW_AFTER = 0.2  # the others then go on without it
+SLOW_AFTER = 0.2  # seconds; after this, other reads go on without the slow one
 HUNG_AFTER = 2.0
 _MAX_THREADS = 64
 
@@ -23,14 +23,14 @@ class BackgroundReads:
         self._queue: deque[Read] = deque()
         self._bell: SimpleQueue[None] = SimpleQueue()
         self._done: deque[tuple[Read, Any]] = deque()
-        self._running: list[list[Any]] = []  # for each thread: [its read or None, since when]
+        self._running: list[list[Any]] = []  # for each thread: [its current read or None, when that read began]
         self._hung: dict[int, Read] = {}
         self._slow: set[int] = set()
         self._parked: list[Read] = []  # behind a slow read of the same process
 
     @property
     def busy(self) -> bool:
-        """Whether results may still come, other than of hung reads."""
+        """Whether results may still come. Hung reads do not count."""
         return bool(self._queue or self._done or self._parked) or any(
             read and read[0] not in self._hung for read, _ in self._running
         )
@@ -62,7 +62,7 @@ class BackgroundReads:
         if self._queue and len(self._slow) >= len(self._running) and len(self._running) < _MAX_THREADS:
             self._add_thread()
             self._bell.put(None)
-        # Half a process tree would give wrong roles.
+        # Deliver only whole batches, since half a process tree would give processes the wrong roles.
         if not self._queue and all(read[0] in self._slow for read, _ in active):
             while self._done:
                 (pid, _, deliver), result = self._done.popleft()

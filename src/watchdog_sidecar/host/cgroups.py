@@ -1,4 +1,4 @@
-"""The memory cgroups that hold a process, v1 or v2, also from a container beside its own."""
+"""The memory cgroups (v1 or v2) that hold a process. They can also be read from a sidecar container."""
 
 import os
 import re
@@ -46,7 +46,10 @@ def _number(key: str, text: str) -> int:
 
 
 class _Branch:
-    """A cgroup and those above it. Its folder is kept open, since the path to it may lead through a worker."""
+    """A cgroup and its ancestors.
+
+    Its folder is kept open, since the path may lead through a worker that later exits.
+    """
 
     def __init__(self, version: int, path: PurePosixPath, folder: Path, depth: int) -> None:
         self._version, self._names = version, _NAMES[version]
@@ -66,7 +69,7 @@ class _Branch:
         return os.access("cgroup.procs", os.F_OK, dir_fd=self._folder)
 
     def count_oom_kills(self) -> dict[str, int]:
-        """Its own count first. On v2, those of the cgroups above it include that."""
+        """OOM kill counts by relative path, this cgroup's first. On v2 its ancestors follow, and include its count."""
         counts = {}
         for up, _ in self._levels[: None if self._version == 2 else 1]:
             with suppress(OSError):
@@ -74,29 +77,29 @@ class _Branch:
         return counts
 
     def limited(self, machine: int, free_swap: Callable[[], int]) -> Iterator[tuple[str, Cgroup]]:
-        """Each one that has a limit, and the way up to it. Limits are read every time, since they can be changed."""
+        """Each cgroup in the branch that has a limit, with its relative path. Limits can change, so they are reread."""
         names = self._names
         for level, (up, name) in enumerate(self._levels):
             limit = self._size(up + names.limit) or machine
-            # Zero is written for a moment, to make the kernel reclaim all that it can.
+            # A memory.high of zero is no limit: it is set only for a moment, to make the kernel reclaim all it can.
             throttle = self._size(f"{up}memory.high") if self._version == 2 else None
             if (ceiling := min(limit, throttle or machine)) >= machine:
                 continue
             charged, stat = int(self.read(up + names.charged)), self.read(f"{up}memory.stat")
             reclaimable = sum(_number(key, stat) for key in names.reclaimable)
-            if self._version == 1:  # it does not say how much of the kernel's memory is a cache
+            if self._version == 1:  # v1 does not say how much kernel memory is cache, so count it all as reclaimable
                 reclaimable += self._size(f"{up}memory.kmem.usage_in_bytes") or 0
             used, tmpfs = max(charged - reclaimable, 0), _number(names.tmpfs, stat)
             kernel = max(used - tmpfs - _number(names.anonymous, stat), 0)
             until_kill = limit - used if limit < machine else None
             swap_left = 0
-            if until_kill is not None and until_kill < limit / 4:  # further away, it is not worth the reads
+            if until_kill is not None and until_kill < limit / 4:  # further from the limit, swap is not worth reading
                 swap_left = self._swap_left(level, limit - charged, free_swap())
                 until_kill += swap_left
             yield up, Cgroup(name, ceiling, used, tmpfs, kernel, until_kill, swap_left)
 
     def _swap_left(self, level: int, uncharged: int, free_swap: int) -> int:
-        """A limit on swap may be set on any cgroup above. That of v1 is of memory and swap together."""
+        """The swap that the cgroup may still use. Any ancestor may limit it. A v1 limit covers memory plus swap."""
         limit_file, used_file = ("memory.swap.max", "memory.swap.current")
         if self._version == 1:
             limit_file, used_file = "memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes"
@@ -132,20 +135,20 @@ class Cgroups:
         return Containment(name, limited, self._machine, None if limited else self._meminfo("MemAvailable") or None)
 
     def neighbours(self, pid: int) -> Iterator[int]:
-        """All processes of the fullest cgroup that holds this one."""
+        """All processes in the fullest of the limited cgroups that hold this process."""
         branch = self._branch(pid)[1]
         if limited := list(branch.limited(self._machine, self._free_swap)):
             yield from branch.pids_below(max(limited, key=lambda entry: entry[1].used / entry[1].ceiling)[0])
 
     def new_oom_kills(self) -> dict[str, OomKills]:
-        """By cgroup, and under the name "" those that no known cgroup owns up to."""
+        """OOM kills since the last call, by cgroup. Kills that no known cgroup has counted are under the name ""."""
         before, self._oom_kills = self._oom_kills, self._machines_oom_kills()
         if self._oom_kills == before:
             return {}
         rises = {}
         for name, branch in list(self._branches.items()):
             known, branch.oom_kills = branch.oom_kills, branch.count_oom_kills()
-            # An OOM kill often ends the whole service, and its cgroup with it. Then the nearest one above must do.
+            # An OOM kill often ends the whole service and removes its cgroup. Then use the nearest ancestor's count.
             rises[name] = next(((count - known.get(up, 0), not up) for up, count in branch.oom_kills.items()), None)
         unplaced = self._oom_kills - before - sum(rise[0] for rise in rises.values() if rise and rise[1])
         kills = {name: OomKills(*(rise or (unplaced, False))) for name, rise in (*rises.items(), ("", None))}
@@ -174,7 +177,7 @@ class Cgroups:
         return name, branch
 
     def _locate(self, pid: int, version: int, path: PurePosixPath) -> _Branch:
-        """A host sees most through its own mounts. A sidecar sees the app's cgroup only through the app's."""
+        """Find the cgroup's folder through our own mounts, or else the process's. A sidecar needs the latter."""
         for viewer in (Path(self._proc, "self"), Path(self._proc, str(pid))):
             # Both a mount's root and `path` are relative to the reader's cgroup namespace, so they can be compared.
             for mount in read_mounts(viewer):

@@ -2,7 +2,8 @@
 
 import os
 
-# A file is read only once it has stood still this long: half of one can be valid, and match far too much.
+# A changed file is read only after this many seconds without change. A half-written config can be valid, and match far
+# too many processes.
 STILL_FOR = 0.5
 
 

@@ -27,7 +27,10 @@ Respond = Callable[[str, dict[str, Any]], dict[str, Any]]
 
 @contextmanager
 def _address(path: Path) -> Iterator[str]:
-    """A socket's address has about 100 characters at most, which a folder's descriptor gets around."""
+    """An address for the socket at `path`.
+
+    Addresses are limited to about 100 characters, so on Linux it goes through a descriptor of the folder.
+    """
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         yield f"/proc/self/fd/{folder}/{path.name}" if sys.platform == "linux" else str(path)
@@ -57,8 +60,8 @@ def request(path: Path, name: str, fields: dict[str, Any]) -> dict[str, Any]:
 def running_watchdogs(counter_dir: str, config_path: str | None) -> dict[Path, dict[str, Any]]:
     """The sockets that this user may use, each with its watchdog's `config` and `state`.
 
-    Anyone can put a socket in the counter folder. So root turns to other users' only if none of its own answers for
-    the config, and a folder counts only if it belongs to the user that it is named for.
+    Anyone can put a socket in the counter folder. So root tries other users' sockets only if none of its own answers
+    for the config. A folder counts only if it belongs to the user that it is named for.
     """
     sockets = sorted(Path(counter_dir).glob("state-*/*.sock"))
     own = [path for path in sockets if path.parent == private_folder(counter_dir)]
@@ -98,11 +101,11 @@ class ControlServer(ThreadingUnixStreamServer):
 
     @property
     def is_lost(self) -> bool:
-        """A clean-up of the counter folder takes the socket with it."""
+        """Whether the socket's file is gone, as after a clean-up of the counter folder."""
         return not os.path.lexists(self._path)
 
     def retire(self) -> None:
-        """End its thread, without waiting for that."""
+        """Stop the server's thread, without waiting for it to end."""
 
         def end() -> None:
             with suppress(OSError):
@@ -123,7 +126,8 @@ class ControlServer(ThreadingUnixStreamServer):
         except OSError:  # out of descriptors, and trying again at once would take a core from the loop
             time.sleep(0.1)
             raise
-        # The oldest makes room, so that stalled clients neither use up the descriptors nor keep an operator out.
+        # Drop the oldest client to make room, so that stalled clients cannot use up descriptors or keep an operator
+        # out.
         for oldest in list(self._clients)[: 1 - MAX_CLIENTS]:
             self._clients.pop(oldest, None)
             with suppress(OSError):
@@ -136,7 +140,7 @@ class ControlServer(ThreadingUnixStreamServer):
         super().close_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A client that stalls or hangs up is its own affair."""
+        """Print no traceback when a client stalls or hangs up."""
 
 
 class _Client(StreamRequestHandler):

@@ -72,24 +72,25 @@ def _remove(counter_file: str) -> None:
 @dataclass(slots=True)
 class _File:
     name: int
-    inode: int = -1  # once it is known to be this process's own
+    inode: int = -1  # set once the file is known to belong to this process
     content: bytes | None = None
-    asks: str = ""  # of its last report
+    asks: str = ""  # the `asks` field of the last report
     refused: bytes | None = None  # the last content that had another owner than the process
-    descriptor: int | None = None  # kept for a writer that works in place, since opening costs five reads
+    descriptor: int | None = None  # kept open if the writer updates in place, since an open costs five reads
     complained: bool = False
-    image: int = 0  # of the program that made it
-    outdated: bool = False  # its content is of a program that the process has since left by exec
+    image: int = 0  # the `Process.image` of the program that made the file
+    outdated: bool = False  # the content is from a program that the process has since replaced by exec
 
-    rest: bytes = b""  # of its last report: the fields that do not change with each job
-    since: bytes | None = None  # at the last look: when its oldest job began
-    has_long_job: bool = False  # that job was there at the look before, too
+    rest: bytes = b""  # the fields of the last report that do not change with each job
+    since: bytes | None = None  # when the oldest job began, as of the last look
+    has_long_job: bool = False  # the oldest job was also running at the look before
     untold_jobs: int = 0
 
     def is_news(self, content: bytes, slack: int) -> bool:
-        """A report is no news if it only tells of further short jobs, and their count is below `slack`.
+        """Whether a report must be passed on.
 
-        A job that lasts from one look to the next is news, and so is its end.
+        A report is no news if it only adds short jobs, and its job count is below `slack`. A job that lasts from one
+        look to the next is news, and so is its end.
         """
         if content == self.content:
             self.has_long_job = b" since=" in content
@@ -121,11 +122,11 @@ class _File:
 class Counters:
     def __init__(self, folder: str, image_of: Callable[[int], int], complain: Callable[[int, str], bool]) -> None:
         self.folder = folder
-        self.names: dict[int, int] = {}  # with their inodes
+        self.names: dict[int, int] = {}  # the pid in each counter file's name -> the file's inode
         self.files: dict[int, _File] = {}
         self._image_of, self._complain = image_of, complain
         self._listed: int | None = None
-        self._left_behind: deque[_File] = deque(maxlen=10_000)  # by writers that were seen to exit
+        self._left_behind: deque[_File] = deque(maxlen=10_000)  # files whose writers were seen to exit
         self._kept: set[int] = set()  # inodes of files without a writer that cannot or must not be removed
         self._shares_our_pids = False  # a report here has proved to be of a process that the watchdog sees
 
@@ -136,7 +137,7 @@ class Counters:
                 return
             with os.scandir(self.folder) as entries:
                 self.names = {int(entry.name): entry.inode() for entry in entries if entry.name.isdecimal()}
-            # A second change within the same tick of the clock would leave the time as it is.
+            # A second change in the same clock tick would not move the mtime, so trust only an mtime over 1 s old.
             self._listed = changed_at if abs(time.time_ns() - changed_at) > 10**9 else None
         except OSError:
             self.names, self._listed = {}, None
@@ -221,14 +222,14 @@ class Counters:
             file.content = None
 
     def note_exec(self, old: Process, new: Process, readings: list[Reading]) -> None:
-        """A file keeps its writer's pid and start across an exec, but says nothing of another program."""
+        """Drop a report from before an exec. Its pid and start time still match, but it describes the old program."""
         if (file := self.files.get(new.pid)) and file.image not in (0, new.image) and old.cmdline != new.cmdline:
             file.outdated = True
             readings.append((new.pid, REPORT, None))
         self.repeat(new.pid)
 
     def forget(self, pid: int) -> bool:
-        """Whether the process had a file of its own."""
+        """Stop following a process. Returns whether it had a counter file of its own."""
         if not (file := self.files.pop(pid, None)):
             return False
         file.close()
@@ -252,7 +253,7 @@ class Counters:
                 status, content = read_small(path := f"{self.folder}/{name}", protocol.MAX_FILE_BYTES)
                 # A bare number in a file that is named like a pid could be anybody's.
                 if (parsed := parse_report(content or b"")) and parsed[1] is not None:
-                    # The writer of a recent one may be new, in a nested PID namespace.
+                    # Keep a recent file: its writer may be a new process in a nested PID namespace.
                     if abs(time.time() - status.st_mtime) > unchanged_for:
                         _remove(path)
                     self._kept.discard(inode)

@@ -27,7 +27,7 @@ _LONGEST_QUOTE = 300
 
 def evict_own_pod(order: Evict, counter_dir: str) -> str | None:
     """Returns why it was refused, or None."""
-    # Before the request, since the hook may start before the answer is here.
+    # Make the link before the request, since the preStop hook may start before the API server's answer arrives.
     _hold_back_term(counter_dir, os.getpid() if order.drain_first else _held_for(order))
     refusal = pod.why_it_cannot_evict() or _ask(order.grace_seconds)
     if refusal:
@@ -38,7 +38,10 @@ def evict_own_pod(order: Evict, counter_dir: str) -> str | None:
 def drain_before_term(
     order: Evict, counter_dir: str, ask: Callable[[Process], None], lives: Callable[[Process], bool]
 ) -> None:
-    """After an eviction. The rest of the pod is stopped only afterwards, so it is left half of the grace period."""
+    """After an eviction, drain the workers in `order.drain_first` before the pod gets TERM.
+
+    The drain may take only half of the grace period, since the rest of the pod stops after it.
+    """
     deadline = monotonic() + order.grace_seconds / 2
     sleep(TRAFFIC_GONE_AFTER)
     for worker in order.drain_first:
@@ -95,7 +98,7 @@ def _ask(grace_seconds: int) -> str | None:
 
 
 def _post(address: Address, trust: ssl.SSLContext, token: str, path: str, body: str) -> tuple[int, bytes] | None:
-    """The status and body of a refusal."""
+    """Send the request. Returns the status and body of a refusal, or None on success."""
     deadline = monotonic() + TIMEOUT
     with closing(HTTPSConnection(*address, timeout=TIMEOUT, context=trust)) as connection:
         connection.connect()

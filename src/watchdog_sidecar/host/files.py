@@ -22,9 +22,10 @@ if sys.platform == "linux":
     _LOCATE, _NOT_FOLLOWING, _DESCRIPTORS = os.O_PATH, os.O_NOFOLLOW, "/proc/self/fd"
 else:
     _LOCATE, _NOT_FOLLOWING, _DESCRIPTORS = _NEVER_BLOCK, os.O_SYMLINK, "/dev/fd"
-# On the way to one file, links included. Each takes a descriptor, and a loop of links has no end.
+# The most path components to follow to one file, links included. Each takes a descriptor, and links can loop.
 _MOST_NAMES = 100
-# Left for scrapes, hooks and pidfds. Past that, a worker's files are opened for each look.
+# Descriptors left free for scrapes, hooks and pidfds. When only these remain, a worker's files are opened for each
+# look.
 _SPARE_DESCRIPTORS = 128
 
 # No content for a file that is over the limit, or is not a regular one.
@@ -32,12 +33,15 @@ Content = tuple[os.stat_result, bytes | None]
 
 
 def may_keep(descriptor: int) -> bool:
-    """A new descriptor gets the lowest free number, so its number tells how many are open."""
+    """Whether enough descriptors are free to keep this one open.
+
+    A new descriptor gets the lowest free number, so its number tells how many are open.
+    """
     return descriptor < resource.getrlimit(resource.RLIMIT_NOFILE)[0] - _SPARE_DESCRIPTORS
 
 
 class _Located:
-    """One file, whatever its name comes to mean later. It has not been opened."""
+    """A handle on one file that has not been opened for reading. It stays on that file even if the name is reused."""
 
     def __init__(self, name: str, folder: "_Located | None" = None, flags: int = _NOT_FOLLOWING) -> None:
         self.handle: int = os.open(name, _LOCATE | flags, dir_fd=folder.handle if folder else None)
@@ -67,7 +71,7 @@ def _open(file: _Located, users: Collection[User]) -> int | None:
 
 
 def _read(file: _Located, limit: int, users: Collection[User]) -> Content:
-    # The files of /proc look regular and empty, and their modes do not tell who may read them.
+    # Never read a file of size 0. Files in /proc look like that, and their modes do not tell who may read them.
     if stat.S_ISREG(file.status.st_mode) and not file.status.st_size:
         return file.status, b""
     if file.status.st_size > limit or (descriptor := _open(file, users)) is None:
@@ -79,7 +83,10 @@ def _read(file: _Located, limit: int, users: Collection[User]) -> Content:
 
 
 def read_small(path: str, limit: int) -> Content:
-    """For a folder that anybody may write to. A link there, hard or symbolic, could lead to anybody's file."""
+    """Read a file in a folder that anybody may write to.
+
+    Hard and symbolic links are refused, since they could lead to anybody's file.
+    """
     with _Located(path) as file:
         return _read(file, limit, ()) if file.status.st_nlink <= 1 else (file.status, None)
 
@@ -94,7 +101,7 @@ def keep_open(path: str, status: os.stat_result) -> int | None:
 
 @dataclass(frozen=True)
 class View:
-    """The files as somebody sees them. With no arguments that is the watchdog, for the paths in its config."""
+    """The file system as one process sees it. The defaults give the watchdog's own view, for paths in its config."""
 
     root: str = "/"
     cwd: str = "."
@@ -102,7 +109,7 @@ class View:
 
     @classmethod
     def of(cls, folder: str) -> "View":
-        """Of the process with this folder in /proc. It may be in another container."""
+        """The view of the process with this folder in /proc. The process may be in another container."""
         return cls(f"{folder}/root", f"{folder}/cwd", users_of(folder))
 
     def read(self, path: str, limit: int) -> Content:
@@ -110,7 +117,7 @@ class View:
             return _read(file, limit, users)
 
     def read_behind(self, link: str, limit: int) -> Content:
-        """For a link that the kernel keeps in /proc, such as `exe`."""
+        """Read the file behind a link that the kernel keeps in /proc, such as `exe`."""
         with _Located(link, flags=0) as file:
             return _read(file, limit, self.users)
 
@@ -123,7 +130,10 @@ class View:
 
     @contextmanager
     def _locate(self, path: str) -> Iterator[tuple[_Located, set[User]]]:
-        """Go one name at a time. The kernel would use the watchdog's rights, and its root for an absolute link."""
+        """Resolve the path one component at a time.
+
+        The kernel would check the watchdog's rights, and resolve an absolute link from the watchdog's root.
+        """
         names, users, passed = path.split("/"), set(self.users), 0
         with ExitStack() as held:
             root = held.enter_context(_Located(self.root, flags=0))

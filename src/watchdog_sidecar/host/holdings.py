@@ -9,7 +9,7 @@ from watchdog_sidecar.messages.memory import Held
 
 
 def read_held(folder: str) -> Held:
-    """`folder` is the process's own in /proc."""
+    """`folder` is the process's folder in /proc."""
     in_memory = {mount.device for mount in read_mounts(Path(folder)) if mount.kind == "tmpfs"}
     files, buffers = {}, 0
     for name in os.listdir(f"{folder}/fd"):

@@ -46,7 +46,7 @@ class Host:
         self._system, self._source, self._reads = system, system.source, system.reads
         self._signaller, self._tell, self._dry_run = system.signaller, tell, dry_run
         self._seen = Observation(0.0)
-        self._found_since: dict[int, Process] = {}  # the last observation
+        self._found_since: dict[int, Process] = {}  # processes found since the last observation
         self._look_now: list[int] = []
         self._unsent: list[actions.Send] = []  # tried again at each interval
         self._nested: dict[int, int] = {}  # pid -> its pid in a nested namespace
@@ -94,7 +94,10 @@ class Host:
             pass
 
     def _wait_for_a_look(self, until: float) -> bool:
-        """Whether to wait on. Most looks between two intervals find nothing, and need no round of the loop."""
+        """Wait once, and return whether to go on waiting.
+
+        Most looks between two intervals find nothing, and need no round of the loop.
+        """
         look_at = self._sampler.wake_at
         for pid in self._system.wait(min(until, look_at)):
             self._table.forget(pid)
@@ -126,7 +129,7 @@ class Host:
             self._scan(look_again=self.ticked, rescan=self.ticked and self._ticks % RESCAN_EVERY == 1)
         if now >= self._table.settle_at:
             self._table.settle()
-        if not self.complete:  # each process is told of only once, so what has been found is kept until it is
+        if not self.complete:  # the policy hears of each process only once, so keep what was found until then
             return Observation(now)
         if scanning or self._found_since:
             self._read_files()
@@ -209,7 +212,10 @@ class Host:
                 counters.read(process, self._seen.readings)
 
     def _count_oom_kills(self, now: float) -> None:
-        """Also while nobody exits, so that an old kill is not laid on the next exit."""
+        """Count new OOM kills.
+
+        This also runs when nothing exits, so that an old kill is not blamed on the next exit.
+        """
         self._seen.oom_kills = self._source.new_oom_kills()
         if self._seen.oom_kills:  # the victim must be in the same observation, or another exit could be blamed
             for pid in self._sampler.look(now, list(self._sampler.watched), self._seen.readings):
@@ -224,13 +230,13 @@ class Host:
 
     def _confirm(self, process: Process) -> None:
         asked_at = self._table.now
-        # What it has forked since may change its role, or must be killed with it.
+        # Scan first: a child forked since the last scan may change the process's role, or must be killed with it.
         if self.small_jobs.forget(process.pid) or self._scanned_at < asked_at:
             self._scan()
 
         def then(result: Any) -> None:
             if (parent := self._table.processes.get(process.ppid)) and parent.pid not in self._seen.gone:
-                self._counters.read(parent, self._seen.readings)  # if that reports, this is only its job
+                self._counters.read(parent, self._seen.readings)  # if the parent reports, this process is only its job
             self._answer(process, DESCRIPTION, asked_at if isinstance(result, Process) else _failure(result))
 
         self._table.read_again(process.pid, then)
@@ -252,7 +258,7 @@ class Host:
         ask = drain_signal(self._counters.asks_of(pid), in_place_of=order.signal)
         try:
             refusal = self._signaller.send(order.process, order.signal, await_exit=awaited, ask=ask)
-        except OSError:  # out of descriptors or memory, so who has the pid is not known
+        except OSError:  # out of descriptors or memory, so the process's identity could not be checked
             self._unsent.append(order)
             return
         if refusal is None:
@@ -264,7 +270,10 @@ class Host:
             self._answer(about, MAY_SIGNAL, False)
 
     def _ask_to_drain(self, worker: Process) -> None:
-        """Never by a plain signal: the kubelet's TERM follows, and a second one makes some workers drop their job."""
+        """Ask for a drain only if the worker's adapter has a signal for that.
+
+        A plain TERM is unsafe: the kubelet's TERM follows, and a second TERM makes some workers drop their job.
+        """
         if drain_signal(self._counters.asks_of(worker.pid), in_place_of="TERM"):
             self._send(actions.Send(worker, "TERM", worker.pid, ()))
 
@@ -281,13 +290,13 @@ class Host:
         self._found_since[process.pid] = process
         if process.inner_pid:
             self._nested[process.pid] = process.inner_pid
-        if self._sampler.update(process):  # it may have changed its user
+        if self._sampler.update(process):  # the process may have changed its user
             self._check_permission(process)
 
     def _lost(self, process: Process) -> None:
         pid = process.pid
         if pid in self._sampler.watched:
-            self._counters.read(process, self._seen.readings)  # its last word, so that no job goes uncounted
+            self._counters.read(process, self._seen.readings)  # read its last report, so that no job goes uncounted
             self._sampler.unwatch(pid)
             self._signaller.release(pid)
             self._watched_exit = True
@@ -297,7 +306,10 @@ class Host:
         self._seen.gone.append(pid)
 
     def _complain(self, pid: int, message: str) -> bool:
-        """Only of watched processes: a stale file can bear the pid of anything."""
+        """Log the message, but only for a watched process: a stale file can have any process's pid.
+
+        Returns whether the message was logged.
+        """
         if watched := pid in self._sampler.watched:
             self._tell(Problem("", message, "counter_file"))
         return watched

@@ -28,7 +28,7 @@ def _resolve(
         status, content = View().read(path, 4096)
     except OSError:
         return None, None
-    # One writing of the file names one process for good, whoever gets its pid later and whatever the clock does.
+    # Resolve each version of the file only once. Then neither a reused pid nor a clock change can alter its process.
     writing = status.st_ino, status.st_mtime_ns, content
     if writing == known[0]:
         return known

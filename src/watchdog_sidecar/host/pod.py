@@ -65,7 +65,7 @@ def _of_namespaces(folder: str, proc: Path) -> Iterator[str]:
 
 
 def _runs_the_watchdog(process: Path) -> bool:
-    """Such as `tini -- watchdog -c FILE`, and unlike a server that has yet to fork its workers."""
+    """Whether this is a wrapper such as `tini -- watchdog -c FILE`, not a server that has yet to fork its workers."""
     return os.fsdecode((process / "cmdline").read_bytes()).replace("\0", " ").strip().endswith(" ".join(sys.argv[1:]))
 
 

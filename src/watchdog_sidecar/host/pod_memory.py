@@ -34,7 +34,7 @@ class PodMemory:
             self._limit = volume.f_blocks * volume.f_frsize
 
     def containment(self, pid: int) -> Containment:
-        """Where the outermost limit is the pod's, its use is that of all containers."""
+        """The cgroups that hold the process. If the outermost limit is the pod's, all containers count against it."""
         seen = self._cgroups.containment(pid)
         if not seen.limited or abs(seen.limited[-1].ceiling - self._limit) > _ROUNDING:
             return seen
@@ -73,5 +73,8 @@ class PodMemory:
 
 
 def _container_of(cgroup: str) -> str:
-    """A sidecar sees its own container as "/", and each other as "/../NAME". A privileged one sees whole paths."""
+    """The container that a cgroup path belongs to.
+
+    A sidecar sees its own as "/", and each other as "/../NAME". A privileged sidecar sees whole paths.
+    """
     return found[0] if (found := re.match(r"/\.\./[^/]+", cgroup)) else cgroup

@@ -28,7 +28,7 @@ def _as_os_errors() -> Iterator[None]:
 
 
 def _forked(process: psutil.Process) -> bool:
-    """Without the kernel's flag: a child with its parent's program and environment has not exec'd."""
+    """Guess whether the process is a fork that has not exec'd: it has its parent's program and environment."""
     with suppress(psutil.Error):
         parent = process.parent()
         return bool(parent and (parent.exe(), parent.environ()) == (process.exe(), process.environ()))

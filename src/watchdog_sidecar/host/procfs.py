@@ -47,7 +47,7 @@ def _read(path: str, limit: int = 4096) -> bytes:
 
 @lru_cache(maxsize=32, typed=True)
 def _shared(value: T) -> T:
-    """Siblings have their name, command line, parent and session in common, and so need only one copy of each."""
+    """Return one shared copy of equal values, to save memory. Siblings have the same name, command line and more."""
     return value
 
 
@@ -88,7 +88,8 @@ class Procfs:
             self._trust_loadavg(os.open(f"{root}/loadavg", os.O_RDONLY))
 
     def _trust_loadavg(self, descriptor: int) -> None:
-        # Sandboxes and lxcfs make its last field up. A new thread takes a pid, so a real one moves to it.
+        # Sandboxes and lxcfs fake loadavg's last field, the newest pid. To test it, start a thread, which takes a pid,
+        # and see whether the field follows.
         thread = threading.Thread()
         thread.start()
         thread.join()
@@ -133,7 +134,7 @@ class Procfs:
             return None
 
     def cpu_time(self, pid: int) -> int | None:
-        # Sandboxes that make loadavg up count CPU time in whole ticks, and an exec takes less than one.
+        # Sandboxes that fake loadavg also count CPU time in whole ticks, which is too coarse to show an exec.
         try:
             return time.clock_gettime_ns(~pid << 3 | _CPU_CLOCK) if self._loadavg >= 0 else None
         except OSError:

@@ -24,11 +24,11 @@ _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d{1,9}) in (.*)$', re.MULTIL
 @dataclass(slots=True)
 class _Open:
     process: Process
-    worker: Process  # in whose file it answers: itself, or the one that forked it for a job
+    worker: Process  # whose file holds the answer: the process itself, or the worker that forked it for a job
     question: Figure[Reply]
     asked_at: float
-    before: bytes  # what the file held then
-    seen: bytes  # and at the last look
+    before: bytes  # the file's content when the question was asked
+    seen: bytes  # the file's content at the last look
 
 
 class Questions:
@@ -53,7 +53,7 @@ class Questions:
             earlier, one.seen = one.seen, self._read(one.worker)
             new = one.seen.removeprefix(one.before)
             if one.question is DUMP and one.seen != earlier:
-                new = b""  # it has no end mark, so it is taken once it has stopped growing
+                new = b""  # a dump has no end mark, so it is read once it has stopped growing
             reply = _in_dump(new) if one.question is DUMP else _in_json(new, one.question.name)
             if reply or now > one.asked_at + _ANSWERED_WITHIN:
                 self._open.remove(one)
@@ -79,7 +79,7 @@ def _in_json(lines: bytes, question: str) -> Reply | None:
 
 
 def _in_dump(dump: bytes) -> Reply | None:
-    """As Python's faulthandler writes it: a paragraph for each thread."""
+    """Parse a dump from Python's faulthandler, which has a paragraph for each thread."""
     threads = map(_DUMPED_FRAME.findall, dump.decode(errors="replace").split("\n\n"))
     stacks = [Stack(tuple(Frame(file, int(line), name) for file, line, name in found)) for found in threads if found]
     return Reply(DUMP.name, stacks=stacks) if stacks else None

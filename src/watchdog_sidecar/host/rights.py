@@ -46,7 +46,10 @@ def _access_list(path: str) -> list[tuple[int, int, int]]:
 
 
 def users_of(folder: str) -> frozenset[User]:
-    """Of the process with this folder in /proc. A setuid program has two: its owner, and whoever chose its words."""
+    """The users that the process with this /proc folder acts for.
+
+    A setuid program has two: its owner, and the user who ran it and chose its arguments.
+    """
     # Uid:    1000    0       0       0        (real, effective, saved, and the one for files)
     # Groups: 4 27
     status = Path(folder, "status").read_bytes()

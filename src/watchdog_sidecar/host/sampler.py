@@ -59,7 +59,10 @@ class Sampler:
             self._close(one)
 
     def look(self, now: float, also: Iterable[int], readings: list[Reading], *, ticked: bool = False) -> list[int]:
-        """Look at those that are due, and without slack at `also`. Returns the pids of those that have exited."""
+        """Look at the processes that are due, and at those in `also` without slack.
+
+        Returns the pids that have exited.
+        """
         gone: list[int] = []
         for period, due_at in self._due_at.items():
             if due_at <= now:

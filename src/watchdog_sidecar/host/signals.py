@@ -27,18 +27,21 @@ def has_pidfd() -> bool:
 
 class Signaller:
     def __init__(self, source: Source, selector: selectors.BaseSelector) -> None:
-        self.polled: set[int] = set()  # signalled, with no pidfd to tell of their exit
+        self.polled: set[int] = set()  # signalled pids that have no pidfd to tell of their exit
         self._source, self._selector = source, selector
         self._use_pidfd = has_pidfd()
         self._pidfds: dict[int, int] = {}
 
     def send(self, process: Process, name: str | None, *, await_exit: bool, ask: int | None = None) -> Refusal | None:
-        """`ask` is the signal that its adapter wants in place of `name`. With neither, nothing is sent."""
+        """Send the signal `name`, or `ask` in its place if the process has a handler for `ask`.
+
+        `ask` is the signal that the process's adapter wants. With neither, nothing is sent.
+        """
         pid, pidfd = process.pid, None
         try:
             number = ask if ask and listens(pid, ask) else signal.Signals[f"SIG{name}"] if name else 0
             pidfd = self._open(pid)
-            # Checked after the pidfd is open: if the start still agrees, the pidfd is of that very process.
+            # Check the start time after opening the pidfd. If it still matches, the pidfd is for the right process.
             if self._source.start_of(pid) != process.start:
                 return "gone"
             if pidfd is None:
@@ -51,7 +54,7 @@ class Signaller:
                 try:
                     self._selector.register(pidfd, selectors.EVENT_READ, pid)
                     self._pidfds[pid], pidfd = pidfd, None
-                except OSError:  # the caller would take it for a signal that is still to be sent
+                except OSError:  # the signal was sent, and an error would make the caller send it again
                     self.polled.add(pid)
         except GONE:
             return "gone"
@@ -63,7 +66,7 @@ class Signaller:
         return None
 
     def probe(self, pid: int) -> Refusal | None:
-        """What a signal would meet. It also finds the processes that `hidepid` hides."""
+        """Why a signal to this pid would fail, or None. This also finds the processes that `hidepid` hides."""
         try:
             os.kill(pid, 0)
         except (OSError, OverflowError) as error:

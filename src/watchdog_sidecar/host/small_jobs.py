@@ -1,7 +1,7 @@
 """Spares the cost of following each job of a worker that forks one after another.
 
-Most of them end while they are still small and young, and then no rule can concern them. So the policy says how
-small and how young, and until a fork outgrows that it gets one cheap look in each interval, and is not passed on.
+Most such jobs end while they are still too small and young for any rule to apply. The policy sets those bounds. Until a
+fork outgrows them, it gets one cheap look in each interval, and the policy is not told of it.
 """
 
 from watchdog_sidecar.host.source import Source
@@ -21,7 +21,7 @@ class SmallJobs:
             self.forget(order.process.pid)
 
     def forget(self, worker: int) -> bool:
-        """From now on its forks are passed on. Returns whether some may not have been."""
+        """Pass on all of this worker's forks from now on. Returns whether some may have been held back."""
         return self._bounds.pop(worker, None) is not None
 
     def rss_by_worker(self) -> dict[int, int]:
@@ -31,7 +31,7 @@ class SmallJobs:
         return sizes
 
     def sift(self, fresh: set[int], look_again: bool) -> set[int]:
-        """Those that must be read in full: of the fresh ones, and of the small ones that have stopped being so."""
+        """The pids to read in full: fresh ones that are not small jobs, and small jobs that outgrew their bounds."""
         if not self._bounds and not self._small:
             return fresh
         wanted, parents, small = set(), set(), self._small
@@ -55,5 +55,5 @@ class SmallJobs:
             else:
                 wanted.add(pid)
                 parents.add(parent)
-        # What a job forks cannot be placed without it.
+        # If a small job has forked, read the job too: its child's role depends on it.
         return wanted | {pid for pid in parents if small.pop(pid, None)}

@@ -31,13 +31,16 @@ class Source(Protocol):
         """None for no process, a zombie, a thread or a kernel thread. OSError if out of descriptors or memory."""
 
     def cpu_time(self, pid: int) -> int | None:
-        """A figure that moves whenever the process runs, however briefly. None where there is none."""
+        """A figure that changes whenever the process runs, however briefly. None if the system has no such figure."""
 
     def glimpse(self, pid: int) -> tuple[int, bool, float, int] | None:
-        """Its parent, whether it is forked, its age and its RSS. None and OSError as for `start_of`."""
+        """A process's parent, whether it is forked, its age and its RSS.
+
+        None and OSError mean what they do in `start_of`.
+        """
 
     def image_of(self, pid: int) -> int:
-        """As in a Process."""
+        """The value of `Process.image` for this pid."""
 
     def describe(self, pid: int, details: Collection[str]) -> Process | None: ...
 
@@ -55,11 +58,11 @@ class Source(Protocol):
     def measure(self, process: Process, figure: Figure[Any], marker: re.Pattern[str] | None) -> Any: ...
 
     def new_oom_kills(self) -> dict[str, OomKills]:
-        """Since the last call, as in an Observation."""
+        """The OOM kills since the last call, in the form of `Observation.oom_kills`."""
 
 
 def lives_on(source: Source, process: Process) -> bool:
-    """One that cannot be read for lack of descriptors or memory is taken to, until the next look."""
+    """Whether the process still runs. If it cannot be read for lack of descriptors or memory, assume that it does."""
     try:
         return source.start_of(process.pid) == process.start
     except OSError:

@@ -31,7 +31,7 @@ def _header(body: bytes) -> bytes:
 
 
 def name_for(config_path: str) -> str:
-    # Not of the real path: a ConfigMap's changes with each update.
+    # Do not resolve links: a ConfigMap's real path changes with each update.
     return f"{crc32(os.fsencode(os.path.abspath(config_path))):08x}"
 
 
@@ -40,7 +40,7 @@ def private_folder(counter_dir: str) -> Path:
 
 
 def make_private_folder(folder: Path) -> None:
-    """Anyone may write to the counter folder above it, and so could have got there first."""
+    """Create the folder, and check that it is ours. Anyone may write to the counter folder, and could have made it."""
     make_counter_dir(str(folder.parent))
     folder.mkdir(0o700, exist_ok=True)
     status = folder.lstat()

@@ -9,7 +9,7 @@ _RETRY_AFTER = 0.1
 
 
 def restart_setting(unit: str) -> str:
-    """It blocks, so it runs off the loop."""
+    """The unit's `Restart=` setting. This blocks, so it runs off the loop."""
     command = ["systemctl", "show", "--property=Restart", "--value", "--", unit]
     return subprocess.run(command, capture_output=True, text=True, timeout=1.5, check=True).stdout.strip()
 
@@ -43,11 +43,14 @@ class Notifier:
             self.feed_at = now + (self._every if self._send("WATCHDOG=1") else _RETRY_AFTER)
 
     def _announce(self, state: str) -> None:
-        """A busy systemd's queue can be full, at boot above all, and a lost READY would fail the start."""
+        """Send the state, or keep it for a retry.
+
+        systemd's queue can be full at boot, and a lost READY fails the start.
+        """
         self._unsent = "" if self._send(state) else state
 
     def _send(self, message: str) -> bool:
-        """False if it is worth trying again soon."""
+        """Send the message. Returns False if the queue was full, so that it is worth trying again soon."""
         try:
             if self._socket:
                 self._socket.sendto(message.encode(), socket.MSG_DONTWAIT, self._address)

@@ -14,9 +14,9 @@ from watchdog_sidecar.messages.readings import Process
 # Between fork and exec, setsid or a new title, a process looks like something that it is not.
 SETTLES_IN = 0.05
 _YOUNG_FOR = 3.0
-RESCAN_EVERY = 9  # intervals; exec and new titles move no counter, so each process is checked that often
+RESCAN_EVERY = 9  # intervals between checks of each process, since an exec or a new title takes no new pid
 _MAX_PROBES = 64
-_FOUND_LATE_BY = 30.0  # at most: a small job, or one whose first read hung
+_FOUND_LATE_BY = 30.0  # the longest that finding a process may take, as for a small job or after a hung read
 
 
 class ProcessTable:
@@ -32,10 +32,10 @@ class ProcessTable:
         self.settle_at = inf  # `settle` is due then
         self.now = 0.0
         self._source, self._reads, self._found, self._lost = source, reads, found, lost
-        self._children: dict[int, dict[int, None]] = {}  # half the size of sets
+        self._children: dict[int, dict[int, None]] = {}  # children by parent; dicts take half the memory of sets
         self._passed_over: set[int] = set()  # in the last listing, but not in `processes` then: kernel threads, mostly
         self._cpu_times: dict[int, int | None] = {}  # as of the last rescan
-        self._watched: set[int] = set()  # likewise
+        self._watched: set[int] = set()  # the watched pids, as of the last rescan
         self._listed_at = self._born_after = -inf
         self._last_pid: int | None = None
         self._unborn: list[int] = []
@@ -67,7 +67,10 @@ class ProcessTable:
         )
 
     def _may_have_changed(self, watched: Collection[int]) -> set[int]:
-        """A process must run to exec, or to take a new title, user or session. Only its cgroup is changed by others."""
+        """The pids to check in a rescan, which are mainly those that have used CPU time.
+
+        A process must run to exec, or to take a new title, user or session. Only its cgroup can be changed by others.
+        """
         doubted = {pid for pid in watched if pid not in self._watched}  # these were never checked in every detail
         self._watched = set(watched)
         if "cgroup" in self._details:
@@ -80,14 +83,15 @@ class ProcessTable:
         return doubted
 
     def settle(self) -> None:
-        """Read those that were too young when they were found."""
+        """Read the processes that were too young when they were found."""
         self._reads.submit([*_each(self._unsettled, self._describe, self._take_new), *self._after_settling])
         self._unsettled, self._after_settling, self.settle_at = {}, [], inf
 
     def read_again(self, pid: int, then: Callable[[Any], None]) -> None:
-        """`then` gets the description, None or an exception, once the table has that, its parent and its children.
+        """Read a process, and call `then` once the table also has the process's parent and children.
 
-        A job looks like a worker if the process that forked it was missed, or read before it took its title.
+        `then` gets the description, None or an exception. The parent is read too: a job looks like a worker if its
+        parent was missed, or was read before it took its title.
         """
         parent = self.processes[pid].ppid if pid in self.processes else 0
 
@@ -201,7 +205,7 @@ class ProcessTable:
         self._admit(result)
 
     def _admit(self, process: Process) -> None:
-        # Where clocks disagree, an age that cannot be true gives way to the time it was first seen.
+        # If clocks disagree and the start time cannot be true, use the time when the process was first seen.
         if not self._born_after - _FOUND_LATE_BY <= process.started <= self.now + 60:
             process = replace(process, started=self.now)
         elif -1 < self.now - process.started < SETTLES_IN:

@@ -18,7 +18,7 @@ from watchdog_sidecar.messages.inspection import (
 
 
 def inspect(folder: str, marker: re.Pattern[str] | None, caught: int, ignored: int, threads: int) -> Inspection:
-    """`folder` is the process's own in /proc. `caught` and `ignored` are masks of signals."""
+    """`folder` is the process's folder in /proc. `caught` and `ignored` are signal masks."""
     files = descriptors.open_files(folder) if marker else None
     marked = []
     for descriptor, target in (files or {}).items():

@@ -21,7 +21,7 @@ class Socket(NamedTuple):
 
 
 def open_files(folder: str) -> dict[int, str] | None:
-    """None where they may not be read."""
+    """The target of each of the process's descriptors. None if they may not be read."""
     files = {}
     try:
         for name in os.listdir(f"{folder}/fd"):
@@ -44,7 +44,7 @@ def _rows(path: str) -> Iterator[list[str]]:
 
 
 def tcp_sockets(folder: str, *, only_listening: bool = False) -> Iterator[Socket]:
-    """Those of its network namespace. A table can be long, but its listeners come first."""
+    """The TCP sockets in the process's network namespace. A table can be long, but its listeners come first."""
     for table in ("tcp", "tcp6"):
         # 0: 0100007F:1F40 00000000:0000 0A 00000000:00000000 00:00000000 00000000 0 0 70435 ...
         sockets = (
@@ -80,7 +80,7 @@ def listening(folder: str, files: dict[int, str]) -> tuple[tuple[frozenset[str],
     pollers = []
     for descriptor, target in files.items():
         watched = _watched(folder, descriptor, files) if target == "anon_inode:[eventpoll]" else set()
-        # One that came from the master is a preloaded app's, and so is the listener in it.
+        # An epoll that was inherited from the master belongs to a preloaded app, and so does the listener in it.
         if watched & servers and watched != _watched(master, descriptor, masters or {}):
             pollers.append(frozenset(kind for file in watched if (kind := _kind(file, unnamed))))
     return tuple(pollers), own_listener

@@ -1,7 +1,7 @@
 """Whether the web server in front of a php-fpm pool keeps its connections.
 
-A worker has its script open for as long as a request runs. So a connection is kept if it is there for two runs of
-a script, or if it stays for a while with none. One worker may show neither, so its siblings are watched too.
+A worker has its script open for as long as a request runs. So a connection counts as kept if it lasts through two runs
+of a script, or stays open for a while with no script. One worker may show neither, so its siblings are watched too.
 """
 
 import os
@@ -31,10 +31,10 @@ class _Watch:
 
     def __init__(self, folder: str, listeners: frozenset[str]) -> None:
         self._folder, self._listeners = folder, listeners
-        self._request: tuple[str, str] | None = None  # the connection and the script of the last one
-        self._idle_since: dict[str, float] = {}  # of each socket that it has had with no script
+        self._request: tuple[str, str] | None = None  # the connection and the script of the last request
+        self._idle_since: dict[str, float] = {}  # since when each socket has been open with no script
         self._was_idle = False
-        self.first_client: str | None = None  # "" once that has gone
+        self.first_client: str | None = None  # the first client's socket; "" once that client has gone
 
     def sees_reuse(self, now: float) -> bool:
         files = _files(self._folder)
@@ -90,7 +90,7 @@ def _watch_pool(folder: str, listeners: frozenset[str], addresses: set[str]) -> 
 
 
 def _workers_to_watch(folder: str, listeners: frozenset[str]) -> list[str]:
-    """Those of its pool that have most open, and so have a client."""
+    """The pool's workers with the most open files, since those are the likeliest to have a client."""
     held = {worker: set(_files(worker).values()) for worker in (folder, *_siblings(folder))}
     pool = [worker for worker in held if listeners <= held[worker]]
     return sorted(pool, key=lambda worker: len(held[worker]), reverse=True)[:_MOST_WORKERS]

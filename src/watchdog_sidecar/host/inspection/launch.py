@@ -29,12 +29,12 @@ def _words(path: str) -> list[str]:
 
 
 def arguments(folder: str) -> list[str]:
-    """A title is one word."""
+    """The process's command line. If the process has set a title, that title comes as one word."""
     return _words(f"{folder}/cmdline")
 
 
 def environment(folder: str) -> dict[str, str]:
-    """Empty where it may not be read, or a title has overwritten it."""
+    """The process's environment. Empty if it may not be read, or a process title has overwritten it."""
     return dict(word.partition("=")[::2] for word in _words(f"{folder}/environ"))
 
 
@@ -64,7 +64,10 @@ def _from_words(words: list[str], short: dict[str, str]) -> dict[str, str]:
 
 
 def _from_file(folder: str, path: str) -> dict[str, str] | None:
-    """A relative path is from where the server was started, and it may have changed its folder since."""
+    """The settings in a config file.
+
+    A relative path is tried from $PWD first, since the server may have changed its folder after it started.
+    """
     for place in (os.path.join(environment(folder).get("PWD", ""), path), path):
         with suppress(OSError):
             if (content := View.of(folder).read(place, _MAX_CONFIG_BYTES)[1]) is not None:
@@ -73,7 +76,7 @@ def _from_file(folder: str, path: str) -> dict[str, str] | None:
 
 
 def gunicorn_options(folder: str) -> dict[str, str]:
-    """Under a title, only those of ./gunicorn.conf.py."""
+    """gunicorn's settings. If a process title hides the command line, only those in ./gunicorn.conf.py are found."""
     words = [*environment(folder).get("GUNICORN_CMD_ARGS", "").split(), *arguments(folder)]
     given = _from_words(words, _GUNICORN_SHORT)
     config = given.pop("config", "gunicorn.conf.py").removeprefix("file:")
@@ -81,7 +84,7 @@ def gunicorn_options(folder: str) -> dict[str, str]:
 
 
 def celery_options(folder: str) -> dict[str, str] | None:
-    """A title, which starts with a bracket, has overwritten some or all of the environment."""
+    """None if the environment is unknown. Celery's process title, which starts with a bracket, overwrites it."""
     variables = environment(folder)
     if not variables or "".join(arguments(folder)).startswith("["):
         return None

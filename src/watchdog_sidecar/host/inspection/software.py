@@ -20,7 +20,7 @@ _UWSGI_BINARY = re.compile(r"/(?:py|lib)?uwsgi[^/]*$")
 _UWSGI_VERSION = re.compile(rb"\0(2)\.([01])\.(\d+)[\w.+-]*\0")  # a C string of its own
 _MAX_BINARY_BYTES = 64 << 20
 _MAX_CODE_FILES = 10_000
-# By what tells a file's content. A chmod or a chown moves only the ctime, so the first one that was seen counts.
+# The first ctime seen for each version of a file. Later ones are ignored, since chmod and chown move the ctime too.
 _first_ctimes: dict[tuple[int, ...], float] = {}
 
 
@@ -68,7 +68,10 @@ def _package_version(name: str, pattern: re.Pattern[bytes], folder: str, mapped:
 
 
 def _import_path(folder: str, view: View, mapped: list[str]) -> Iterator[str]:
-    """As much of `sys.path` as shows from outside. Under a title, setproctitle's own library shows its folder."""
+    """As much of `sys.path` as can be seen from outside.
+
+    If a title hides the command line, setproctitle's own mapped library still shows the packages' folder.
+    """
     yield from filter(None, environment(folder).get("PYTHONPATH", "").split(":"))
     for program in arguments(folder)[:2]:  # the interpreter and the script, each in some PREFIX/bin
         if "/" in program:
@@ -85,7 +88,7 @@ def _pythons_in(view: View, lib: str) -> list[str]:
 
 
 def newest_code(folder: str) -> tuple[float, str] | None:
-    """Of the Python files in its working folder and the packages there. The time is monotonic."""
+    """The monotonic time and path of the last changed Python file, in the process's working folder or its packages."""
     try:
         view = View.of(folder)
         status = os.stat(view.cwd)
@@ -116,7 +119,7 @@ def _newest_code(top: _Folder) -> tuple[float, str] | None:
 
 
 def _python_files(view: View, folder: str) -> Iterator[tuple[float, str]]:
-    """Each with its ctime, since rsync and tar set the mtime back."""
+    """Each Python file's ctime and path. The mtime would not do, since rsync and tar set it back."""
     packages = []
     with suppress(OSError), view.entries(folder) as entries:
         for entry in entries:

@@ -1,4 +1,4 @@
-"""Whether a worker's ancestors would start it again: from a script, a supervisor's settings, or how one waits."""
+"""Whether a worker's ancestors would restart it, judged by their scripts, their settings or how they wait."""
 
 import configparser
 import os
@@ -35,7 +35,7 @@ _AUTORESTART = {
 
 def read_starters(folder: str, worker: Process) -> dict[int, Restarts]:
     found: dict[int, Restarts] = {}
-    with suppress(OSError):  # above the first process there is none
+    with suppress(OSError):  # the first process has no parent
         for _ in range(_MOST_ANCESTORS):
             child, folder = folder, parent_folder(folder)
             words = arguments(folder)
@@ -65,9 +65,10 @@ def _session(folder: str) -> int:
 
 
 def _has_later_command(shell: str, child: str) -> bool:
-    """Then the child runs in the background. The rest of its own pipeline, such as `| tee`, does not count.
+    """Whether the shell has started a later command, which means that `child` runs in the background.
 
-    Nor does a daemon that the shell has adopted, as the first process of a container.
+    The rest of the child's pipeline, such as `| tee`, does not count. Nor does a daemon that the shell has adopted as a
+    container's first process.
     """
     children = _children(shell)
     later = (one for one in children[children.index(child) + 1 :] if _session(one) == _session(shell))
@@ -75,10 +76,10 @@ def _has_later_command(shell: str, child: str) -> bool:
 
 
 def _waits_for_one_of_several(folder: str, child: str, worker: Process) -> bool:
-    """A launcher that starts its workers and then joins them, one after another, notices no other's exit.
+    """Whether this launcher joins its workers one after another, and so notices no exit but the awaited one.
 
     A program that runs one command in a loop waits in the same way. So the awaited child counts only if it is a fork,
-    or has a twin.
+    or has a sibling with the same command line.
     """
     if len(os.listdir(f"{folder}/task")) > 1 or _proc_text(f"{folder}/wchan") != "do_wait":
         return False
@@ -108,7 +109,7 @@ def _text(folder: str, path: str) -> str:
 
 
 def _script(folder: str, words: list[str]) -> str:
-    """As in `sh -ec TEXT` and `bash -o pipefail FILE`. An interactive shell has none."""
+    """The script that a shell runs, as in `sh -ec TEXT` or `bash -o pipefail FILE`. An interactive shell has none."""
     for at, word in enumerate(words[1:], 1):
         if not word.startswith(("-", "+")) and not re.fullmatch(r"[-+][a-z]*o", words[at - 1]):
             is_text = any(re.fullmatch(r"-[a-z]*c[a-z]*", option) for option in words[1:at])
@@ -131,7 +132,7 @@ def _of_script(script: str, worker: Process) -> Restarts:
 
 
 def _loops(script: str) -> Iterator[str]:
-    """The text of each `while` and `until`. A `for` starts several copies, each once."""
+    """The text of each `while` and `until` loop. `for` loops are skipped: they start several copies, each once."""
     begun: list[re.Match[str]] = []
     for bound in _LOOP_BOUNDS.finditer(script):
         if bound[1] != "done":
@@ -152,7 +153,7 @@ def _of_pm2(settings: dict[str, str]) -> Restarts:
 def _of_supervisord(folder: str, words: list[str], child: str) -> Restarts:
     config = _supervisords_config(folder, words)
     programs = {name.partition(":")[2]: config[name] for name in config if name.startswith(_PROGRAM_SECTIONS)}
-    # A title may have overwritten these. Then only what holds for every program is known.
+    # A process title may have overwritten these variables. Then only a setting that all programs share is known.
     own_names = (environment(child).get(f"SUPERVISOR_{kind}_NAME", "") for kind in ("PROCESS", "GROUP"))
     sections = [programs[name] for name in own_names if name in programs][:1] or programs.values()
     settings = set(map(_autorestart, sections))
