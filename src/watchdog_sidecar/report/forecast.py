@@ -14,7 +14,7 @@ _FORESEEN = ("rss", "pss", "uss", "growth", "age", "jobs", "pool memory")  # gau
 
 @dataclass(frozen=True)
 class Limits:
-    """A pool's rules, in the terms of a track."""
+    """A pool's rules, as limits on the figures of a `Track`."""
 
     peak: float = inf
     floor: float = inf  # for rules that a spike does not break
@@ -35,7 +35,10 @@ def unforeseen_rules(pool: PoolView) -> list[str]:
 
 
 def present_limits(pool: PoolView, tracks: Sequence[Track]) -> Limits:
-    """Each is the middle of its range, since every new worker draws anew."""
+    """The pool's current limits.
+
+    Each is the middle of its range, since each new worker draws its own from that range.
+    """
     lowest: dict[str, float] = {}
     for rule in pool.config.rules:
         if rule.log_only or not _is_foreseen(rule):
@@ -51,7 +54,7 @@ def present_limits(pool: PoolView, tracks: Sequence[Track]) -> Limits:
 
 
 def _as_rss(pool: PoolView, rule: Rule) -> float:
-    """PSS and USS leave out what a worker shares, so its RSS can be that much higher."""
+    """A memory rule's limit as an RSS. PSS and USS leave out shared memory, so the RSS can be that much higher."""
     sizes = []
     for worker in pool.processes:
         value = next((limit.value for limit in worker.limits if limit.rule == rule), None)
@@ -61,7 +64,10 @@ def _as_rss(pool: PoolView, rule: Rule) -> float:
 
 
 def _size_of_victims(pool: PoolView, rule: Rule, tracks: Sequence[Track]) -> float:
-    """A pool's limit takes the largest worker, so in time their sizes spread evenly between a new one's and that."""
+    """The size at which a pool's memory limit would recycle a worker.
+
+    That limit takes the largest worker, so over time the sizes spread evenly between a new worker's and this size.
+    """
     limit = next((limit for limit in pool.limits if limit.rule == rule), None)
     warm = [size for track in tracks if (size := track.warm_size)]
     if not limit or not limit.mark or limit.value is None or not pool.workers:
@@ -72,12 +78,13 @@ def _size_of_victims(pool: PoolView, rule: Rule, tracks: Sequence[Track]) -> flo
 
 
 def recycles_per_hour(tracks: Sequence[Track], limits: Limits) -> float | None:
-    """Recycles for each hour that a worker lives, times the workers. None while no worker's fate is known."""
+    """The recycles per hour that these limits would cause in the whole pool. None while no worker's fate is known."""
     # A young worker's growth is its warm-up, and says little where there are older ones.
     long_enough = min(HOUR, max(track.watched for track in tracks) / 2)
     lives = {track: _life(track, limits, extend=track.watched >= long_enough) for track in tracks}
     living = [track for track in tracks if track.gone_at is None]
-    # After two generations have left by themselves, the living are not expected to outlast them. One may be a reload.
+    # Once two generations of workers have exited by themselves, expect the living ones to last no longer. One
+    # generation is not enough, since it may have been a reload.
     leave_by_themselves = len(tracks) >= 3 * len(living)
     longest = max(track.age for track in tracks)
     recycles = lived = 0.0
@@ -94,7 +101,7 @@ def recycles_per_hour(tracks: Sequence[Track], limits: Limits) -> float | None:
 
 
 def _life(track: Track, limits: Limits, extend: bool) -> float | None:
-    """The age at which it is due, if that is known. `extend` allows its trend to be carried into the future."""
+    """The age at which the worker would be recycled, if known. With `extend`, its trend is carried into the future."""
     trend = track.trend if extend else None
     peak = min(limits.peak, limits.factor * (track.fresh or track.warm_size or track.peak))
     lives: list[float | None] = [limits.age]

@@ -11,8 +11,8 @@ from watchdog_sidecar.snapshot import ProcessView
 SHORTEST_TREND = 60.0
 _MAX_FLOORS = 48
 _FEWEST_FLOORS = 6
-_NEXT_RECORD = 1.03  # times the last one
-_STEADY = 0.85  # of the growth before
+_NEXT_RECORD = 1.03  # a peak is recorded once it is this many times the last record
+_STEADY = 0.85  # growth below this share of the earlier growth counts as slowing
 
 
 def median(values: Sequence[float]) -> float:
@@ -23,12 +23,12 @@ def median(values: Sequence[float]) -> float:
 
 @dataclass(frozen=True, slots=True)
 class Trend:
-    """Of the later half of the time that it was watched, which leaves its warm-up out."""
+    """A worker's growth over the later half of the time that it was watched, which leaves its warm-up out."""
 
     growth: float  # bytes a second; 0 where it cannot be told from noise
     job_rate: float | None
     origin: float  # the size at age 0 of a worker that always grew like this
-    lasting: bool  # it grew in each third of the time, unlike one that a single job or a late warm-up made larger
+    lasting: bool  # it grew in each third of the time, so the cause is not a single job or a late warm-up
     slowing: bool
 
 
@@ -44,7 +44,7 @@ class Track:
         self.first_age = self.age = age
         self.fresh = fresh  # its size when it got ready; None if it was old when the watchdog started
         self.peak = 0
-        self.fall = 0  # the deepest from a peak, which is the height of its spikes
+        self.fall = 0  # the deepest fall from a peak, which is the height of the worker's spikes
         self.trend: Trend | None = None
         self.gone_at: float | None = None
         self.oom_killed = False
@@ -64,7 +64,7 @@ class Track:
 
     @property
     def warm_size(self) -> float | None:
-        """Without what it has leaked. None if most of its life is unknown."""
+        """The worker's size once warmed up, without what it has leaked. None if most of its life is unknown."""
         if not self.trend or (self.fresh is None and self.first_age > self.watched):
             return None
         return max(self.trend.origin, self.fresh or 1)
@@ -83,7 +83,7 @@ class Track:
                 self.trend = self._find_trend()
 
     def age_at(self, size: float) -> float | None:
-        """When it first outgrew that size, if it was seen to."""
+        """The age at which the worker first outgrew `size`. None if that was not seen."""
         if self.fresh is None or self.peak <= size:
             return None
         ages, sizes = [*self._record_ages, self.age], [*self._records, self.peak]
@@ -102,7 +102,7 @@ class Track:
             self._records.append(size)
 
     def _note_floor(self, age: float, rss: float, jobs: float) -> bool:
-        """True if that begins a stretch."""
+        """Keep the lowest point of the current stretch. Returns True if this point begins a new stretch."""
         if not self._floors or age // self._stretch != self._floor_ages[-1] // self._stretch:
             self._floor_ages.append(age)
             self._floors.append(rss)
@@ -135,6 +135,6 @@ class Track:
         return Trend(growth, job_rate, origin, min(thirds) > growth / 4, thirds[2] < _STEADY * thirds[1])
 
     def _slopes(self, start: int, end: int) -> list[float]:
-        """Sorted, and each over half of the range, so that one odd point spoils only one of them."""
+        """The sorted slopes between points half the range apart, so that one odd point spoils only one slope."""
         ages, floors, gap = self._floor_ages, self._floors, (end - start + 1) // 2
         return sorted((floors[at + gap] - floors[at]) / (ages[at + gap] - ages[at]) for at in range(start, end - gap))

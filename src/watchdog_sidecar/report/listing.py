@@ -1,4 +1,4 @@
-"""What matches and why, for `watchdog ps`. Names stand for command lines, which can hold passwords."""
+"""What matches and why, for `watchdog ps`. It shows process names, since command lines can hold passwords."""
 
 from collections.abc import Iterator
 from typing import Any

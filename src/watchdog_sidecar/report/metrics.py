@@ -26,7 +26,7 @@ from watchdog_sidecar.steps import Signal
 from watchdog_sidecar.units import DURATION, SIZE
 
 _MIB = 2**20
-_MOST_NAMES = 20  # of interrupted jobs, for each pool
+_MOST_NAMES = 20  # the most names of interrupted jobs that become labels, for each pool
 
 
 class Metrics:
@@ -212,7 +212,7 @@ def _pool_gauges(pool: PoolView, dry_run: bool) -> Iterator[tuple[str, list[str]
     for reason in sorted({*_reasons(pool.config), *pool.blind}):
         yield "rule_blind", [reason], reason in pool.blind
     limits = {}
-    # Of several levels, the lowest that acts is written last, and stays.
+    # If a rule has several levels, the lowest one that acts is written last, and so is the one exported.
     for rule in sorted(_rules(pool.config, ""), key=lambda rule: (rule.log_only, rule.high), reverse=True):
         if mark := rule.scaled(rule.high, pool.ceiling):
             limits[rule.kind] = mark

@@ -8,9 +8,9 @@ from watchdog_sidecar.report.status_words import Row
 from watchdog_sidecar.report.suggestion import Suggestion, suggest
 from watchdog_sidecar.snapshot import PoolView, Snapshot
 
-_STILL_FRESH = 300.0  # a worker of this age, when the watchdog starts
+_STILL_FRESH = 300.0  # a worker up to this old when the watchdog starts still counts as fresh
 _MAX_GONE = 100
-_GONE_KEPT_FOR = 3 * HOUR  # or for as long as it was watched. After a deploy, the old workers should not count for ever
+_GONE_KEPT_FOR = 3 * HOUR  # or as long as the worker was watched. After a deploy, old workers must age out
 
 
 class Observer:
@@ -37,8 +37,8 @@ class _Observed:
     def __init__(self) -> None:
         self._living: dict[int, Track] = {}
         self._gone: list[Track] = []
-        self._highest: Track | None = None  # of those that have gone, so that a rare spike is not forgotten
-        self._watched = 0.0  # while it had workers
+        self._highest: Track | None = None  # the exited worker with the highest peak, so a rare spike is remembered
+        self._watched = 0.0  # seconds watched while the pool had workers
         self._taken_at: float | None = None
         self._counts: dict[int, int] = {}
         self._jobs: int | None = None
@@ -130,7 +130,7 @@ def _suggestion(suggestion: Suggestion, pool: PoolView, tracks: Sequence[Track])
 
 
 def _fits(pool: PoolView, size: int) -> bool | None:
-    """Whether each cgroup has room for all its workers at that size."""
+    """Whether each cgroup has room for all its workers at `size`. None if no cgroup is known."""
     cgroups = {worker.cgroup.name: worker.cgroup for worker in pool.processes if worker.cgroup}
     sizes: dict[str, list[int]] = {name: [] for name in cgroups}
     for worker in pool.processes:

@@ -10,7 +10,7 @@ from watchdog_sidecar.messages.events import Event, Exited, ExitedUnasked, Expla
 from watchdog_sidecar.messages.state import SavedExit, SavedRecycle
 from watchdog_sidecar.report.status_words import Row
 
-# By an exit's cause, None being a recycle. Each has its own room, so that a flood of one pushes out no other.
+# How many rows are kept for each cause of exit; None means a recycle. A flood of one kind pushes out no other.
 MOST = {None: 50, "oom": 20, "crash": 20, "exit": 10}
 
 
@@ -20,10 +20,10 @@ class RecentRecycles:
     def __init__(self, saved: object, save: Callable[[list[Row]], None]) -> None:
         rows = records.read(list[SavedRecycle | SavedExit], saved if isinstance(saved, list) else [])
         self._rows: list[Row] = list(map(asdict, rows))  # the newest first
-        self.counts: dict[str, Counter[str]] = {}  # of recycles by pool and reason: the saved ones, and all since
+        self.counts: dict[str, Counter[str]] = {}  # recycles by pool and reason: the saved ones, and all since
         for row in self.recycles:
             self.counts.setdefault(row["pool"], Counter())[row["reason"]] += 1
-        self._dropped: deque[Row] = deque(maxlen=1000)  # for lack of room, though they may be recent
+        self._dropped: deque[Row] = deque(maxlen=1000)  # rows dropped for lack of room, though they may be recent
         self._save = save
 
     @property
@@ -32,12 +32,12 @@ class RecentRecycles:
 
     @property
     def exits(self) -> list[Row]:
-        """Those that the watchdog did not cause."""
+        """The exits that the watchdog did not cause."""
         return [row for row in self._rows if "cause" in row]
 
     @property
     def unlisted(self) -> list[Row]:
-        """Older ones that lost work, which only count."""
+        """Recycles and exits that lost work, but no longer fit in the lists. They are only counted."""
         return list(self._dropped)
 
     def take(self, event: Event) -> None:
@@ -77,7 +77,10 @@ class RecentRecycles:
             self._save_rows()
 
     def _amend(self, pid: int, **changes: object) -> None:
-        """A verdict can come after the exit. All else is of a stop that is under way."""
+        """Update the pid's latest recycle.
+
+        Its stop must still be under way, except for a verdict, which can come later.
+        """
         rows = (
             row for row in self.recycles if row["pid"] == pid and ("verdict" in changes or row["stop_seconds"] is None)
         )

@@ -34,7 +34,7 @@ class Server:
             except OSError:  # out of descriptors
                 time.sleep(0.1)
                 continue
-            # The oldest makes room, so that stalled clients can never keep a liveness probe out.
+            # Drop the oldest client to make room, so that stalled clients can never keep a liveness probe out.
             staying = MAX_CLIENTS - 1
             for oldest in list(self._clients)[:-staying]:
                 self._clients.pop(oldest, None)

@@ -21,9 +21,9 @@ from watchdog_sidecar.report.status_page import render_page
 from watchdog_sidecar.report.status_words import NEAR, SHOWN_WORKERS, Row, fullness
 from watchdog_sidecar.snapshot import LimitView, PoolView, ProcessView, Snapshot
 
-STALLED_AFTER = 10.0  # beyond the interval
-_OBSERVED_EVERY = 10  # seconds, or intervals where those are shorter
-_SUSPECTED_FOR = 86400  # after the recycle that last named it
+STALLED_AFTER = 10.0  # seconds beyond the interval, after which the loop counts as stalled
+_OBSERVED_EVERY = 10  # seconds, or this many intervals if an interval is under a second
+_SUSPECTED_FOR = 86400  # seconds that a suspect stays listed after the last recycle that named it
 
 
 class Status:
@@ -56,7 +56,7 @@ class Status:
         uptime = time.monotonic() - self._started
         recycles = list(map(_dated, self._recent.recycles))
         leaving = {worker.pid for pool in snapshot.pools for worker in pool.processes if worker.leaving}
-        for row in recycles:  # one from before a restart may have ended while nothing watched
+        for row in recycles:  # a stop from before a restart may have ended while nothing watched
             row["under_way"] = row["stop_seconds"] is None and (row["ago"] <= uptime or row["pid"] in leaving)
         status = {
             "version": __version__,
@@ -120,7 +120,10 @@ def _dated(row: Row) -> Row:
 
 
 def _suspects(pool: PoolView, recycles: list[Row]) -> list[Row]:
-    """Each with the time since it was last named, which is 0 while a running worker names it."""
+    """The pool's leak suspects, each with the time since it was last named.
+
+    That is 0 while a running worker names it.
+    """
     found, last_named = list(pool.suspects), {one.name: 0 for one in pool.suspects}
     for row in recycles:
         for one in row["suspects"] if row["ago"] < _SUSPECTED_FOR else ():
@@ -130,7 +133,7 @@ def _suspects(pool: PoolView, recycles: list[Row]) -> list[Row]:
 
 
 def _memory(limits: tuple[LimitView, ...], rss: int | None, baseline: int | None = None) -> Row | None:
-    """The memory limit that is nearest to being broken; one that only logs, where there is no other."""
+    """The memory limit that is nearest to being broken. A limit that only logs is chosen only if there is no other."""
     rows: list[Row] = []
     for limit in limits:
         rule, kind, used, mark = limit.rule, limit.rule.kind, limit.value, limit.mark

@@ -76,7 +76,7 @@ def _attention(matters: list[Row]) -> str:
 
 
 def _contents(pools: list[Row]) -> str:
-    """So that a worker near its limit is found from the first screen."""
+    """Links to the pools, marked so that a worker near its limit can be found from the first screen."""
     links = []
     for pool in pools:
         known = (one for one in (pool, *pool["workers"]) if one["memory"] and not one["memory"]["at_most"])
@@ -100,7 +100,7 @@ def _pool(pool: Row, matters: list[Row]) -> str:
     if suspects := words.suspects(pool):
         tone = "past" if all(one["ago"] for one in pool["suspects"]) else "warning"
         parts.append(f'<p id="{key}/suspects" class="suspects {tone}">Leak {_text(suspects)}</p>')
-    # By pid among those that are alike, since rows that swap places at each refresh cannot be read.
+    # Highlighted workers first, then by pid, since rows that swap places at each refresh cannot be read.
     if workers := sorted(pool["workers"], key=lambda worker: (not _tone(worker), worker["pid"])):
         parts.append(_table("workers", _WORKER_HEADS, (_worker(worker, pool) for worker in workers)))
     if unlisted := words.unlisted_workers(pool, workers):
@@ -140,7 +140,7 @@ def _worker(worker: Row, pool: Row) -> str:
 
 
 def _chart(worker: Row) -> str:
-    """From zero up to the limit, which is dashed."""
+    """A chart of the worker's RSS, scaled from zero. The limit is a dashed line."""
     points, limit = words.chart(worker)
     if not points or not worker["rss"]:
         return ""

@@ -10,7 +10,7 @@ from watchdog_sidecar.units import COUNT, counted, show_duration, show_size
 Row = dict[str, Any]
 
 SHOWN_WORKERS = 20  # of each pool
-NEAR = 0.85  # of a limit
+NEAR = 0.85  # the share of a limit above which a worker counts as near it
 NO_WORKERS = "no worker matches. If they are running, `watchdog ps` says why"
 _LABELS = {
     "config": "config refused",
@@ -28,7 +28,7 @@ _LABELS = {
 
 
 def label(kind: str) -> str:
-    """Of a matter for attention, or of an exit's cause."""
+    """The words for a kind of item that needs attention, or for an exit's cause."""
     return _LABELS.get(kind, kind)
 
 
@@ -56,7 +56,7 @@ def pool_summary(pool: Row) -> str:
 
 
 def unlisted_workers(pool: Row, listed: list[Row]) -> str:
-    """Empty if all are listed."""
+    """A phrase for the workers that are not listed. Empty if all are listed."""
     if not (count := pool["worker_count"] - len(listed)):
         return ""
     over = pool.get("over_limit", 0) - sum(bool(worker["broken"]) for worker in listed)
@@ -88,7 +88,7 @@ def memory(row: Row) -> str:
 
 
 def chart(worker: Row) -> tuple[list[tuple[int, int]], int | None]:
-    """The history of what its nearest limit counts, and that limit where it is one of RSS."""
+    """The history of the memory that the worker's nearest limit counts, and that limit if it is a limit on RSS."""
     nearest = worker["memory"] or {}
     of_rss = nearest.get("rule") in ("max_rss", "hard_rss", "max_growth")
     return nearest.get("history") or worker["history"], nearest["limit"] if of_rss else None

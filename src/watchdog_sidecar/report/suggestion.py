@@ -9,11 +9,11 @@ from watchdog_sidecar.report.growth import Track
 from watchdog_sidecar.units import show_duration, show_size
 
 _LEVEL_AFTER = HOUR
-_LEAK_AFTER = 3 * HOUR  # of steady growth. Any sooner, it could be a warm-up
+_LEAK_AFTER = 3 * HOUR  # growth counts as a leak once it has been steady this long. Before, it may be a warm-up
 _WARM_UP_AT_MOST = 24 * HOUR
 _FEWEST_JOBS = 20
 _MARGIN = 1.5
-_SPREAD = 1.2  # of the range, so that workers are not due together
+_SPREAD = 1.2  # the range's high end over its low end, so that workers are not all due together
 _STEP = 10 * 2**20
 
 
@@ -25,7 +25,10 @@ class Suggestion:
 
 
 def suggest(tracks: Sequence[Track], watched: float, jobs: int | None) -> Suggestion | str:
-    """Or else what is missing. `jobs` were done while it was watched; None if the workers do not say."""
+    """A suggested limit, or a phrase that says what is still missing.
+
+    `jobs` is the number done while the pool was watched, or None if the workers do not report jobs.
+    """
     if not tracks:
         return "a worker to watch"
     leaking = [track for track in tracks if _leaks(track)]
@@ -36,7 +39,7 @@ def suggest(tracks: Sequence[Track], watched: float, jobs: int | None) -> Sugges
     if jobs is not None and jobs < _FEWEST_JOBS:
         return f"real work. The workers have done {jobs} of the {_FEWEST_JOBS} jobs that it takes"
     growing = [track for track in tracks if not _is_level(track) and track.watched >= 0.9 * _LEVEL_AFTER]
-    # One that was old and is still growing may be bloated, and tells nothing of a healthy size.
+    # A worker that was already old and is still growing may be bloated, so it says nothing about a healthy size.
     healthy = [track for track in tracks if track.fresh or track.warm_size or _is_level(track)]
     if not healthy:
         return "a worker that is seen from its start. Restart one"
@@ -62,7 +65,7 @@ def _for_a_leak(tracks: Sequence[Track], leaking: Sequence[Track]) -> Suggestion
 
 
 def _above(size: float, track: Track) -> float:
-    """The next spike may be higher than any so far, so spikes count twice."""
+    """A limit safely above `size`. The next spike may be higher than any so far, so spikes count twice."""
     return _MARGIN * size + (2 - _MARGIN) * track.fall
 
 
@@ -71,7 +74,7 @@ def _range(size: float, why: str) -> Suggestion:
 
 
 def _is_level(track: Track) -> bool:
-    """Living as long again, and for half a day, it would gain less than a tenth."""
+    """Whether the worker would gain under a tenth of its peak by twice its age, or in 12 hours if that is longer."""
     return track.trend is not None and track.growth * max(track.age, 12 * HOUR) < track.peak / 10
 
 

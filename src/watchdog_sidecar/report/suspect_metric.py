@@ -1,4 +1,4 @@
-"""Leak suspects as a metric: of each pool only the worst few, so that no app can make the series many."""
+"""Leak suspects as a metric. Only each pool's worst few are exported, so that no app can create many series."""
 
 from collections import deque
 from collections.abc import Iterator
