@@ -69,7 +69,7 @@ def _through_sentinels(parts: SplitResult) -> Redis:
 
 
 def _require_master(sentinels: list[Redis], master: str) -> None:
-    """redis-py says only that it found no master, whatever the cause."""
+    """Raise an error that says why no Sentinel names the master. redis-py's own error gives no cause."""
     causes = []
     for sentinel in sentinels:
         try:
@@ -97,6 +97,6 @@ def _check(host: str | None, database: str) -> None:
 
 
 def _tried(client: Redis) -> Redis:
-    """Unknown options show only when a connection is made ready."""
+    """Build one connection object now, since redis-py rejects unknown options only at that point."""
     client.connection_pool.connection_class(**client.connection_pool.connection_kwargs)
     return client

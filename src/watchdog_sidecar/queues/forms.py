@@ -11,7 +11,7 @@ from watchdog_sidecar.queues.moves import Request
 
 
 def as_typed(name: str) -> str:
-    """A name that a field would change, or trim, stands there as a JSON string."""
+    """A name as it is shown in a form field. If the field would change or trim it, it is shown as a JSON string."""
     is_plain = name == name.strip() and name.isprintable() and _meant(name) == name
     return name if is_plain else json.dumps(name)
 
@@ -28,7 +28,7 @@ class Form(NamedTuple):
     job_class: str = ""
     args: str = ""
     target: str = ""
-    find: bool = False  # that button was pressed, not Move
+    find: bool = False  # Find was pressed, not Move
     ended: int | None = None  # see `Moves`
 
     @classmethod
@@ -54,7 +54,7 @@ class Form(NamedTuple):
         return "?" + urlencode(self.fields(), errors="replace")
 
     def request(self) -> Request | None:
-        """The move that the form describes, if it does, spelt the same however it was typed."""
+        """The move that the form describes, or None. It is normalised, so that equal moves compare equal."""
         try:
             request = Request(self.queue, self.target.strip(), self.class_name, to_json(parse_args(self.args)))
         except Refused:

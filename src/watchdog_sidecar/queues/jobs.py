@@ -42,7 +42,11 @@ def _parse(text: str) -> Any:
 
 
 def to_json(value: Any, ensure_ascii: bool = False) -> str:
-    """A number too large for a float was read as infinity, which Python would write as a word that is not JSON."""
+    """The value as JSON.
+
+    A number too large for a float was read as infinity, so it is written as 1e999: Python's `Infinity` is not valid
+    JSON.
+    """
     text = json.dumps(value, ensure_ascii=ensure_ascii)
     return re.sub(rf"({_STRING})|Infinity", lambda match: match[1] or "1e999", text)
 
@@ -56,7 +60,7 @@ class Job(NamedTuple):
     wrapped: bool
 
     def payload_for(self, queue: str) -> bytes:
-        """ActiveJob retries a job on the queue that its payload names. No other byte changes."""
+        """The payload with only its queue name changed, since ActiveJob retries a job on the queue named there."""
         if not self.wrapped:
             return self.payload
         text = self.payload.decode()
@@ -97,7 +101,7 @@ def parse_args(text: str) -> list[Any]:
 
 
 class Verbatim(str):
-    """A class's name whose spaces are meant."""
+    """A class name whose leading and trailing spaces must be kept."""
 
 
 class Pattern:

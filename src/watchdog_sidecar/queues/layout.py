@@ -23,7 +23,7 @@ class Resque:
     def call(self, command: str, *words: str | bytes | int, keys: Sequence[str] = ()) -> Any:
         """Replies stay bytes even if the caller's client decodes them, since a payload need not be text.
 
-        `keys` are for an error's text, where the first word is not the only key.
+        `keys` are the keys to name in an error message. Give them when the command's first word is not its only key.
         """
         try:
             encoded = (word.encode(errors="surrogateescape") if isinstance(word, str) else word for word in words)

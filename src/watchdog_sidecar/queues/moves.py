@@ -29,10 +29,10 @@ class _Stopped(Exception):
 class Move:
     def __init__(self, request: Request, ended_before: int) -> None:
         self.request = request
-        self.ended_before = ended_before  # it began
+        self.ended_before = ended_before  # how many moves had ended when this one began
         self.result = Result()  # so far
         self.over = threading.Event()
-        self.number: int | None = None  # of the moves that ended before it
+        self.number: int | None = None  # how many moves ended before this one did; None while it runs
         self.completed = False
         self.summary = ""
         self.remarks: list[str] = []
@@ -41,8 +41,8 @@ class Move:
 class Moves:
     """One confirmation makes one move, however often it is sent.
 
-    A form carries `ended` as it was when its question was asked. It belongs to any move of the same jobs that had not
-    ended by then, and starts a new one only if there is none.
+    A form carries the value that `ended`, the count of finished moves, had when the user was asked to confirm. The form
+    belongs to any move of the same jobs that had not ended by then. It starts a new move only if there is no such move.
     """
 
     def __init__(self, resque: Resque, log: Callable[[str], None]) -> None:
@@ -58,7 +58,10 @@ class Moves:
         return next((move for move in alike if move.number is None or move.number >= ended), None)
 
     def running_on(self, source: str) -> Move | None:
-        """Nothing else can read that queue meanwhile, since the move keeps rearranging it."""
+        """The move that is running on this queue, if any.
+
+        It keeps rearranging the queue, so nothing else can read it.
+        """
         return next((move for move in self._moves if move.number is None and move.request.source == source), None)
 
     def latest(self) -> list[Move]:

@@ -13,7 +13,8 @@ from watchdog_sidecar.queues.moves import Move, Request
 from watchdog_sidecar.queues.operations import Result
 from watchdog_sidecar.text import printable
 
-# A server that is killed cannot say so, and a browser may bring back a page from before its move.
+# The script shows a notice if the page is cut off, as when the server is killed. It also reloads a page that the
+# browser restores from its cache, since that page may be from before the move.
 _SCRIPT = """
 document.addEventListener("readystatechange", () => {
   if (document.querySelector("#end, #cut")) return;
@@ -64,7 +65,7 @@ def search(form: Form, lengths: dict[str, int | None]) -> str:
         f"{escape(printable(name))} ({'?' if length is None else f'{length:,}'})</option>"
         for name, length in lengths.items()
     )
-    # Enter presses the first button. It is not Find, so that it goes on to the question if there is a target.
+    # Enter presses the first button. That is a hidden one, not Find, so that with a target Enter asks to move.
     return f"""<form id="search" class="fields">
 <button hidden formnovalidate></button>
 <div><label for="source">Queue</label><select id="source" name="source">{options}</select></div>
@@ -82,7 +83,7 @@ def class_choices(result: Result) -> str:
 
 
 def target_field(form: Form, queues: list[str]) -> str:
-    """It belongs to the search form, so that Move takes the class and arguments as they stand."""
+    """The target field belongs to the search form, so that Move sends the class and arguments as currently typed."""
     field = _field("Target queue", "target", form.target, 'placeholder="existing or new" required')
     return f'<div class="fields">{field}<button form="search">Move...</button></div>{_choices("target", queues)}\n'
 

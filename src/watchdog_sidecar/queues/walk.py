@@ -15,7 +15,7 @@ WINDOW_JOBS = 4000
 WINDOW_BYTES = 1_000_000
 WRITE_SECONDS = 0.015
 REACH_JOBS = 20_000
-# Jobs behind the cursor that are checked again, so that mistaking one duplicate for another skips nothing.
+# How many jobs behind the cursor are checked again, so that no job is skipped when two duplicates are confused.
 CONTEXT_JOBS = 1000
 PAUSE_SECONDS = 2
 # Measured costs of moving one job. Redis keeps a list in nodes, and hops along them from the nearer end.
@@ -50,7 +50,7 @@ class Walk:
         None means that the window was gone: nothing moved, and the walk is back at the head.
         """
         window = self.window
-        # A window whose last job is unique cannot overlap a copy of itself, so a long one is its own context.
+        # A window whose last job is unique cannot overlap a copy of itself. So if it is long, it needs no context.
         context = [] if len(window) > CONTEXT_JOBS and window.count(window[-1]) == 1 else self._context
         keys = [self._resque.key(self._source)]
         if moves:
@@ -86,12 +86,12 @@ class Walk:
         passed: int = done - len(context)
         kept = self._context + [payload for offset, payload in enumerate(window[:passed]) if offset not in moves]
         self._context = _last(kept, min(CONTEXT_JOBS, self.cursor))
-        # Where a step runs out of time, a full window would mostly be read again and again.
+        # Shrink the window after a step that ran out of time, or most of it would be read again and again.
         self._window_jobs = min(2 * passed, WINDOW_JOBS)
         return passed
 
     def _most_moves(self) -> int:
-        """An estimate of how many fit in WRITE_SECONDS, since newer Redis stops its clock during a script."""
+        """Estimate how many moves fit in WRITE_SECONDS, since newer Redis stops its clock during a script."""
         job_bytes = sum(map(len, self.window)) / max(len(self.window), 1)
         hops = min(self.cursor, self.length - self.cursor) * min(job_bytes / _NODE_BYTES, 1)
         return max(32, int(WRITE_SECONDS / (_MOVE_SECONDS + hops * _HOP_SECONDS)))

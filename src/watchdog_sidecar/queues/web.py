@@ -39,7 +39,7 @@ class Server(ThreadingHTTPServer):
     def __init__(self, client: Redis, namespace: str, port: int, log: Callable[[str], None]) -> None:
         self.resque = Resque(client, namespace)
         self.moves = Moves(self.resque, log)
-        self.followers: WeakSet[threading.Thread] = WeakSet()  # those that are showing a move
+        self.followers: WeakSet[threading.Thread] = WeakSet()  # the threads that are streaming a move's progress
         super().__init__(("127.0.0.1", port), _Handler)
         self.token = secrets.token_hex(16)
         self.url = f"http://127.0.0.1:{self.server_port}/{self.token}"
@@ -63,7 +63,7 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Request lines hold the token, and job arguments."""
+        """Log nothing, since request lines hold the token and job arguments."""
 
     def do_GET(self) -> None:
         if not self._admitted():
@@ -165,7 +165,7 @@ class _Handler(BaseHTTPRequestHandler):
             result = self._find(form)
         except Refused as error:
             self._write(pages.paragraph(text.failure(error), "alert"))
-            self._write(pages.target_field(form, []) if form.target else "")  # or it would be lost with the next try
+            self._write(pages.target_field(form, []) if form.target else "")  # keep the typed target for the next try
             return
         self._write(pages.class_choices(result))
         if form.job_class.strip():
