@@ -12,7 +12,7 @@ _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys
 
 
 def common_variables(subscription: str) -> dict[bytes, bytes]:
-    """Ours, less those that would pass for a message's attributes."""
+    """The variables that every task gets. Inherited ones that look like a message's attributes are left out."""
     inherited = {name: value for name, value in os.environb.items() if not name.startswith(_ATTRIBUTE_PREFIX)}
     return inherited | {b"PUBSUB_SUBSCRIPTION": os.fsencode(subscription)}
 

@@ -57,7 +57,7 @@ class Runner:
         self._inbox = Inbox(subscription, self._wakeups.wake)
         self._tasks: dict[int, Task] = {}  # by slot
         self._jobs: dict[int, object] = {}
-        self._leftovers: list[Task] = []  # acked, but what they put in the background runs on until the timeout
+        self._leftovers: list[Task] = []  # acked tasks whose background processes run on until the timeout
         self._interrupted = False
         self._environment = common_variables(subscription.path)
 

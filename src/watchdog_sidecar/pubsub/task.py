@@ -16,7 +16,7 @@ from watchdog_sidecar.pubsub.settings import Settings
 log = logging.getLogger(__name__)
 
 _LINGER_SECONDS = 1  # for the likes of `exec > >(tee ...)`, which end just after the command does
-_POLL_SECONDS = 0.02  # what is not our child sends us no SIGCHLD
+_POLL_SECONDS = 0.02  # poll for leftover processes, since only our own children send us SIGCHLD
 
 
 def open_log(settings: Settings, slot: int) -> IO[bytes]:
@@ -43,7 +43,7 @@ class Task:
         self.interrupted = False
         self._settings = settings
         self._exited = False
-        self._group_ended = False  # after which its number may be given to a stranger
+        self._group_ended = False  # once the group has ended, an unrelated process may get its number
         self._sent: signal.Signals | None = None
         self._deadline = now + settings.timeout
         self._strays: set[psutil.Process] = set()
@@ -58,7 +58,7 @@ class Task:
                 environment | message_variables(message),
                 file_actions=[(os.POSIX_SPAWN_DUP2, file.fileno(), fd) for fd, file in enumerate(streams)],
                 setsid=True,
-                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these, which is inherited
+                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these, and children inherit that
             )
         message.data = b""
 
@@ -117,7 +117,7 @@ class Task:
         return any(stray.is_running() for stray in self._strays)
 
     def _find_strays(self) -> None:
-        """Descendants outside the group: `timeout`, `setsid` and shells with job control make their own."""
+        """Find descendants outside the group. `timeout`, `setsid` and shells with job control make their own groups."""
         members = set(self._strays)
         for pid in () if self._group_ended else psutil.pids():
             with suppress(OSError, psutil.Error):
