@@ -114,6 +114,14 @@ def test_hooks_get_the_event_and_their_arguments_as_text(sandbox):
         assert arguments == [str(worker.pid), "$(id); {pid}", "{x}"]
 
 
+def test_a_hook_that_succeeds_vetoes_nothing_by_what_it_leaves_in_the_background(sandbox):
+    family = Family(sandbox, 1, worker=f"grow(60); {READY}")
+    hook = {"run": ["sh", "-c", "sleep 600 &"], "veto": True, "timeout": "3s"}
+    dog = Watchdog(sandbox, {"p": family.pool(max_rss="60MiB", hooks={"before": hook})})
+    dog.wait_log("recycling worker")
+    assert "hook" not in dog.log
+
+
 def test_a_missing_hook_with_a_veto_holds_the_recycle(sandbox):
     family = Family(sandbox, 1, worker=f"grow(60); {READY}")
     dog = Watchdog(sandbox, {"p": family.pool(max_rss="60MiB", hooks={"before": {"run": ["./none"], "veto": True}})})

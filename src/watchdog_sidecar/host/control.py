@@ -153,5 +153,5 @@ class _Client(StreamRequestHandler):
         except Refused as refusal:
             reply = {"refused": str(refusal)}
         except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
-            reply = {"refused": "that is no command of this version of the watchdog"}
+            reply = {"refused": "this version of the watchdog does not know that command"}
         self.wfile.write(json.dumps(reply).encode() + b"\n")

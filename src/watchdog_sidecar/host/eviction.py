@@ -76,7 +76,7 @@ def _ask(grace_seconds: int) -> str | None:
     except (OSError, ValueError) as error:
         return f"cannot use KUBERNETES_SERVICE_PORT or the files in {pod.ACCOUNT}: {error}"
     if not token or not token.isprintable():  # the error of http.client would put it in the log
-        return f"{pod.ACCOUNT / 'token'} does not hold a token. Mount the service account's"
+        return f"{pod.ACCOUNT / 'token'} does not hold a token. Mount the service account's token"
     path = f"/api/v1/namespaces/{quote(namespace, safe='')}/pods/{quote(name, safe='')}/eviction"
     eviction = {
         "apiVersion": "policy/v1",
@@ -90,7 +90,7 @@ def _ask(grace_seconds: int) -> str | None:
     except TimeoutError:
         return f"{server} did not answer within {TIMEOUT:.0f}s. Does a NetworkPolicy keep the pod from it?"
     except ssl.SSLCertVerificationError as error:
-        return f"{server} does not fit {pod.ACCOUNT / 'ca.crt'}: {error.verify_message}"
+        return f"the certificate of {server} does not fit {pod.ACCOUNT / 'ca.crt'}: {error.verify_message}"
     except (OSError, HTTPException, ValueError) as error:
         cause = getattr(error, "strerror", None) or type(error).__name__
         return f"cannot reach {server}: {cause}. Is it down, or does a NetworkPolicy keep the pod from it?"

@@ -86,14 +86,12 @@ class Hooks:
                 status = process.wait(deadline - time.monotonic()) if left > 0 and poller.poll(0) else None
             except subprocess.TimeoutExpired:
                 status = None
-            if status is None:
+            if is_late := status is None:
                 _kill_group(process.pid)
             self._groups.discard(process.pid)
-        if status is None:
-            return (
-                output,
-                f"was killed after {show_duration(timeout)}. Raise its `timeout` if it needs longer",
-            )
+        # The hook itself may have exited in time, and left a child in the background that kept its output open.
+        if (status := process.returncode) == -signal.SIGKILL and is_late:
+            return output, f"was killed after {show_duration(timeout)}. Raise its `timeout` if it needs longer"
         return output, f"failed with status {status}" if status else ""
 
     def _finish(self, order: RunHook, output: bytes, failure: str) -> None:

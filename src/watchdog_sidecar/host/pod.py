@@ -43,7 +43,7 @@ def why_it_cannot_evict() -> str | None:
     if not os.environ.get("POD_NAME"):  # the host name is no substitute: it can be another pod's name
         return "POD_NAME is not set. Set it in the sidecar's `env`, from the field metadata.name"
     if not os.path.exists(ACCOUNT / "token"):
-        return f"there is no token in {ACCOUNT}. Mount the service account's there, in the sidecar"
+        return f"there is no token in {ACCOUNT}. Mount the service account's token there, in the sidecar"
     return None
 
 
@@ -52,7 +52,7 @@ def _of_namespaces(folder: str, proc: Path) -> Iterator[str]:
     own = _mounts(proc / "self")
     if _mounts(proc / "1") == own:  # else PID 1 is the pod's pause process
         if not others or (others == {"1"} and _runs_the_watchdog(proc / "1")):
-            yield "this container sees no other's processes. Set `shareProcessNamespace: true` in the pod's spec"
+            yield "other containers' processes are hidden. Set `shareProcessNamespace: true` in the pod's spec"
         return
     if _is_private(PurePosixPath(os.path.realpath(folder)), own, [proc / pid for pid in others - {"1"}]):
         yield (

@@ -139,7 +139,7 @@ class Runner:
     def _stop(self, number: signal.Signals, now: float) -> None:
         if not self._inbox.draining:
             self._inbox.drain(now)
-            log.info("%s: draining; tasks running: %d. INT now ends them", number.name, len(self._all_tasks()))
+            log.info("%s: draining; tasks running: %d. Send INT to end them", number.name, len(self._all_tasks()))
         elif number is not signal.SIGINT:  # a deploy may follow a recycle, and neither means to cut work
             log.info("%s: already draining", number.name)
         else:

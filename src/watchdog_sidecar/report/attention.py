@@ -86,7 +86,7 @@ def _of_pool(pool: PoolView, dry_run: bool) -> Iterator[tuple[str, str]]:
 def _hang(workers: list[ProcessView]) -> str:
     worker = max(workers, key=lambda one: one.job_seconds or 0)
     job = _as_text(show_job(oldest_job(worker) or {}))
-    others = f", and so for {counted(len(workers) - 1, 'other worker')}" if workers[1:] else ""
+    others = f", and {counted(len(workers) - 1, 'other worker')} may hang too" if workers[1:] else ""
     return (
         f"worker {worker.pid} has been in {job}. That is far longer than usual{others}. "
         f"`watchdog why {worker.pid}` shows where"

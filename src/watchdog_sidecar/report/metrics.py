@@ -58,7 +58,7 @@ class Metrics:
         self._unasked_exits = counter("unasked_exits", "Exits that the watchdog did not cause.", "cause")
         self._jobs = counter("jobs", "Jobs and requests that workers reported as finished.")
         self._interrupted = counter("jobs_interrupted", "Jobs in progress that a stop cut short.")
-        self._interrupted_by_name = counter("jobs_interrupted_by_name", "The same, by route or class.", "name")
+        self._interrupted_by_name = counter("jobs_interrupted_by_name", "Cut jobs, by route or class.", "name")
         self._interrupted_names: dict[str, set[str]] = {}
         self._trims = counter("trims", "Times that a worker over a limit was asked to give back freed memory, and did.")
         self._trimmed = counter("trimmed_bytes", "Memory that workers gave back in those trims.")

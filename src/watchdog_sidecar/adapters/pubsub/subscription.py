@@ -56,7 +56,7 @@ class Subscription:
             if error.reason != "PERMISSION_DENIED":
                 raise
             log.info(
-                "without pubsub.subscriptions.get, leases last %ds: so long may a killed worker's messages wait",
+                "without pubsub.subscriptions.get, leases last %ds. A killed worker's messages may wait that long",
                 MAX_DELAY,
             )
             return MAX_DELAY  # anything less might shorten the deadline that the subscription gave
