@@ -52,7 +52,7 @@ def spare_fits(pool: Pool, group: Group, worker: Member, step: Step) -> bool | N
         return None
     smaps, rss, stop = worker.samples.value(SMAPS), worker.rss or 0, worker.attempt.stop
     # A spare boots and warms up as this worker did. If that was not seen, it may get as large as this one is.
-    needed = worker.readiness.early_peak or rss
+    needed: float = worker.readiness.early_peak or rss
     if stop and stop.cause.rule.kind.is_memory:  # while this worker lingers, the others may leak up to its size
         needed = max(needed, rss) + sum(max(rss - (other.rss or 0), 0) for other in group.serving())
     # A spare shares what this worker shares with its master. A fork of the worker's own makes that look like all of it.
