@@ -235,6 +235,28 @@ def test_a_reading_that_missed_a_mapping_is_not_believed_once_a_peak_of_that_siz
     assert not machine.run(10).signalled
 
 
+def test_a_peak_that_is_read_in_the_moment_in_which_its_job_begins_is_no_growth():
+    box = BoxedApp(App(workers=2, fresh=430, peak=100, peak_lasts=1)).run(20)
+    server = box.servers[0]
+    server.app = replace(server.app, peak=0)
+    [worker, _] = box.run(2).servers[0].workers
+    before = len(box.recycles)
+    box.report(worker, busy=1, since=box.now + 0.3)  # the step's clock was read before the job began
+    worker.rss += 100 * MIB
+    assert len(box.run(5).recycles) == before
+
+
+def test_a_reading_that_missed_a_mapping_does_not_make_the_peak_of_a_forked_job_look_larger():
+    machine = tight("max_pool_memory: 85%", used=700)
+    _, [worker] = machine.server(1, rss=400 * MIB, figures={SMAPS: Smaps(0, 100 * MIB, 0, 400 * MIB)})
+    machine.run(40).report(worker, busy=1, since=machine.now)
+    job = machine.fork(worker, rss=450 * MIB, figures={SMAPS: Smaps(0, 50 * MIB, 0, 250 * MIB)})
+    machine.run(5).exit(job)
+    machine.run(2)
+    [pool] = machine.policy.pools.values()
+    assert pool.verdict.largest_peak == 50 * MIB
+
+
 def test_a_peak_that_has_only_just_ended_is_not_counted_twice():
     box = BoxedApp(App(workers=2, fresh=300, warm=145, warms_in=8)).run(2)
 

@@ -37,10 +37,11 @@ def follow(pool: Pool, worker: Member, step: Step) -> None:
     if not footprint:
         footprint = worker.verdict.footprint = Footprint(size, size, size, Plateau(size, step.now, jobs), Floor(size))
     floor, footprint.inherited = footprint.floor, inherited
-    in_jobs = sum(_own_of_child(pool, one) for one in for_jobs)
+    in_jobs = sum(_own_of_job(pool, one) for one in for_jobs)
     _note_peak(pool, worker, footprint, worker.heap + in_jobs, step)
     floor.note(size, step.now)
-    footprint.kept = floor.since(min(job_began, lately))
+    # A step's clock is read before its sizes, so a job's memory can seem a little older than the job.
+    footprint.kept = floor.since(job_began - PEAK_SECONDS)
     if worker.report and worker.report.busy is not None:
         # A finished job's memory needs no wait, except for as much as jobs have been seen to give back.
         footprint.kept = max(footprint.kept, floor.peek(job_began) - pool.verdict.largest_peak)
@@ -61,6 +62,17 @@ def _own_of_child(pool: Pool, child: Member) -> int:
         return _own(child, smaps.shared_heap)
     parent = pool.members.get(child.process.ppid) if child.process.forked else None
     return _own(child, parent.heap if parent else 0)
+
+
+def _own_of_job(pool: Pool, job: Member) -> int:
+    """The same for a job's process, but no more than it has outgrown its parent by, or was read to hold alone.
+
+    A job takes memory while it is being read, and such a reading can miss mappings that it shares.
+    """
+    own, smaps, parent = _own_of_child(pool, job), job.samples.value(SMAPS), pool.members.get(job.process.ppid)
+    if not smaps or not parent or not job.process.forked:
+        return own
+    return min(own, max(job.heap - parent.heap, smaps.uss - smaps.clean) + smaps.swap_pss)
 
 
 def _inherited(worker: Member, before: int | None, step: Step) -> int | None:
