@@ -251,6 +251,7 @@ def test_a_reading_that_missed_a_mapping_does_not_make_the_peak_of_a_forked_job_
     _, [worker] = machine.server(1, rss=400 * MIB, figures={SMAPS: Smaps(0, 100 * MIB, 0, 400 * MIB)})
     machine.run(40).report(worker, busy=1, since=machine.now)
     job = machine.fork(worker, rss=450 * MIB, figures={SMAPS: Smaps(0, 50 * MIB, 0, 250 * MIB)})
+    machine.used = 900 * MIB
     machine.run(5).exit(job)
     machine.run(2)
     [pool] = machine.policy.pools.values()
