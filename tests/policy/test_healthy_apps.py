@@ -69,6 +69,31 @@ def test_no_worker_is_watched_while_the_one_that_leaked_most_still_drains():
     assert not box.said("levels off")
 
 
+def with_costly_exits(box, mebibytes):
+    """Its workers share a heap, of which each would copy this much as it exits."""
+    for worker in box.servers[0].workers:
+        worker.figures[SMAPS] = lambda one=worker: Smaps(0, one.rss, 0, one.rss, shared_dirty=2 * mebibytes * MIB)
+    return box
+
+
+def test_a_trial_ends_while_there_is_still_room_for_an_exit():
+    box = BoxedApp(App(workers=1, fresh=600, leak=20))
+    while not box.said("do not level off"):
+        with_costly_exits(box, 90).run(0.1)
+    assert box.peak < CEILING - 90 * MIB
+
+
+def test_a_fast_leak_does_not_wait_a_second_for_a_job_to_end():
+    box = BoxedApp(App(workers=2, fresh=200, leak=100)).run(1)
+    box.servers[0].workers[0].rss += 100 * MIB
+    while box.used < 840 * MIB:
+        with_costly_exits(box, 60).run(0.1)
+    slow = box.servers[0].workers[0]
+    slow.drains_in = 30
+    box.report(slow, busy=1, since=box.now)
+    assert box.run(3).peak < CEILING - 60 * MIB
+
+
 def test_a_leak_on_top_of_a_warm_size_is_recycled():
     box = BoxedApp(App(fresh=20, warm=200)).run(30)
     assert box.holds() == {"futile"}

@@ -148,10 +148,14 @@ class _Judgement:
         return self._cgroup.swap_left > peak or (futility.is_learning(pool, offence) and not self._is_crowded())
 
     def _is_crowded(self) -> bool:
-        """Whether there is too little room for leeway, at rest or with the largest peak that has been seen on top."""
+        """Whether there is too little room for leeway: at rest, or with a peak or a worker's exit on top."""
         cgroup, at_rest = self._cgroup, self._at_rest()
         kill_line = inf if cgroup.until_kill is None else cgroup.used + cgroup.until_kill
-        return at_rest > futility.CROWDED * cgroup.ceiling or at_rest + self._largest_peak() > _HIGHEST_PEAK * kill_line
+        on_top = max(self._largest_peak(), self._costliest_exit())
+        return at_rest > futility.CROWDED * cgroup.ceiling or at_rest + on_top > _HIGHEST_PEAK * kill_line
+
+    def _costliest_exit(self) -> float:
+        return max(map(recycle_cost.of_exit, self._pool_of))
 
     def _largest_peak(self) -> float:
         return max(pool.verdict.largest_peak for pool in self._inside)
@@ -193,7 +197,10 @@ class _Judgement:
             if hold := awaited_drain(pool, draining, offence, self._step):
                 pressure.holds[pool.name] = hold
             return
-        exiting = [worker for worker in going if self._stops_quickly(worker)]
+        # A job that is expected to end soon may not. There must then still be room for another worker's exit.
+        room_later = pressure.room - pressure.rate * _QUICK_STOP - _KEPT_FREE * self._cgroup.ceiling
+        short_job = _QUICK_STOP if room_later > self._costliest_exit() else _QUICK_STOP / 4
+        exiting = [worker for worker in going if self._stops_quickly(worker, short_job)]
         needed = self._cgroup.used + pressure.rate * _QUICK_STOP - offence.limit
         needed -= sum(gains.get(worker, 0) for worker in exiting)
         room = pressure.room - _KEPT_FREE * self._cgroup.ceiling - sum(map(recycle_cost.of_going_with_others, exiting))
@@ -206,7 +213,7 @@ class _Judgement:
             yield worker
             if not offence.pressed:
                 return
-            if self._stops_quickly(worker):
+            if self._stops_quickly(worker, short_job):
                 exiting.append(worker)
                 needed, room = needed - gains[worker], room - recycle_cost.of_going_with_others(worker)
 
@@ -250,13 +257,17 @@ class _Judgement:
         booted_by = worker.process.started + _BOOTS_WITHIN
         return is_replacement and worker.readiness.booting and not self._step.passed(pool.name, booted_by)
 
-    def _stops_quickly(self, worker: Member) -> bool:
+    def _stops_quickly(self, worker: Member, short_job: float = _QUICK_STOP) -> bool:
+        """Whether the worker should be gone in a moment. A job that is older than `short_job` may take any time."""
         report, stop, step = worker.report, worker.attempt.stop, self._step
-        if report and report.busy is not None:
-            since = report.since if report.busy else max(worker.progress.advanced_at, stop.began if stop else step.now)
+        within = _QUICK_STOP
+        if report and report.busy:
+            since, within = report.since, short_job
+        elif report and report.busy is not None:
+            since = max(worker.progress.advanced_at, stop.began if stop else step.now)
         else:
             since = stop.began if stop else None
-        return since is None or not step.passed(self._pool_of[worker].name, since + _QUICK_STOP)
+        return since is None or not step.passed(self._pool_of[worker].name, since + within)
 
     def _say_why_nobody_goes(self, pool: Pool, offence: Offence) -> None:
         cgroup, pressure, step, reader = self._cgroup, self._pressure, self._step, self._inside[pool][0]
