@@ -83,7 +83,11 @@ def test_a_primary_is_known_to_replace_once_it_has(sandbox):
 
 @pytest.mark.parametrize(
     ("workers", "mode", "verdict"),
-    [(1, "cluster", "nothing answers"), (2, "fork", "nothing answers"), (2, "cluster", "recycled safely")],
+    [
+        (1, "cluster", "nothing answers"),
+        (2, "fork", "serves nothing while it restarts"),
+        (2, "cluster", "recycled safely"),
+    ],
 )
 @in_own_pid_namespace
 def test_pm2_is_called_safe_only_where_a_second_worker_shares_the_port(sandbox, workers, mode, verdict):
