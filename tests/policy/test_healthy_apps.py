@@ -314,8 +314,9 @@ def test_the_first_peak_is_taken_for_a_leak_only_until_it_has_passed(fresh, peak
     assert (len(box.run(20).recycles), box.holds()) == (before, {"futile"})
 
 
-def test_even_a_cheap_exit_waits_for_a_few_megabytes():
-    machine, smaps = tight("max_age: 1m", used=996), Smaps(0, 100 * MIB, 0, 500 * MIB, shared_dirty=400 * MIB)
+@pytest.mark.parametrize("shared", [10, 400])
+def test_even_a_cheap_exit_waits_for_a_few_megabytes(shared):
+    machine, smaps = tight("max_age: 1m", used=992), Smaps(0, 100 * MIB, 0, 500 * MIB, shared_dirty=shared * MIB)
     for worker in machine.server(2, rss=500 * MIB, figures={SMAPS: smaps, WRITES_FILES: False})[1]:
         machine.report(worker, asks="drain:50:TERM")
     assert (machine.run(20).recycles, machine.holds()) == ([], {"no_room"})

@@ -10,7 +10,8 @@ from watchdog_sidecar.policy.state.pool import Pool
 from watchdog_sidecar.policy.state.step import Step
 
 _READ_EVERY = 2.0
-_CHEAP_EXIT = 8 * 2**20  # covers the interpreter's own objects. With 6.4 MiB of room, an exit caused an OOM kill
+# An exit copies the interpreter's own objects in any case. With 8 MiB of room, that has caused an OOM kill.
+_CHEAP_EXIT = 10 * 2**20
 _ROOM_FOR_A_SPARE = 1.25  # times the memory that the spare is expected to take
 
 
@@ -24,7 +25,8 @@ def of_exit(worker: Member) -> float:
     if not smaps or not worker.process.forked:
         return 0
     is_cheap = worker.report and worker.report.asks and not worker.samples.value(WRITES_FILES)
-    return min(smaps.shared_dirty / 2, _CHEAP_EXIT if is_cheap else inf)
+    least = min(smaps.shared_dirty, _CHEAP_EXIT)
+    return least if is_cheap else max(least, smaps.shared_dirty / 2)
 
 
 def of_boot(worker: Member) -> float:
