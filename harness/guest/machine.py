@@ -27,7 +27,8 @@ BOOTS = {
     "systemd_swap": (systemd.prepare_with_swap, []),
     "kubelet": (kubelet.prepare, []),
 }
-_GIVE_UP_AFTER = 1800
+# CPU time, so that a guest on a busy machine is not given up. One that hangs still uses some, for its clock's tick.
+_MOST_CPU_SECONDS = 1800
 # More would keep the guest's one core so busy that they delay each other.
 _SCENARIOS_PER_GUEST = 14
 
@@ -67,7 +68,7 @@ def run_guest(name, scenarios, make_images=product_images):
         _fill(files, scenarios, make_images, prepare)
         make_disk(files, disk, "2G")
         options = _options(disk, console, kernel_options)
-        subprocess.run([*new_pid_namespace(), qemu, *options], check=True, timeout=_GIVE_UP_AFTER)
+        subprocess.run([*new_pid_namespace(), "prlimit", f"--cpu={_MOST_CPU_SECONDS}", qemu, *options], check=True)
         text = subprocess.run([debugfs, "-R", "cat results.json", disk], capture_output=True).stdout
     assert text, f"the guest left no results. Its console:\n{console.read_text(errors='replace')[-8000:]}"
     results = {name: Result(**fields) for name, fields in json.loads(text).items()}
