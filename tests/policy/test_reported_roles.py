@@ -3,7 +3,8 @@
 import pytest
 
 from harness.simulation import MIB, Machine
-from watchdog_sidecar.messages.readings import Report
+from watchdog_sidecar.messages.inspection import Inspection
+from watchdog_sidecar.messages.readings import INSPECTION, Report
 
 BIG = {"rss": 150 * MIB}
 SPAWNED = "python -c from multiprocessing.spawn import spawn_main; spawn_main(pipe_handle=7) --multiprocessing-fork"
@@ -84,3 +85,20 @@ def test_a_match_that_the_runtime_does_not_recognise_is_named():
     [view] = machine.run(2).pool().processes
     assert view.pid == master.pid
     assert "watchdog exec" in view.why
+
+
+def test_a_worker_that_says_it_boots_is_never_taken_for_ready():
+    """uvicorn runs its event loop before it loads the app, so from outside it looks as if it served."""
+    machine = Machine("runtime: uvicorn, max_rss: 100MiB")
+    master = machine.spawn("uvicorn app:app --workers 2", age=20)
+    machine.run(2)
+
+    def begin_to_load():
+        machine.report(worker, ready=False, adapter="uvicorn", master=master.pid)
+        return Inspection({}, marker_mtimes=(0,), caught=frozenset({"TERM"}), ignored=frozenset(), threads=1)
+
+    worker = machine.spawn(SPAWNED, parent=master, figures={INSPECTION: begin_to_load})
+    assert {machine.run(0.01).pool().serving for _ in range(300)} == {0}
+    assert worker.report
+    machine.report(worker, ready=True)
+    assert machine.run(2).pool().serving == 1

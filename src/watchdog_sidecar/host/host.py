@@ -25,6 +25,7 @@ from watchdog_sidecar.messages.readings import (
     DESCRIPTION,
     EVICTION,
     HOOK,
+    INSPECTION,
     MAY_SIGNAL,
     QUESTIONS,
     Failure,
@@ -131,7 +132,10 @@ class Host:
             self._table.settle()
         if not self.complete:  # the policy hears of each process only once, so keep what was found until then
             return Observation(now)
-        if scanning or self._found_since:
+        # A booting worker can look ready from outside, so the policy must have its adapter's report by then too.
+        if inspected := any(figure is INSPECTION for _, figure, _ in seen.readings):
+            self._counters.refresh()
+        if scanning or inspected or self._found_since:
             self._read_files()
         if now >= self._questions.look_at:
             self._questions.look(now)
