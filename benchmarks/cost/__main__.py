@@ -61,8 +61,9 @@ ROWS = {
     **{name: lambda *given, shape=shape: forks(*given, **shape) for name, shape in FORKS.items()},
     "max_pss, eight 1 GB workers": lambda *given: steady.proportional(*given, max_pss="800MB"),
     "max_pool_memory, eight 1 GB workers": lambda *given: steady.proportional(*given, max_pool_memory="4GB"),
-    "ps and init, 8 workers": lambda sandbox, _: commands.durations(sandbox, workers=8, processes=8),
-    "ps and init, 1,000 among 10,000": lambda sandbox, _: commands.durations(sandbox, workers=1000, processes=10_000),
+    "commands, 8 workers": lambda sandbox, _: commands.durations(sandbox, workers=8, processes=8),
+    "commands, 1,000 among 10,000": lambda sandbox, _: commands.durations(sandbox, workers=1000, processes=10_000),
+    "commands, why": lambda sandbox, _: commands.why(sandbox),
     "overshoot at 200 MB/s": overshoot,
     "max_jobs: 5000 at 1,000 a second": jobs,
 }
