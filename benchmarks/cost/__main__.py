@@ -43,8 +43,8 @@ def forks(sandbox, seconds, **shape):
     return f"watchdog {ours}; monit {monit}; CPU {ours.cpu / monit.cpu:.3f} of monit's"
 
 
-def overshoot(sandbox, _):
-    ours, monit = reaction.overshoots(sandbox, 20)
+def overshoot(sandbox, _, **settings):
+    ours, monit = reaction.overshoots(sandbox, 20, **settings)
     return (
         f"median of 20: watchdog {median(ours):.1f} MB (worst {max(ours):.1f}); monit {median(monit):.1f} MB "
         f"(worst {max(monit):.1f}); {median(ours) / median(monit):.3f} of monit's"
@@ -65,6 +65,7 @@ ROWS = {
     "commands, 1,000 among 10,000": lambda sandbox, _: commands.durations(sandbox, workers=1000, processes=10_000),
     "commands, why": lambda sandbox, _: commands.why(sandbox),
     "overshoot at 200 MB/s": overshoot,
+    "overshoot, without trims and verdicts": lambda *given: overshoot(*given, trim=False, explain=False),
     "max_jobs: 5000 at 1,000 a second": jobs,
 }
 

@@ -50,9 +50,9 @@ def _trials(sandbox, code, count):
         yield list(map(int, worker.communicate()[0].split()))
 
 
-def overshoots(sandbox, count):
+def overshoots(sandbox, count, **settings):
     """In MB: the watchdog's, and monit's, on the same workers."""
-    start_watchdog(sandbox, f" {sandbox.token}$", max_rss=f"{LIMIT}B")
+    start_watchdog(sandbox, f" {sandbox.token}$", max_rss=f"{LIMIT}B", **settings)
     kill = sandbox.write("kill.sh", 'kill -USR1 "$MONIT_PROCESS_PID"\n')
     rule = f'if memory > {LIMIT} B then exec "/bin/sh {kill}" repeat every 1 cycles'
     start_monit(sandbox, [sandbox.folder / "worker.pid"], rule)
