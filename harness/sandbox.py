@@ -31,11 +31,17 @@ def listening(port):
 
 
 def alive(process):
-    """Whether a psutil.Process still runs; a zombie does not."""
+    """Whether a psutil.Process still runs; a zombie does not, once its last thread has closed its sockets."""
     try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
     except psutil.NoSuchProcess:
         return False
+
+
+def freeze(process):
+    """Stop a psutil.Process. On a busy machine its threads run on for a while after the signal, so wait for each."""
+    process.suspend()
+    wait_for(lambda: all(psutil.Process(one.id).status() == psutil.STATUS_STOPPED for one in process.threads()))
 
 
 class Sandbox:

@@ -14,7 +14,7 @@ import psutil
 
 from harness.loss import web
 from harness.loss.rows import Mode, Result, Row
-from harness.sandbox import Sandbox, alive
+from harness.sandbox import Sandbox, alive, freeze
 from harness.standalone_servers import Uvicorn
 from harness.web_servers import Puma, Unicorn, WebServer
 
@@ -29,9 +29,8 @@ def hold_up(server: WebServer, worker: psutil.Process, path: str) -> http.client
     """The other workers are suspended for a moment, so that this one gets the request."""
     with ExitStack() as resume:
         for other in set(server.children()) - {worker}:
-            other.suspend()
+            freeze(other)
             resume.callback(other.resume)
-            server.wait(lambda other=other: other.status() == psutil.STATUS_STOPPED, "a worker to be suspended")
         connection = server.connection()
         connection.request("POST", path, b"x=1")
         server.wait(lambda: worker.pid in server.marked("holding"), "the request to arrive")

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from functools import partial
 from http.client import HTTPConnection
 from urllib.parse import urlencode
 
@@ -84,11 +85,15 @@ def test_every_query_runs_and_names_only_series_that_exist(query):
 
 
 def test_every_panel_has_data_and_a_legend(query):
+    def with_data(target):
+        # Holds and errors are drawn only where there are some.
+        results = query(filled_in(target["expr"]).removesuffix(" > 0"))
+        return results and results[0]["value"][1] != "NaN" and results
+
     for panel in DASHBOARD["panels"]:
         for target in panel["targets"]:
-            # Holds and errors are drawn only where there are some.
-            results = query(filled_in(target["expr"]).removesuffix(" > 0"))
-            assert results and results[0]["value"][1] != "NaN", panel["title"]
+            # A recycle that began before the first scrape is no increase, so some panels need the next one.
+            results = wait_for(partial(with_data, target), f"data in {panel['title']}")
             assert set(re.findall(r"{{(\w+)}}", target.get("legendFormat", ""))) <= results[0]["metric"].keys()
 
 
