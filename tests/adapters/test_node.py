@@ -204,7 +204,7 @@ def test_an_error_in_the_adapter_does_not_reach_the_app(sandbox):
     script = Script(sandbox, f"{PLAIN} server.on('request', () => server.emit('stream', 'an event of its own'));")
     assert [script.get(), script.get()] == [b"ok", b"ok"]
     report = script.report(lambda report: not report.drains)
-    assert report.why.startswith("it met TypeError")
+    assert report.why.startswith("it ran into TypeError")
     assert script.log.count("the node adapter stays out") == 1
 
 

@@ -13,7 +13,7 @@ from harness.asking import ask_to_drain
 from harness.draining import assert_waiting_clients_are_served, held_request, stop_and_see_it_drain
 from harness.launching import launched
 from harness.queues import wait_report
-from harness.sandbox import alive, listening
+from harness.sandbox import alive, freeze, listening
 from harness.waiting import wait_for
 from harness.web_servers import EXEC, Puma, WebServer
 from watchdog_sidecar.host.asking import signal_for
@@ -187,7 +187,7 @@ def test_the_worker_that_ends_a_surge_is_drained(sandbox, version):
     (note := sandbox.counter_dir / f"{server.master.pid}.surge").touch()
     server.master.send_signal(signal.SIGTTIN)
     server.wait_ready(2)
-    old.suspend()  # so that the spare takes the request
+    freeze(old)  # so that the spare takes the request
     with held_request(server) as spare:
         old.resume()
         server.master.send_signal(signal.SIGTTOU)
@@ -208,7 +208,7 @@ def test_with_fork_worker_a_recycle_spares_the_silent_clients_of_the_first_worke
     [first] = server.wait_ready(1)
     second = server.wait(first.children, "the second worker")[0]
     server.wait(lambda: server.report(second.pid).get("ready") == "1", "the second worker")
-    second.suspend()
+    freeze(second)
     with closing(send(server, "/")) as kept:
         kept.getresponse().read()
         second.resume()
@@ -230,4 +230,4 @@ def test_after_an_error_in_the_adapter_puma_stops_as_it_does_by_itself(sandbox):
         stop_and_see_it_drain(server, worker)
         server.wait(lambda: server.report(worker.pid).get("drains") == "0", "the report")
     server.wait(lambda: not alive(worker), "the worker to exit")
-    assert "the rack adapter stays out: it met RuntimeError: on purpose" in server.log
+    assert "the rack adapter stays out: it ran into RuntimeError: on purpose" in server.log

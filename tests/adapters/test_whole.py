@@ -39,7 +39,7 @@ time.sleep(600)
 def test_an_error_is_told_once_and_shown_before_any_limit_is_broken(sandbox):
     worker = sandbox.start([sys.executable, "-c", WORKER, sandbox.token])
     wait_report(sandbox, worker.pid, drains=0)
-    said = "the shop adapter stays out: it met KeyError('till')"
+    said = "the shop adapter stays out: it ran into KeyError('till')"
     dog = Watchdog(sandbox, {"p": {"match": {"cmdline": sandbox.token}, "max_rss": "1GiB", "boot_time": "100ms"}})
     dog.wait(lambda: said in dog.log and said in dog.ask("status"), "the log and the status to say so")
     assert said in dog.ask("ps")

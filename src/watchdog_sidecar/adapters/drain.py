@@ -148,7 +148,7 @@ class Drain:
     def give_up(self, error: Exception) -> None:
         if not self._has_given_up:  # the same error may come with every request
             self._has_given_up = True
-            stay_out(self._adapter, f"it met {error!r}")
+            stay_out(self._adapter, f"it ran into {error!r}")
         if self.begun:
             self.hand_over()
 

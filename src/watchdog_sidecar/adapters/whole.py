@@ -45,7 +45,7 @@ def or_stay_out(adapter: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        stay_out(adapter, f"it met {error!r}")
+        stay_out(adapter, f"it ran into {error!r}")
 
 
 def _exists(name: str) -> bool:

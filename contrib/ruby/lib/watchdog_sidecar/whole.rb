@@ -39,7 +39,7 @@ module WatchdogSidecar
       def or_stay_out(adapter)
         yield
       rescue StandardError => e
-        stay_out(adapter, "it met #{e.class}: #{e.message.scrub[/.*/]}")
+        stay_out(adapter, "it ran into #{e.class}: #{e.message.scrub[/.*/]}")
         nil
       end
 

@@ -122,7 +122,7 @@ class _Slot:
                 return status
             self._start_replacement()
         except Exception as error:  # the master then stops, as it does without the adapter
-            say_why("dramatiq", f"it met {error!r}")
+            say_why("dramatiq", f"it ran into {error!r}")
             self._master.stopping = True
             return status
         finally:

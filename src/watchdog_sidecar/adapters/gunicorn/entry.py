@@ -20,7 +20,7 @@ def attach() -> None:
         except Exception as error:  # some later gunicorn has moved what the adapter needs
             from watchdog_sidecar.adapters.whole import say_why
 
-            say_why("gunicorn", f"it met {error!r}")
+            say_why("gunicorn", f"it ran into {error!r}")
         stock_init(arbiter, *arguments, **keywords)
 
     Arbiter.__init__ = init

@@ -41,7 +41,7 @@ function attach(file, action) {
   try {
     if (require('worker_threads').isMainThread) action(require(file));
   } catch (error) {
-    console.error(`watchdog-sidecar: the node adapter stays out: it met ${String(error).split('\n')[0]}`);
+    console.error(`watchdog-sidecar: the node adapter stays out: it ran into ${String(error).split('\n')[0]}`);
   }
 }
 

@@ -75,7 +75,7 @@ class WatchedServer {
       try {
         watched.#note(event, first, second);
       } catch (error) {
-        reporter.stayOut(`it met ${error}`);
+        reporter.stayOut(`it ran into ${error}`);
       }
       return (ownEmit || Object.getPrototypeOf(this).emit).apply(this, arguments);
     };

@@ -95,7 +95,7 @@ async function recycle(state) {
   try {
     await drain([...watched.values()]);
   } catch (error) {
-    console.error(`watchdog-sidecar: the node adapter could not drain: it met ${error}`);
+    console.error(`watchdog-sidecar: the node adapter could not drain: it ran into ${error}`);
   }
   if (!state.stopping) stop(); // else a deploy has begun its stop, and many apps take a second signal as "now"
 }

@@ -18,7 +18,7 @@ module WatchdogSidecar
       begin
         watchdog_retire
       rescue StandardError => e
-        Whole.say_why("rack", "it met #{e.class} in the master")
+        Whole.say_why("rack", "it ran into #{e.class} in the master")
       end
       super
     end
