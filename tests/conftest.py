@@ -1,3 +1,4 @@
+import compileall
 import os
 import signal
 
@@ -5,6 +6,7 @@ import pytest
 from hypothesis import settings
 from hypothesis.internal.conjecture import providers
 
+import watchdog_sidecar
 from harness.programs import UNINSTALLABLE
 from harness.sandbox import Sandbox
 
@@ -18,6 +20,11 @@ providers.is_local_module_file = lambda _: False
 for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
+
+
+def pytest_configure():
+    # As pip does for a wheel. Under PYTHONDONTWRITEBYTECODE, every start of the watchdog would compile it anew.
+    compileall.compile_dir(watchdog_sidecar.__path__[0], quiet=1)
 
 
 @pytest.fixture

@@ -141,7 +141,7 @@ def test_a_booting_resque_worker_is_seen_but_gets_no_signal(sandbox):
     assert watchdog.metric("signals_total") == 0
     booting.unlink()
     assert worker.wait() == 0
-    assert recycled(watchdog) == {worker.pid}
+    assert watchdog.wait(lambda: recycled(watchdog), "the log line") == {worker.pid}
 
 
 def test_the_first_job_after_a_slow_boot_is_not_taken_for_a_worker(sandbox):

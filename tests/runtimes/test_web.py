@@ -138,7 +138,7 @@ def test_a_booting_worker_gets_its_signal_only_once_it_is_ready(sandbox, start):
     assert watchdog.metric("signals_total") == 0
     stall.unlink()
     watchdog.wait(lambda: not alive(worker), "the worker to exit")
-    assert recycled(watchdog)[0] == pid
+    assert watchdog.wait(partial(recycled, watchdog), "the log line")[0] == pid
     assert watchdog.metric("signals_total", signal="KILL") == 0
 
 

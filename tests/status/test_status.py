@@ -62,7 +62,7 @@ def test_a_recycle_its_suspect_and_the_hold_that_follows(sandbox):
     watchdog, workers = watch_three(sandbox)
     (recycle,) = grow_until_recycled(watchdog, workers[0])["recycles"]
     assert {"pool": "web", "pid": workers[0].pid, "reason": "rss", "jobs": 7}.items() <= recycle.items()
-    assert f"sent TERM; suspect: {SHOWN} kept 30 MiB in 5 jobs; verdict: " in watchdog.log
+    assert f"sent TERM; suspect: {SHOWN} kept 30 MiB in 5 jobs; verdict: " in watchdog.wait_log("recycling .*")[0]
     (hold,) = status_when(watchdog, lambda s: s["pools"][0]["holds"])["pools"][0]["holds"]
     assert hold["cause"] == "no_replacement"
     # A proxy in the environment is not asked.
