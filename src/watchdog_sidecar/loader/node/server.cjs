@@ -2,6 +2,7 @@
 'use strict';
 
 const net = require('net');
+const { setImmediate: nextTurn } = require('timers/promises');
 const reporter = require('./reporter.cjs');
 
 const LAST_STREAM_ID = 2 ** 31 - 1;
@@ -11,6 +12,8 @@ const ID_LIKE = /\/(?!v\d+(?:\/|$))(?:[^/]*?(?:[^A-Za-z_./-]|[A-Z][^/]?[A-Z])|[^
 // The first word after any `/api/v2`. A later one could be somebody's name.
 const AFTER_THE_START = /^((?:\/api|\/v\d+)*\/(?!(?:api|v\d+)\/)[^/]*(?:\/:id)*)\/(?!:id(?:\/|$)).+/;
 const MAX_PATH_CHARS = 256;
+const SHORT_TURN_MS = 0.1;
+const SHORT_TURN_WITHIN_MS = 2000;
 
 function startOf(target = '') {
   const path = target.startsWith('/') ? target.slice(0, MAX_PATH_CHARS).split('?')[0] : '';
@@ -52,13 +55,35 @@ function endBehindTheApp(stream, ...lastBytes) {
   stream.end(...lastBytes);
 }
 
+/**
+ * Closing a listener resets the clients that wait in its backlog, and Node accepts only one in each turn. So close it
+ * first thing after a short turn that accepted nobody. Returns whether it was still open then.
+ */
+async function closeWhenNobodyWaits(server, countAccepted) {
+  const close = net.Server.prototype.close; // the HTTP server's own would drop the idle connections
+  close.call(new net.Server()); // a first call is slow, and a client could connect meanwhile
+  const deadline = performance.now() + SHORT_TURN_WITHIN_MS;
+  await nextTurn();
+  while (server.listening) {
+    const [acceptedBefore, began] = [countAccepted(), performance.now()];
+    await nextTurn();
+    const now = performance.now();
+    const nobodyWaits = countAccepted() === acceptedBefore && now - began < SHORT_TURN_MS;
+    if (server.listening && (nobodyWaits || now > deadline)) {
+      close.call(server);
+      return true;
+    }
+  }
+  return false;
+}
+
 class WatchedServer {
-  accepted = 0;
   sockets = new Set();
   /** For each websocket and EventSource, how to close it. Their clients reconnect, so they are no jobs. */
   reconnecting = new Map();
 
   #server;
+  #accepted = 0;
   #sessions = new Set();
   #ends = new WeakMap(); // by socket: what ends each of its responses
   #inProgress = new Set(); // HTTP/1 responses
@@ -82,9 +107,10 @@ class WatchedServer {
   }
 
   /** Close the listener, and tell each client to leave after its request. */
-  beginDrain() {
+  async beginDrain() {
+    const address = this.#server.address();
+    if (await closeWhenNobodyWaits(this.#server, () => this.#accepted)) this.#seemOpen(address);
     this.#draining = true;
-    if (this.#server.listening) this.#closeListener();
     this.#inProgress.forEach(closeAfter);
     this.#sessions.forEach((session) => this.#sendAway(session));
   }
@@ -95,12 +121,10 @@ class WatchedServer {
   }
 
   /** The app's shutdown code will close the server again, and must find it as if it were the first to. */
-  #closeListener() {
+  #seemOpen(address) {
     const server = this.#server;
     const close = server.close;
-    const address = server.address();
     this.#hidesClose = true;
-    net.Server.prototype.close.call(server); // the HTTP server's own would drop the idle connections
     Object.defineProperty(server, 'listening', { value: true, configurable: true });
     server.address = () => address;
     server.close = (callback) => {
@@ -131,7 +155,7 @@ class WatchedServer {
   }
 
   #connected(socket) {
-    this.accepted++;
+    this.#accepted++;
     this.sockets.add(socket);
     socket.on('close', () => this.sockets.delete(socket));
   }

@@ -4,7 +4,7 @@
 const cluster = require('cluster');
 const fs = require('fs');
 const { signals } = require('os').constants;
-const { setImmediate: nextTurn, setTimeout: sleep } = require('timers/promises');
+const { setTimeout: sleep } = require('timers/promises');
 const primary = require('./primary.cjs');
 const reporter = require('./reporter.cjs');
 const { WatchedServer } = require('./server.cjs');
@@ -17,7 +17,6 @@ const LINGER_MS = 2000;
 // For a connection that the primary is handing over, and for clients to see that their streams have ended.
 const GOODBYE_MS = 500;
 const POLL_MS = 20;
-const SHORT_TURN_MS = 1;
 
 const watched = new Map();
 let isAnnounced = false;
@@ -102,8 +101,7 @@ async function recycle(state) {
 
 async function drain(servers) {
   const total = (count) => servers.reduce((sum, server) => sum + count(server), 0);
-  await emptyBacklog(() => total((server) => server.accepted));
-  servers.forEach((server) => server.beginDrain());
+  for (const server of servers) await server.beginDrain();
   if (cluster.isWorker) await sleep(GOODBYE_MS);
   await finishWork(() => total((server) => server.sockets.size - server.reconnecting.size) > 0);
   servers.forEach((server) => server.sayGoodbye());
@@ -111,17 +109,6 @@ async function drain(servers) {
   await finishWork(() => false);
   // The app's own `close` would wait for them.
   servers.forEach((server) => server.sockets.forEach((socket) => socket.destroy()));
-}
-
-/** Closing a listener resets the clients that wait in its backlog, and Node accepts only one in each turn. */
-async function emptyBacklog(accepted) {
-  const deadline = performance.now() + LINGER_MS;
-  await nextTurn();
-  while (performance.now() < deadline) {
-    const [before, began] = [accepted(), performance.now()];
-    await nextTurn();
-    if (accepted() === before && performance.now() - began < SHORT_TURN_MS) return;
-  }
 }
 
 /** A request takes as long as it needs: the watchdog's stop sequence is the limit for that. */
