@@ -85,9 +85,10 @@ def test_a_helper_that_is_left_useless_is_ended(sandbox, helper):
     server = Server(sandbox, **({"AT_BOOT": "export"} if helper == "at_boot" else {}))
     dog = server.watch(boot_time="1m")
     worker, *helpers = server.ask(helper)
+    first_workers = worker.parent().children()
     dog.ask("recycle", str(worker.pid), "--wait")
     if helper == "driver":  # until a new worker has started its own, the workers may share this one
-        dog.wait(lambda: server.ask(helper)[0].create_time() > worker.create_time() + 1, "the replacement's request")
+        dog.wait(lambda: server.ask(helper)[0] not in first_workers, "the replacement's request")
     dog.wait(lambda: not any(map(alive, helpers)), "the helpers' end")
 
 
