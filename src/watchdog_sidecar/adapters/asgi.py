@@ -2,7 +2,7 @@
 
 import asyncio
 import select
-from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, MutableMapping
 from contextlib import suppress
 from time import monotonic
 from typing import Any
@@ -17,9 +17,9 @@ from watchdog_sidecar.adapters.reporter import reporter
 GOODBYE_SECONDS = 0.5
 _EVENT_SOURCE = (b"accept", b"text/event-stream")
 _SERVICE_RESTART = 1012
-_TURNS_TO_SET_UP = 3
-_SHORT_TURN = 0.001
-_QUIET_WITHIN = 0.5
+_BETWEEN_LOOKS = 0.001
+_STALE_AFTER = 0.0001  # a look that took longer was interrupted, such as by another thread
+_EMPTY_WITHIN = 0.5
 
 
 class _AsgiRequest(Request):
@@ -128,33 +128,27 @@ def counted(app: Any, drain: Drain, loop: asyncio.AbstractEventLoop | None = Non
     return counting
 
 
-async def stop_accepting(servers: Iterable[Any]) -> None:
-    """Close asyncio or uvloop servers, and keep their connections."""
-    listeners = [listener.fileno() for server in servers for listener in server.sockets or ()]
-    await _until_quiet(listeners)
-    # asyncio drops a connection that it has accepted but not yet set up when its server closes.
-    for listener in listeners:
-        asyncio.get_running_loop().remove_reader(listener)
-    for _ in range(_TURNS_TO_SET_UP):
-        await asyncio.sleep(0)
+async def stop_accepting(servers: Collection[Any]) -> None:
+    """Close asyncio or uvloop servers, and keep their connections.
+
+    The last process to close a listener resets the clients in its backlog. So the close follows at once on a look that
+    finds the backlog empty.
+    """
+    backlog, deadline = select.poll(), monotonic() + _EMPTY_WITHIN
+    for server in servers:
+        for listener in server.sockets or ():
+            backlog.register(listener.fileno(), select.POLLIN)
+    while True:
+        # asyncio drops a connection that it has accepted but not yet set up when its server closes. Unlike sleep(0), a
+        # timer wakes us after that set-up, and before the loop accepts again.
+        await asyncio.sleep(_BETWEEN_LOOKS)
+        looked_at = monotonic()
+        nobody_waits = not backlog.poll(0) and monotonic() - looked_at < _STALE_AFTER
+        if nobody_waits or looked_at > deadline:
+            break
     for server in servers:
         server.close()
     await asyncio.sleep(POLL_SECONDS)
-
-
-async def _until_quiet(listeners: list[int]) -> None:
-    """Wait for a moment when it is safe to close the listeners.
-
-    The last process to close a listener resets the clients in its backlog. So the backlog must be empty, and the loop
-    must be turning too quickly for a client to arrive before the close.
-    """
-    backlog, deadline = select.poll(), monotonic() + _QUIET_WITHIN
-    for listener in listeners:
-        backlog.register(listener, select.POLLIN)
-    while (began := monotonic()) < deadline:
-        await asyncio.sleep(0)
-        if monotonic() - began < _SHORT_TURN and not backlog.poll(0):
-            return
 
 
 def drain_when_asked(drain: Drain, run: Callable[[], Awaitable[None]]) -> int:
