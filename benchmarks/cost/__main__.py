@@ -1,4 +1,4 @@
-"""Prints CPU time, RSS and overshoot, beside monit's and process-exporter's. Takes about 17 minutes."""
+"""Prints CPU time, RSS and overshoot, beside monit's and process-exporter's. Takes about 22 minutes."""
 
 import re
 import tempfile
