@@ -126,6 +126,32 @@ def test_a_slow_exit_does_not_make_uvicorn_wait_out_its_health_check(sandbox):
     server.wait_ready(2)
 
 
+LEAVES_AT_A_PING = """
+import os
+from uvicorn.supervisors.multiprocess import Process
+from app import asgi
+
+def leave(worker):
+    worker.child_conn.recv()
+    os._exit(0)
+
+async def app(scope, receive, send):
+    await asgi(scope, receive, send)
+    if scope["type"] == "http":
+        Process.pong = leave
+"""
+
+
+def test_uvicorn_replaces_a_worker_that_exits_just_as_it_is_pinged(sandbox):
+    sandbox.write("leaving.py", LEAVES_AT_A_PING)
+    line = [sys.executable, "-m", "uvicorn", "leaving:app"]
+    server = Uvicorn(sandbox, "--timeout-worker-healthcheck", 600, workers=2, line=line)
+    server.wait_ready(2)
+    pid = int(server.post())
+    server.wait(lambda: pid not in [child.pid for child in server.children()], "its exit")
+    assert pid not in [worker.pid for worker in server.wait_ready(2)]
+
+
 def test_the_worker_of_uvicorns_reloader_is_held(sandbox):
     server = Uvicorn(sandbox, "--reload", workers=1)
     server.post()

@@ -34,7 +34,7 @@ RELIED_ON: dict[str, tuple[str, ...]] = {
         *_of("uvicorn.config:Config.", "should_reload timeout_graceful_shutdown"),
         *_of("uvicorn.supervisors:Multiprocess.", "init_processes config processes processes_num"),
         *_of("uvicorn.supervisors:Multiprocess.", "handle_ttou keep_subprocess_alive terminate_all"),
-        *_of("uvicorn.supervisors.multiprocess:Process.", "process pid ping terminate"),
+        *_of("uvicorn.supervisors.multiprocess:Process.", "process pid parent_conn ping terminate"),
     ),
     "uvicorn http2": ("uvicorn.protocols.http.zttp_h2_impl:ZttpH2Protocol.go_away",),
     "hypercorn": (

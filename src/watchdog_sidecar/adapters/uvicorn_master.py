@@ -6,12 +6,16 @@ By itself, on TTOU the supervisor stops a worker as in a deploy, and replaces no
 import os
 import re
 from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import wait
+from time import monotonic
 from typing import Any
 
 from watchdog_sidecar import protocol
 from watchdog_sidecar.adapters import replacements
 
 _SUPERVISOR = "WATCHDOG_UVICORN_SUPERVISOR"
+_EXIT_SEEN_WITHIN = 0.1
 
 
 def is_parent() -> bool:
@@ -41,6 +45,7 @@ def adapt(master: Any) -> None:
         retired[:] = [worker for worker in retired if worker.process.is_alive()]  # `is_alive` reaps those that exited
         for worker in master.processes:
             _ping_unless_draining(worker)
+            worker.parent_conn.poll = partial(_answers_while_alive, worker)
         stock_keep_alive()
 
     def terminate_all() -> None:
@@ -59,6 +64,15 @@ def _ping_unless_draining(worker: Any) -> None:
         worker.ping = lambda *_, **__: True
     else:
         vars(worker).pop("ping", None)
+
+
+def _answers_while_alive(worker: Any, timeout: float) -> bool:
+    """Wait for the answer to a ping, but not past the worker's exit, which may begin just as the ping is sent."""
+    deadline = monotonic() + timeout
+    while not wait([worker.parent_conn], _EXIT_SEEN_WITHIN):
+        if not worker.process.is_alive() or monotonic() > deadline:
+            return False
+    return True
 
 
 def _report_of(worker: Any) -> dict[str, str]:
