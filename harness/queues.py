@@ -103,6 +103,10 @@ class Queue:
         """Wait until the job has `started` or is `done`, and return the pid that ran it."""
         return wait_for(lambda: dict(self.noted(event)).get(job), lambda: f"job {job} {event}:\n{self.log}")
 
+    def owes_acknowledgement(self):
+        """Whether a job that is acknowledged as it starts has yet to be. A stop would then put it back in the queue."""
+        return False
+
     def outcome(self):
         """How many jobs are lost (or not finished yet), failed and repeated."""
         done, failed = set(dict(self.noted("done"))), set(self.failed())
@@ -197,6 +201,9 @@ class Celery(Queue):
 
     def waiting(self):
         return self.redis.llen("celery")
+
+    def owes_acknowledgement(self):
+        return not self.app.conf.task_acks_late and bool(self.redis.hlen("unacked"))
 
     def failed(self):
         return [job for job, _ in self.noted("failed")]

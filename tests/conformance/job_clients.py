@@ -38,6 +38,7 @@ class JobClients:
     def begin_work(self, endless_streams=True):
         job = self._working["long job"] = self._queue.enqueue()
         pid = self._running.wait(lambda: dict(self._queue.noted("started")).get(job), "the long job to start")
+        self._running.wait(lambda: not self._queue.owes_acknowledgement(), "the long job to be acknowledged")
         self.worker = psutil.Process(pid).ppid() if self._running.server.forks_jobs else pid
 
     def offer_more_work(self):
