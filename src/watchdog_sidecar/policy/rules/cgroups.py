@@ -154,6 +154,17 @@ class _Judgement:
         on_top = max(self._largest_peak(), self._costliest_exit())
         return at_rest > futility.CROWDED * cgroup.ceiling or at_rest + on_top > _HIGHEST_PEAK * kill_line
 
+    def _is_in_a_large_peak(self) -> bool:
+        """Small ones do not count, since the start of a leak looks just like them."""
+        ceiling, risen = self._cgroup.ceiling, self._cgroup.used - self._at_rest()
+        return self._largest_peak() > _KEPT_FREE * ceiling and risen > payers.NOISE * ceiling
+
+    def _fit_only_after_the_peak(self, workers: list[Member]) -> bool:
+        """Whether the peak fits, and so do these workers' exits, but together they would set off the backstop."""
+        room = (1 - backstop.MARGIN) * self._cgroup.ceiling - self._at_rest()
+        peak, cost = self._largest_peak(), sum(map(recycle_cost.of_exit, workers))
+        return max(peak, cost) <= room < peak + cost
+
     def _costliest_exit(self) -> float:
         return max(map(recycle_cost.of_exit, self._pool_of))
 
@@ -206,10 +217,14 @@ class _Judgement:
         room = pressure.room - _KEPT_FREE * self._cgroup.ceiling - sum(map(recycle_cost.of_going_with_others, exiting))
         least = sum(gains.values()) / len(self._pool_of) / 8
         staying = [worker for worker, gain in gains.items() if not worker.life.has_turn and gain > least]
+        leaving = list(going)  # also those that seem busy, since their jobs may end at any moment
         # The last choice stands unless another is clearly better. If it kept changing, no worker would get its turn.
         for worker in sorted(staying, key=lambda one: -gains[one] * (1.25 if one.pid in self._chosen_before else 1)):
             if needed <= 0 or (exiting and recycle_cost.of_going_with_others(worker) > room):
                 return
+            if self._is_in_a_large_peak() and self._fit_only_after_the_peak([*leaving, worker]):
+                continue
+            leaving.append(worker)
             yield worker
             if not offence.pressed:
                 return
