@@ -338,26 +338,27 @@ def test_a_peak_that_shows_in_no_worker_does_not_undo_a_warm_size():
     assert len(box.run(10).recycles) == before
 
 
+def signalled_by_the_end_of_a_peak(box, worker, mebibytes):
+    box.report(worker, busy=1, since=box.now)
+    worker.rss += mebibytes * MIB
+    signalled = list(box.run(1.5).signalled)
+    worker.rss -= mebibytes * MIB
+    box.report(worker, busy=0)
+    return signalled
+
+
 @pytest.mark.parametrize(("exit_copies", "goes_during_the_peak"), [(60, False), (10, True)])
 def test_a_recycle_waits_for_the_end_of_a_peak_if_its_exit_does_not_fit_beside_it(exit_copies, goes_during_the_peak):
     box = BoxedApp(App(workers=4, fresh=170)).run(2)
     large, *others = box.servers[0].workers
-
-    def peak():
-        box.report(large, busy=1, since=box.now)
-        large.rss, large.drains_in = large.rss + 120 * MIB, 30
-        signalled = box.run(1.5).signalled[:]
-        large.rss -= 120 * MIB
-        box.report(large, busy=0)
-        return signalled
-
+    large.drains_in = 30
     with_costly_exits(box, exit_copies).run(3)
-    assert not peak()
+    assert not signalled_by_the_end_of_a_peak(box, large, 120)
     for _ in range(10):
         for worker in others:
             worker.rss += 5 * MIB
         box.run(0.3)
-    assert bool(peak()) == goes_during_the_peak
+    assert bool(signalled_by_the_end_of_a_peak(box, large, 120)) == goes_during_the_peak
     for worker in others:
         worker.rss += 15 * MIB
     assert box.run(3).recycles
@@ -366,15 +367,7 @@ def test_a_recycle_waits_for_the_end_of_a_peak_if_its_exit_does_not_fit_beside_i
 def test_no_more_workers_go_during_a_peak_than_there_is_room_for_even_if_they_seem_busy():
     box = with_costly_exits(BoxedApp(App(workers=4, fresh=150)).run(2), 60).run(3)
     large, *others = box.servers[0].workers
-
-    def peak(mebibytes):
-        box.report(large, busy=1, since=box.now)
-        large.rss += mebibytes * MIB
-        box.run(1.5)
-        large.rss -= mebibytes * MIB
-        box.report(large, busy=0)
-
-    peak(200)
+    signalled_by_the_end_of_a_peak(box, large, 200)
     for _ in range(10):
         for worker in others:
             worker.rss += 4 * MIB
@@ -382,5 +375,4 @@ def test_no_more_workers_go_during_a_peak_than_there_is_room_for_even_if_they_se
     for worker in others:
         worker.drains_in = 30
         box.report(worker, busy=1, since=box.now - 2)
-    peak(200)
-    assert len(box.signalled) == 1
+    assert len(signalled_by_the_end_of_a_peak(box, large, 200)) == 1

@@ -217,12 +217,13 @@ class _Judgement:
         room = pressure.room - _KEPT_FREE * self._cgroup.ceiling - sum(map(recycle_cost.of_going_with_others, exiting))
         least = sum(gains.values()) / len(self._pool_of) / 8
         staying = [worker for worker, gain in gains.items() if not worker.life.has_turn and gain > least]
+        is_in_a_peak = self._is_in_a_large_peak()
         leaving = list(going)  # also those that seem busy, since their jobs may end at any moment
         # The last choice stands unless another is clearly better. If it kept changing, no worker would get its turn.
         for worker in sorted(staying, key=lambda one: -gains[one] * (1.25 if one.pid in self._chosen_before else 1)):
             if needed <= 0 or (exiting and recycle_cost.of_going_with_others(worker) > room):
                 return
-            if self._is_in_a_large_peak() and self._fit_only_after_the_peak([*leaving, worker]):
+            if is_in_a_peak and self._fit_only_after_the_peak([*leaving, worker]):
                 continue
             leaving.append(worker)
             yield worker
