@@ -14,7 +14,7 @@ from harness.guest.machine import RUNS
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.oom", description=__doc__)
-    parser.add_argument("--half", choices=("leaking", "healthy"), help="only this half")
+    parser.add_argument("--half", choices=("healthy", "leaking"), help="only this half")
     parser.add_argument("--mixes", type=int, default=50, help="how many in each half, from seed 0")
     parser.add_argument("--seed", type=int, action="append", help="only this mix; may be repeated")
     parser.add_argument("--arm", choices=ARMS, action="append", help="only this arm; may be repeated")
@@ -24,9 +24,10 @@ def main():
     seeds, arms = options.seed or range(options.mixes), options.arm or ARMS
 
     with Guests(options.guests) as guests:
+        # The half that can fail comes first, so that harm shows early in a long run.
+        unharmed = options.half == "leaking" or healthy.run(guests, seeds, arms)
         if options.half != "healthy":
             leaking.run(guests, seeds, arms, with_ladder=not options.no_ladder)
-        unharmed = options.half == "leaking" or healthy.run(guests, seeds, arms)
     print(f"Each mix's logs are in {RUNS}", file=sys.stderr)
     sys.exit(0 if unharmed else 1)
 

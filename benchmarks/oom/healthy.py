@@ -1,4 +1,4 @@
-"""The second half: apps that do not leak, which the watchdog must not harm."""
+"""Apps that do not leak, which the watchdog must not harm."""
 
 from benchmarks.oom.common import gathered, row
 from harness.guest.healthy_mixes import Outcome, draw, scenario

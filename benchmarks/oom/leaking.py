@@ -1,4 +1,4 @@
-"""The first half: apps that leak."""
+"""Apps that leak."""
 
 import itertools
 
