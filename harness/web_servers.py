@@ -77,7 +77,7 @@ class WebServer:
                 process.kill()
         self.process.wait()
         self.wait(lambda: not any(map(alive, processes)), "the server to end")
-        self.pidfile.unlink()
+        self.pidfile.unlink(missing_ok=True)  # puma listens before it writes the file
         self._start(command, self.env)
 
     def _listens(self):
